@@ -1,8 +1,8 @@
 import operator
-import re
 import traceback
 
 import pytest
+import walkthrough
 from conftest import ROOT
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -141,12 +141,8 @@ def test_names_and_counts_come_from_the_row():
 
 
 def test_the_example_in_the_guide_builds(toolchain, tmp_path):
-    (tmp_path / "halve").mkdir()
-    example = re.search(
-        r"```python\n(# mine/.*?)```", (ROOT / "docs/ptx.md").read_text(), re.DOTALL
-    )[1]
-    (tmp_path / "halve/family.py").write_text(example)
-    lineup = Catalogue([ROOT / "kernels", tmp_path]).lineup("halve")
+    walkthrough.save_family("my_scale", tmp_path)
+    lineup = Catalogue([ROOT / "kernels", tmp_path]).lineup("my_scale")
     (function,) = lineup.entrants[0].kernel.functions
     assert build([function], "sm_90a", tmp_path / "build").inspection(function).parameter_bytes == [
         8,

@@ -1,10 +1,11 @@
-"""The examples of docs/your-kernel.md, so that the tests run what the reader sees."""
+"""The guides' examples, so that the tests run what the reader sees."""
 
 import re
 import shlex
 from pathlib import Path
 
-GUIDE = (Path(__file__).parents[1] / "docs" / "your-kernel.md").read_text()
+DOCS = Path(__file__).parents[1] / "docs"
+GUIDE = "".join((DOCS / name).read_text() for name in ("your-kernel.md", "ptx.md"))
 
 
 def command(start):

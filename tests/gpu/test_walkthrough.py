@@ -1,4 +1,4 @@
-"""docs/your-kernel.md, followed on a GPU."""
+"""docs/your-kernel.md and docs/ptx.md, followed on a GPU."""
 
 import re
 
@@ -31,8 +31,10 @@ def test_a_new_kernel_passes_until_it_is_broken(rooftile, tmp_path):
     assert "REGRESSION" in rooftile(*walkthrough.command("compare")).stdout
 
 
-@pytest.mark.parametrize(("family", "needs"), [("my_triton", "triton"), ("my_rows", "cupy")])
-def test_python_code_competes(rooftile, tmp_path, family, needs):
+@pytest.mark.parametrize(
+    ("family", "needs"), [("my_triton", "triton"), ("my_rows", "cupy"), ("my_scale", "cupy")]
+)
+def test_an_example_family_is_timed(rooftile, tmp_path, family, needs):
     pytest.importorskip(needs)
     walkthrough.save_family(family, tmp_path)
     done = rooftile("bench", family)
