@@ -68,6 +68,13 @@ def test_every_short_length_at_every_alignment(problem):
         assert interpret(KERNELS[problem, "auto"], case, "random", "sm_90a").fault is None
 
 
+@pytest.mark.parametrize("count", [1023, 4096, 4097, 7999])
+def test_a_fill_covers_whole_and_partial_blocks(count):
+    for offset in (0, 1):
+        case = {"n": count, "offset": offset}
+        assert interpret(KERNELS["fill_f64", "vector"], case, "random", "sm_90a").fault is None
+
+
 def test_a_changed_instruction_is_caught():
     kernel = KERNELS["fuzzy_xor_f32", "plain"]
     assert interpret(

@@ -26,7 +26,7 @@ from ..memory.streams import copy_limit, global_access
 from .cupy_baseline import cupy_baseline
 from .operations import OPERATIONS, TIMED, Operation
 from .problems import PROBLEMS, Elementwise
-from .template import THREADS, VECTOR_BYTES, write_kernel
+from .template import THREADS, VECTOR_BYTES, vectors_per_thread, write_kernel
 
 TYPES = (ptx.f16, ptx.bf16, ptx.f32, ptx.f64)
 STORES = {16: "STG.E.U16", 32: "STG.E", 64: "STG.E.64", 128: "STG.E.128"}
@@ -55,7 +55,7 @@ def plan(
         Value("u64", count),
     ]
     if "vector" in functions and len(heads) == 1:
-        form, threads = "vector", ceil_div(count, lanes)
+        form, threads = "vector", ceil_div(count, lanes * vectors_per_thread(problem.operation))
         arguments.append(Value("u64", min(count, *heads)))
     elif "plain" in functions:
         form, threads = "plain", count

@@ -1,6 +1,6 @@
 """Writes an operation as a kernel, in two forms.
 
-plain: one element a thread. vector: 16 bytes a thread, as packed pairs where the target has the
+plain: one element a thread. vector: 16 bytes at a time, as packed pairs where the target has the
 instructions, after a `head` of single elements that brings the arrays to alignment.
 """
 
@@ -15,6 +15,11 @@ from .operations import Operation
 THREADS = {"plain": 256, "vector": 512}
 VECTOR_BYTES = 16
 Values = Mapping[str, ptx.Register]
+
+
+def vectors_per_thread(operation: Operation) -> int:
+    """With nothing to load, blocks of one store a thread would end faster than new ones start."""
+    return 1 if operation.arrays else 4
 
 
 def parameters(operation: Operation, of: ptx.Type, form: str) -> dict[str, ptx.Type]:
@@ -63,12 +68,22 @@ def write_kernel(operation: Operation, of: ptx.Type, form: str, target: str) -> 
         return k
     lanes, head = 8 * VECTOR_BYTES // of.bits, k.parameter("head")
     vectors = (count - head) // lanes
-    with k.when(index < vectors):
-        _vector(k, operation, of, head * (of.bits // 8) + index * VECTOR_BYTES)
+    for vector in _strided(index, vectors_per_thread(operation)):
+        with k.when(vector < vectors):
+            _vector(k, operation, of, head * (of.bits // 8) + vector * VECTOR_BYTES)
     # The first threads also take the elements before and after the vectors.
     with k.when(index < 2 * lanes):
         _element(k, operation, of, k.select(index < head, index, index + vectors * lanes), count)
     return k
+
+
+def _strided(index: ptx.Register, count: int) -> list[ptx.Register]:
+    """A thread's vectors lie a block's width apart, so that each access of a warp is contiguous."""
+    if count == 1:
+        return [index]
+    threads = THREADS["vector"]
+    first = index + index // threads * (threads * (count - 1))
+    return [first + step * threads for step in range(count)]
 
 
 def _element(
