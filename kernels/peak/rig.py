@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rooftile.formats import FLOATS, decode, encode, to_host
+from rooftile.formats import FLOATS, any_true, decode, encode, to_host
 from rooftile.ptx.instructions import Instruction
 from rooftile.spec import Call, Function, InvalidResult, Lab, Launch, Pointer, Value, WrongResult
 
@@ -84,7 +84,7 @@ class Rig:
         wanted = encode(np, [expected], row.accumulator)
         unsigned = f"u{wanted.itemsize}"
         wrong = self._sums.view(unsigned) != wanted.view(unsigned)[0]
-        if bool(wrong.any()):
+        if any_true(wrong):
             first = to_host(self._sums).view(wanted.dtype)[to_host(wrong)][:1]
             raise WrongResult(
                 f"after {iterations * self.issues} issues an accumulator holds "

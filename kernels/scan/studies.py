@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rooftile.formats import decode, random_normal, to_host
+from rooftile.formats import any_true, decode, random_normal, to_host
 from rooftile.spec import Call, Case, Hardware, Lab, Observation, Plan, Unsupported, WrongResult
 
 from .problems import SCAN_F16
@@ -69,7 +69,7 @@ def in_l2(planners: Planners, lab: Lab) -> Iterator[Observation]:
     for dataset in ("exact", "random"):
         inputs = SCAN_F16.inputs(lab.xp, lab.rng, case, dataset)
         for name, call, out in _bound(lab, planners, inputs["x"]):
-            if dataset == "exact" and not bool((out == inputs["sums"]).all()):
+            if dataset == "exact" and any_true(out != inputs["sums"]):
                 raise WrongResult(f"{name} is wrong on exact inputs")
             calls[name] = call
 

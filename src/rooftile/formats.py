@@ -118,6 +118,11 @@ def to_host(array: Array) -> Array:
     return array.get() if hasattr(array, "get") else array
 
 
+def any_true(mask: Array) -> bool:
+    """CuPy's `any` and `all` compile for seconds at each new size. Its `max` comes compiled."""
+    return mask.size > 0 and bool(mask.view("u1").max())
+
+
 def fill_in_chunks(out: Array, make: Callable[[slice], Array]) -> Array:
     """Fills a flat array piece by piece, so that float64 temporaries stay small."""
     for start in range(0, out.size, CHUNK):

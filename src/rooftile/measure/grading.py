@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rooftile.formats import CHUNK, FLOATS, Array, ArrayModule, decode, to_host
+from rooftile.formats import CHUNK, FLOATS, Array, ArrayModule, any_true, decode, to_host
 from rooftile.spec import Answer, Tensor, ceil_div
 
 
@@ -51,7 +51,7 @@ class _ErrorMap:
 def same_bits(first: Array, second: Array) -> bool:
     unsigned = f"u{first.dtype.itemsize}"
     flat = [array.reshape(-1).view(unsigned) for array in (first, second)]
-    return bool((flat[0] == flat[1]).all())
+    return not any_true(flat[0] != flat[1])
 
 
 def grade(xp: ArrayModule, output: Array, tensor: Tensor, answer: Answer) -> Grade:
@@ -78,11 +78,12 @@ def grade(xp: ArrayModule, output: Array, tensor: Tensor, answer: Answer) -> Gra
             if answer.signed_zeros:
                 right &= (got != 0) | (wanted != 0) | (xp.signbit(got) == xp.signbit(wanted))
             right |= xp.isnan(got) & xp.isnan(wanted)
-        if not bool(right.all()):
-            wrong_count += int((~right).sum())
-            errors.add(xp, start + xp.flatnonzero(~right))
+        if any_true(~right):
+            wrong = xp.flatnonzero(~right)
+            wrong_count += wrong.size
+            errors.add(xp, start + wrong)
             if first_fault is None:
-                index = int(xp.argmin(right))
+                index = int(wrong[0])
                 cell = [int(i) for i in np.unravel_index(start + index, tensor.shape)]
                 slack = "" if bound is None else f" +- {float(bound[start + index]):.3g}"
                 first_fault = f"{cell}: expected {wanted[index].item()}{slack}, got "

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import nullcontext
 from typing import Any
 
-from rooftile.formats import Array, ArrayModule, storage
+from rooftile.formats import Array, ArrayModule, any_true, storage
 from rooftile.gpu.device import Device
 from rooftile.measure.grading import Grade, grade, same_bits
 from rooftile.spec import OUTPUT, Call, Case, Operands, Problem, Tensor
@@ -28,7 +28,7 @@ class Guarded:
 
     def breach(self) -> str | None:
         """Which band was written, if any. Mends it for the next contestant."""
-        breached = [side for side, band in self._bands.items() if not bool((band == GUARD).all())]
+        breached = [side for side, band in self._bands.items() if any_true(band != GUARD)]
         for side in breached:
             self._bands[side].fill(GUARD)
         return " and ".join(breached) or None
