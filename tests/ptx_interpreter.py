@@ -38,6 +38,7 @@ class Machine:
             "%tid.x": index % threads,
             "%ctaid.x": index // threads,
             "%ntid.x": 0 * index + threads,
+            "%nctaid.x": 0 * index + blocks,
         }
 
     def run(self, entry):

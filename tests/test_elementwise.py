@@ -68,8 +68,8 @@ def test_every_short_length_at_every_alignment(problem):
         assert interpret(KERNELS[problem, "auto"], case, "random", "sm_90a").fault is None
 
 
-@pytest.mark.parametrize("count", [1023, 4096, 4097, 7999])
-def test_a_fill_covers_whole_and_partial_blocks(count):
+@pytest.mark.parametrize("count", [1023, 4096, 4099, 12291, 16000])
+def test_a_fill_is_whole_with_one_to_four_vectors_a_thread(count):
     for offset in (0, 1):
         case = {"n": count, "offset": offset}
         assert interpret(KERNELS["fill_f64", "vector"], case, "random", "sm_90a").fault is None

@@ -26,10 +26,11 @@ from ..memory.streams import copy_limit, global_access
 from .cupy_baseline import cupy_baseline
 from .operations import OPERATIONS, TIMED, Operation
 from .problems import PROBLEMS, Elementwise
-from .template import THREADS, VECTOR_BYTES, vectors_per_thread, write_kernel
+from .template import THREADS, VECTOR_BYTES, most_vectors_per_thread, write_kernel
 
 TYPES = (ptx.f16, ptx.bf16, ptx.f32, ptx.f64)
 STORES = {16: "STG.E.U16", 32: "STG.E", 64: "STG.E.64", 128: "STG.E.128"}
+THREADS_PER_SM = 2048
 NO_FP64 = Unsupported("it is built on ex2 and lg2, which the hardware has only in FP32")
 
 
@@ -43,7 +44,7 @@ def write_module(of: ptx.Type, target: str) -> str:
 
 
 def plan(
-    problem: Elementwise, functions: dict[str, Function], case: Case, _: Hardware
+    problem: Elementwise, functions: dict[str, Function], case: Case, hardware: Hardware
 ) -> Plan | Unsupported:
     """Takes the vector form if it is among `functions` and the arrays allow it."""
     count, lanes = case["n"], 8 * VECTOR_BYTES // ptx.TYPES[problem.dtype].bits
@@ -55,7 +56,10 @@ def plan(
         Value("u64", count),
     ]
     if "vector" in functions and len(heads) == 1:
-        form, threads = "vector", ceil_div(count, lanes * vectors_per_thread(problem.operation))
+        form, vectors = "vector", ceil_div(count, lanes)
+        # A thread takes several vectors only once every SM is full.
+        fewest = ceil_div(vectors, most_vectors_per_thread(problem.operation))
+        threads = max(fewest, min(vectors, hardware.sm_count * THREADS_PER_SM))
         arguments.append(Value("u64", min(count, *heads)))
     elif "plain" in functions:
         form, threads = "plain", count

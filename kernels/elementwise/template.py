@@ -17,7 +17,7 @@ VECTOR_BYTES = 16
 Values = Mapping[str, ptx.Register]
 
 
-def vectors_per_thread(operation: Operation) -> int:
+def most_vectors_per_thread(operation: Operation) -> int:
     """With nothing to load, blocks of one store a thread would end faster than new ones start."""
     return 1 if operation.arrays else 4
 
@@ -68,22 +68,16 @@ def write_kernel(operation: Operation, of: ptx.Type, form: str, target: str) -> 
         return k
     lanes, head = 8 * VECTOR_BYTES // of.bits, k.parameter("head")
     vectors = (count - head) // lanes
-    for vector in _strided(index, vectors_per_thread(operation)):
+    for step in range(most_vectors_per_thread(operation)):
+        vector = (
+            index + k.special("nctaid.x").to(ptx.u64) * (step * THREADS[form]) if step else index
+        )
         with k.when(vector < vectors):
             _vector(k, operation, of, head * (of.bits // 8) + vector * VECTOR_BYTES)
     # The first threads also take the elements before and after the vectors.
     with k.when(index < 2 * lanes):
         _element(k, operation, of, k.select(index < head, index, index + vectors * lanes), count)
     return k
-
-
-def _strided(index: ptx.Register, count: int) -> list[ptx.Register]:
-    """A thread's vectors lie a block's width apart, so that each access of a warp is contiguous."""
-    if count == 1:
-        return [index]
-    threads = THREADS["vector"]
-    first = index + index // threads * (threads * (count - 1))
-    return [first + step * threads for step in range(count)]
 
 
 def _element(
