@@ -133,3 +133,12 @@ def test_compare_warns_of_another_gpu_and_never_pairs_regimes(rooftile, tmp_path
     said = succeeded(rooftile("compare", "cold", "other"))
     assert "warning: the GPUs differ" in said
     assert "sustained" not in said
+
+
+@pytest.mark.usefixtures("toolchain")
+def test_with_no_library_a_bench_gives_the_ratio_to_auto(rooftile, tmp_path, standin):
+    family = shutil.copytree(TESTS / "families/toy", tmp_path / "toy") / "family.py"
+    family.write_text(family.read_text().replace(', role="baseline"', ""))
+    said = succeeded(rooftile("bench", "toy", "toy/library", env=standin))
+    assert re.search(r"toy/auto .* baseline ", said)
+    assert re.search(r"toy/library +100.0 us .* \d\.\d+ \[.*\] (faster|slower|tie) ", said)

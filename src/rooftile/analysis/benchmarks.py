@@ -20,7 +20,8 @@ COLUMNS = (
 _THROTTLED = 0x04 | 0x08 | 0x20 | 0x40 | 0x80
 
 
-def summarise(run: Run) -> list[Row]:
+def summarise(run: Run, *, auto_stands_in: bool = False) -> list[Row]:
+    """With `auto_stands_in`, `auto` is the baseline of a contest that has no other."""
     samples = defaultdict(list)
     for sample in sorted(run.rows("samples"), key=lambda sample: int(sample["round"])):
         samples[sample["id"], sample["entry"]].append(sample)
@@ -34,7 +35,7 @@ def summarise(run: Run) -> list[Row]:
             _describe(row, first)
             contests[row["problem"], row["case"], row["regime"]].append(row)
     for contestants in contests.values():
-        _compare(contestants)
+        _compare(contestants, auto_stands_in=auto_stands_in)
     return rows
 
 
@@ -52,13 +53,15 @@ def _describe(row: Row, samples: Sequence[Row]) -> None:
         row["joules"] = float(np.median([watts * seconds for watts, seconds in powered]))
 
 
-def _compare(contestants: Sequence[Row]) -> None:
+def _compare(contestants: Sequence[Row], *, auto_stands_in: bool) -> None:
     def fastest(role: str) -> Row | None:
         candidates = [row for row in contestants if row["role"] == role]
         return min(candidates, key=lambda row: row["seconds"], default=None)
 
     baseline, limit = fastest("baseline"), fastest("limit")
     twice = baseline or next((row for row in contestants if row["second_times"].size), None)
+    if auto_stands_in and not baseline:
+        baseline = next((row for row in contestants if row["kernel"].endswith("/auto")), None)
     floor = abs(paired_ratio(twice["second_times"], twice["times"]).median - 1) if twice else None
     for row in contestants:
         row["noise_floor"] = floor

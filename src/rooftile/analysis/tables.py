@@ -35,12 +35,13 @@ class Source:
     run: Run
     origin: str
     is_stale: Callable[[Row], bool | None] = lambda _: None
+    auto_stands_in: bool = False
 
 
 def _rows_of(source: Source) -> dict[str, list[Row]]:
     run, device = source.run, source.run.info["device"]
     tables = {name: run.rows(name) for name in run.tables if name not in ("samples", "timings")}
-    tables["benchmarks"] = benchmarks.summarise(run)
+    tables["benchmarks"] = benchmarks.summarise(run, auto_stands_in=source.auto_stands_in)
     for name in ("benchmarks", "probes", "experiments"):
         for row in tables.get(name, ()):
             row["stale"] = source.is_stale(row)

@@ -28,7 +28,7 @@ def report(
 ) -> None:
     """Raises if a kernel failed, or if none of those chosen was timed."""
     info = measured[0].info
-    tables = gather(Source(run, "fresh") for run in measured)
+    tables = gather(Source(run, "fresh", auto_stands_in=True) for run in measured)
     # The trial's own times set no roof, or a lone copy would always be at 100%.
     stated = tables["roofs"][tables["roofs"]["source"] != "measured"]
     known = [stated, roofs_at_hand(info["gpu"], recorded, runs.FRESH)]
@@ -61,7 +61,7 @@ def report(
 def _print_contest(contest: pd.DataFrame) -> None:
     timed = contest[contest["status"] == "ok"]
     if len(timed):
-        print_table(HEADER, [_cells(row) for _, row in timed.iterrows()])
+        print_table(HEADER, [_cells(row, set(timed["baseline"])) for _, row in timed.iterrows()])
         libraries = "".join(
             f"{r.kernel} is {r.library}. " for r in timed.itertuples() if _has(r.library)
         )
@@ -75,14 +75,15 @@ def _has(value: Any) -> bool:
     return bool(pd.notna(value) and value != "")
 
 
-def _cells(row: Any) -> list[str]:
+def _cells(row: Any, baselines: set[str]) -> list[str]:
     ratio = with_interval(row, "speedup")
+    role = "baseline" if row["kernel"] in baselines else row["role"].replace("ours", "no baseline")
     return [
         row["kernel"],
         duration(row["seconds"]),
         figures(row["ops"] / row["seconds"] / 1e12),
         figures(row["bytes"] / row["seconds"] / 1e9),
-        f"{ratio} {row['verdict']}" if ratio else row["role"].replace("ours", "no baseline"),
+        f"{ratio} {row['verdict']}" if ratio else role,
         f"{row['of_roof']:.1%}" if _has(row["of_roof"]) else "-",
         row["bound_by"] or "-",
         row["registers"] if _has(row["registers"]) else "-",
