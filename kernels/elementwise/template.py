@@ -67,7 +67,8 @@ def write_kernel(operation: Operation, of: ptx.Type, form: str, target: str) -> 
         _element(k, operation, of, index, count)
         return k
     lanes, head = 8 * VECTOR_BYTES // of.bits, k.parameter("head")
-    vectors = (count - head) // lanes
+    # ptxas would call its 64-bit division, even for a power of two.
+    vectors = (count - head) >> (lanes.bit_length() - 1)
     for step in range(most_vectors_per_thread(operation)):
         vector = (
             index + k.special("nctaid.x").to(ptx.u64) * (step * THREADS[form]) if step else index
