@@ -110,6 +110,17 @@ gemm_f16_sustained:
   variation: 0.01
   gpus: *hopper
 
+gemm_held_out:
+  says: On twenty shapes that it was not tuned on, the mean is at least 0.95 of cuBLASLt.
+  family: gemm
+  of:
+    <<: *ten_shapes
+    where: { <<: *any_shape, problem: gemm_held_out, case: "*[02468]" } # not the odd sides
+    rows: 20
+  at_least: 0.95
+  variation: 0.01
+  gpus: [h100_sxm]
+
 gemm_bf16_mean:
   says: The BF16 product's geometric mean is at least cuBLASLt's speed.
   family: gemm

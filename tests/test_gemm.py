@@ -121,3 +121,13 @@ def test_the_probes_reach_every_variant_that_auto_has(kernels, name):
             seen.add(id(launch.function))
     wgmma = [f for f in auto.functions if f.symbol == "gemm_wgmma_overlap"]
     assert [f.source.defines for f in wgmma if id(f) not in seen] == []
+
+
+def test_held_out_shapes_are_new_and_meet_the_same_kernel(kernels):
+    tuned, held_out = (kernels[name, "auto"] for name in ("gemm_f16_f32", "gemm_held_out"))
+    seen = [*tuned.problem.cold_cases("full"), *tuned.problem.probe_cases("full")]
+    cases = held_out.problem.cold_cases("full")
+    assert len(cases) == 25
+    for case in cases:
+        assert case not in seen
+        assert held_out.plan(case, HARDWARE) == tuned.plan(case, HARDWARE)

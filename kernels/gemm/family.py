@@ -1,5 +1,7 @@
 """Matrix products: a ladder from no tensor cores to the fastest kernel, against cuBLASLt."""
 
+from dataclasses import replace
+
 from rooftile.spec import Function, Kernel
 
 from .auto import Auto
@@ -15,7 +17,7 @@ from .portable import (
     small_tiles,
     teaching,
 )
-from .problems import GEMM_BF16, GEMM_E4M3, GEMM_F16_F32
+from .problems import GEMM_BF16, GEMM_E4M3, GEMM_F16_F32, GEMM_HELD_OUT
 from .staging import REPITCH
 from .tile import TILE_KERNELS
 
@@ -50,3 +52,8 @@ for problem in (GEMM_F16_F32, GEMM_BF16, GEMM_E4M3):
     auto, layouts = Auto(problem), (K8_LAYOUT, K16_LAYOUT, *WGMMA_LAYOUTS, "fragments/stmatrix_x4")
     KERNELS.append(Kernel("auto", problem, auto.functions, auto.plan, requires=layouts))
     KERNELS.append(Kernel("cublaslt", problem, library=cublaslt(problem), role="baseline"))
+KERNELS += [
+    replace(kernel, problem=GEMM_HELD_OUT)
+    for kernel in KERNELS
+    if kernel.problem is GEMM_F16_F32 and kernel.name in ("auto", "cublaslt")
+]

@@ -155,6 +155,29 @@ class Gemm(Problem):
         return Starter(cuda, problem, ("m", "n", "k"), 'case["m"] * case["n"]', "FFMA")
 
 
+class HeldOut(Gemm):
+    """The same product, on shapes drawn after gemm/auto's rule was fixed.
+
+    Never tune on these. Whoever does must draw new ones, by changing the seed.
+    """
+
+    SEED = 20261226
+
+    def probe_cases(self, preset: str) -> Sequence[Case]:
+        return ()
+
+    def cold_cases(self, preset: str) -> Sequence[Case]:
+        """Twenty with sides that are multiples of 8, and five with odd sides."""
+        if preset == "quick":
+            return ()
+        sides = np.random.default_rng(self.SEED).integers(256 // 8, 12288 // 8 + 1, (25, 3)) * 8
+        return shapes(*sides[:20], *(sides[20:] - 1))
+
+    def sustained_cases(self, preset: str) -> Sequence[Case]:
+        return ()
+
+
 GEMM_F16_F32 = Gemm("gemm_f16_f32", dtype="f16", unit="tensor", out_dtype="f32")
 GEMM_BF16 = Gemm("gemm_bf16", dtype="bf16", unit="tensor", out_dtype="bf16", linear=True)
 GEMM_E4M3 = Gemm("gemm_e4m3", dtype="e4m3", unit="tensor", out_dtype="bf16", linear=True)
+GEMM_HELD_OUT = HeldOut("gemm_held_out", dtype="f16", unit="tensor", out_dtype="f32")
