@@ -28,7 +28,9 @@ def auto(gpu: str, family: str) -> pd.DataFrame:
 
 def figures_of(gpu: str) -> dict[str, str]:
     cells = {}
-    for problem, rows in auto(gpu, "gemm").groupby("problem", sort=False):
+    for problem, timed in auto(gpu, "gemm").groupby("problem", sort=False):
+        # A few odd shapes, where the library is far slower, would flatter the held-out mean.
+        rows = timed[timed["case"].str.contains("[02468]$")]
         cells[f"`{problem}` over cuBLASLt, {len(rows)} shapes"] = (
             f"{geometric_mean(rows['speedup']):.3f} ({span(rows['speedup'], '.2f')}), "
             f"up to {(rows['ops'] / rows['seconds']).max() / 1e12:,.0f} TFLOP/s"

@@ -11,14 +11,16 @@ import pandas as pd
 from rooftile.analysis.results import Dataset, Results
 from rooftile.analysis.section import Section
 from rooftile.analysis.statistics import geometric_mean
-from rooftile.analysis.style import PALETTE, panels
+from rooftile.analysis.style import GREY, MARKERS, PALETTE, panels, plain_log_ticks
 from rooftile.analysis.wording import counted, listing, numbers, span, tally, with_interval
 from rooftile.spec import parse_case
 
 results = Results(results_folder)
 section = Section(results, "gemm", "Matrix products", order=50, families=("gemm",))
 datasets = [dataset for dataset in results.datasets("gemm") if len(dataset.timed())]
-MAIN, LADDER_CASE = "gemm_f16_f32", "m=4096 n=4096 k=4096"
+MAIN, HELD_OUT, LADDER_CASE = "gemm_f16_f32", "gemm_held_out", "m=4096 n=4096 k=4096"
+# Separate runs differ by about this much, so a smaller step shows nothing.
+LEAST_STEP = 0.01
 STEPS = {
     "simt": "No tensor cores",
     "wmma": "WMMA",
@@ -64,11 +66,31 @@ if datasets:
 
 
 # %%
+def say_what_each_step_gave(dataset: Dataset, steps: pd.Series) -> None:
+    gains = steps.pct_change().dropna()
+    if gains.empty:
+        return
+    quoted = {name: f"“{STEPS[name]}”" for name in gains.index}
+    best = gains[gains >= LEAST_STEP].nlargest(3)
+    idle, lost = gains[gains.abs() < LEAST_STEP], gains[gains <= -LEAST_STEP]
+    section.text(
+        f"At {shape(LADDER_CASE)}, on the {dataset.title}, the ladder goes from {steps.iloc[0]:.0f}",
+        f"to {steps.iloc[-1]:.0f} TFLOP/s.",
+        f"Most comes from {listing([quoted[name] for name in best.index])}." if len(best) else "",
+        f"At this shape, the speed moves by under {LEAST_STEP:.0%} with "
+        f"{listing([quoted[name] for name in idle.index])}."
+        if len(idle)
+        else "",
+        f"It falls with {listing([quoted[name] for name in lost.index])}." if len(lost) else "",
+    )
+
+
 def show_ladder(dataset: Dataset, rows: pd.DataFrame) -> None:
     at_case = rows[rows["case"] == LADDER_CASE].set_index("name")["tops"]
     steps = at_case.reindex(list(STEPS)).dropna()
     if steps.empty:
         return
+    say_what_each_step_gave(dataset, steps)
     figure, (axes,) = panels(1, height=2.0)
     gains = ["", *(f"  {gain:+.{int(abs(gain) < 0.1)}%}" for gain in steps.pct_change().iloc[1:])]
     bars = axes.barh([STEPS[name] for name in steps.index], steps, color=PALETTE[0])
@@ -87,10 +109,31 @@ def show_ladder(dataset: Dataset, rows: pd.DataFrame) -> None:
     section.figure(figure, f"ladder_{dataset.gpu}_{dataset.origin}", caption)
 
 
+def say_what_guidance_gave(dataset: Dataset, tiles: pd.DataFrame) -> None:
+    tiles = tiles[tiles["case"] == LADDER_CASE].set_index("name")
+    sentences, ratios = [], tiles["speedup"].dropna()
+    alone = tiles[tiles.index.str.startswith("tile_only_")]["tops"]
+    if {"tile_naive", "tile_guided"} <= set(tiles.index) and len(alone) > 1:
+        naive, best = tiles["tops"]["tile_naive"], alone.idxmax()
+        sentences.append(
+            f"Over the naive kernel, “{str(best).removeprefix('tile_only_')}” alone gives a factor of "
+            f"{alone[best] / naive:.1f}, any other kind alone {span(alone.drop(best) / naive, '.1f')}, "
+            f"and all together {tiles['tops']['tile_guided'] / naive:.1f}."
+        )
+    if len(ratios):
+        section.text(
+            "CUDA Tile C++ leaves all of this to the compiler. We give it a naive kernel, each kind",
+            "of guidance alone, all of it together, and larger tiles.",
+            f"At {shape(LADDER_CASE)}, on the {dataset.title}, these run at {span(ratios, '.2f')} of cuBLASLt's speed.",
+            *sentences,
+        )
+
+
 def show_tile(dataset: Dataset, rows: pd.DataFrame) -> None:
     tiles = rows[rows["name"].str.startswith("tile_")]
     if tiles.empty:
         return
+    say_what_guidance_gave(dataset, tiles)
     rates = tiles.pivot_table(index="name", columns="case", values="tops", sort=False)
     section.table(
         {
@@ -99,17 +142,11 @@ def show_tile(dataset: Dataset, rows: pd.DataFrame) -> None:
         },
         f"Tile C++ in TFLOP/s, cold: naive, each kind of guidance alone, all of it, and larger tiles: {dataset.title}.",
     )
-    ratios = tiles[tiles["case"] == LADDER_CASE]["speedup"].dropna()
-    if len(ratios):
-        section.text(
-            "CUDA Tile C++ leaves all of this to the compiler. We give it a naive kernel, each kind",
-            "of guidance alone, all of it together, and larger tiles.",
-            f"At {shape(LADDER_CASE)}, on the {dataset.title}, these run at {span(ratios, '.2f')} of cuBLASLt's speed.",
-        )
 
 
 def show_contest(dataset: Dataset) -> None:
     timed = pd.concat([dataset.timed("cold"), dataset.timed("sustained")])
+    timed = timed[timed["problem"] != HELD_OUT]
     timed = timed[timed["speedup"].notna() | (timed["role"] == "baseline")]
     baseline, keys = timed[timed["role"] == "baseline"], ["problem", "case", "regime"]
     ours = timed[timed["kernel"] == "gemm/auto"].merge(
@@ -165,12 +202,54 @@ def show_contest(dataset: Dataset) -> None:
     )
 
 
+def draw_held_out(dataset: Dataset, groups: dict[str, pd.DataFrame]) -> None:
+    figure, (axes,) = panels(1, height=2.0)
+    for (name, rows), colour, marker in zip(groups.items(), PALETTE, MARKERS, strict=False):
+        reach = [rows["speedup"] - rows["speedup_low"], rows["speedup_high"] - rows["speedup"]]
+        x, y = rows["seconds"] * 1e6, rows["speedup"]
+        axes.errorbar(x, y, reach, fmt=marker, color=colour, fillstyle="none", lw=0.6, label=name)
+    axes.axhline(1, color=GREY, linestyle="--", linewidth=0.6)
+    axes.set(xscale="log", xlabel="Our time, in microseconds", ylabel="Speed over cuBLASLt")
+    plain_log_ticks(axes.xaxis)
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    caption = (
+        f"The FP16 product, cold, with 95% intervals: {dataset.title}. Odd sides are left out."
+    )
+    section.figure(figure, f"held_out_{dataset.gpu}_{dataset.origin}", caption)
+
+
+def show_held_out(dataset: Dataset) -> None:
+    ours = dataset.timed().query("kernel == 'gemm/auto'").dropna(subset="speedup")
+    drawn = ours[ours["problem"] == HELD_OUT]
+    is_odd = drawn["case"].map(lambda case: parse_case(case)["k"] % 2).astype(bool)
+    aligned, odd = drawn[~is_odd], drawn[is_odd]
+    if aligned.empty:
+        return
+    mean, worst = geometric_mean(aligned["speedup"]), aligned.loc[aligned["speedup"].idxmin()]
+    count = counted(len(aligned), "random shape")
+    section.finding(
+        dataset, f"On {count} that it was not tuned on, it has {mean:.3f} times that speed."
+    )
+    section.text(
+        f"On {count} with sides in multiples of 8, drawn after the rule was fixed, the {dataset.title}",
+        f"gives the FP16 product a geometric mean of {mean:.3f}: {tally(aligned['verdict'])}.",
+        f"The lowest is {worst['speedup']:.3f}, at {shape(worst['case'])}.",
+        f"On {counted(len(odd), 'shape')} with odd sides it is {geometric_mean(odd['speedup']):.2f}; "
+        "there our time includes a copy to aligned rows, and the library gets the arrays as they are."
+        if len(odd)
+        else "",
+        in_paper=True,
+    )
+    draw_held_out(dataset, {"tuned on": ours[ours["problem"] == MAIN], "held out": aligned})
+
+
 # %%
 for dataset in section.about(datasets):
     main = dataset.timed().query("problem == @MAIN")
     main = main.assign(name=main["kernel"].str.removeprefix("gemm/"))
     show_ladder(dataset, main)
     show_contest(dataset)
+    show_held_out(dataset)
     show_tile(dataset, main)
 
 section.save()

@@ -134,12 +134,12 @@ for index, dataset in enumerate(section.about(results.datasets("numerics"))):
             loc="outside upper center", ncols=3, columnspacing=0.8, frameon=False, fontsize=6
         )
         caption = f"Error of accumulation alone, on normal inputs already rounded to their type: {dataset.title}."
-        section.figure(figure, f"error_{dataset.gpu}_{dataset.origin}", caption)
         deepest = shown[shown["k"] == shown["k"].max()]
         section.text(
             f"At K = {deepest['k'].max():,.0f} the relative error is",
             listing([f"{row.error:.1e} for {row.series}" for row in deepest.itertuples()]) + ",",
             f"against {span(deepest['ieee_error'], '.1e')} for a chain of FP32 FMAs on the same inputs.",
         )
+        section.figure(figure, f"error_{dataset.gpu}_{dataset.origin}", caption)
 
 section.save()

@@ -79,16 +79,19 @@ for dataset in section.about(measured):
     rates = half.groupby("instruction")["ops_per_clock_per_sm"].max()
     sentences = [f"On the {dataset.title}, {counted(len(rows), 'instruction')} passed."]
     if len(half):
-        top = half.loc[half["ops_per_clock_per_sm"].idxmax()]
+        # Many shapes tie per clock. The one that was also sustained is the table's.
+        held = half[half.get("sustained_per_second", pd.Series(index=half.index)).notna()]
+        top = (held if len(held) else half).nlargest(1, "ops_per_clock_per_sm").iloc[0]
         sentences += [
             "In dense FP16, the best rates in operations per clock per SM are "
             + listing([f"{rate:,.0f} for {kind}" for kind, rate in rates.items()])
-            + f". The best shape gives {top['tops_on_zeros']:.0f} TOP/s on zeros and {top['tops']:.0f} on "
+            + f". With FP{top['accumulator'][1:]} sums, {top['instruction']} {top['shape']} gives "
+            f"{top['tops_on_zeros']:.0f} TOP/s on zeros and {top['tops']:.0f} on "
             "random operands; the instructions are the same, so any gap comes from the clock."
         ]
     if len(emulated):
         sentences.append(
-            f"The compiler emulates {len(emulated)} of them with other instructions, at "
+            f"The compiler emulates {counted(len(emulated), 'instruction')} with others, at "
             f"{span(emulated['ops_per_clock_per_sm'], ',.0f')} operations per clock."
         )
     section.text(*sentences)

@@ -39,9 +39,9 @@ section.text(
 
 libraries = sorted(set(timed[timed["role"] == "baseline"]["library"].dropna()))
 section.text(
-    "Our kernels were tuned on the shapes that we report, which favours them. The source has",
-    "a test of the matrix product on shapes drawn after its rule was fixed, and the GEMM guide gives",
-    "the result, losses included.",
+    "Our kernels were tuned on an H100, on the shapes that we report, which favours them. Only the FP16",
+    "matrix product is also timed on held-out shapes, in the full preset; those are the better guide",
+    "to a shape of one's own.",
     f"The baselines are {listing(libraries)}; other versions may be faster." if libraries else "",
     "We search the library's leading heuristics, not all of its algorithms, and do not compare with",
     "other open kernels.",

@@ -11,6 +11,9 @@
 #set heading(numbering: "1")
 #show heading: set text(size: 11pt)
 #show heading: set block(above: 1.2em, below: 0.7em)
+// Text from the notebooks is not markup, so it gets no smart quotes. A unit stays on one line.
+#show regex("'s\\b|s'\\B"): possessive => possessive.text.replace("'", "’")
+#show regex("(GB|TOP|TFLOP)/s"): box
 #show bibliography: set text(size: 8.5pt)
 #show figure.caption: it => align(left, text(size: 8.5pt, it))
 #show figure.where(kind: table): set figure.caption(position: top)
@@ -43,24 +46,34 @@
   if share < 1 { scale(calc.max(share, 0.1) * 100%, reflow: true, body) } else { body }
 })
 
-// Wide floats go last, so that the others are placed while the columns are still tall.
-#let in-paper(section) = {
-  let blocks = section.blocks.filter(block => block.in_paper)
-  blocks.sorted(key: block => int(block.at("wide", default: false)))
+// Each block with its label. A paragraph also gets those of the floats between it and the next.
+#let labelled(section) = {
+  let blocks = ()
+  for (index, block) in section.blocks.filter(block => block.in_paper).enumerate() {
+    let own = label(section.name + "-" + str(index))
+    let paragraphs = range(index).filter(earlier => blocks.at(earlier).kind == "text")
+    if block.kind != "text" and paragraphs != () { blocks.at(paragraphs.last()).floats.push(own) }
+    blocks.push(block + (label: own, floats: ()))
+  }
+  blocks
 }
-#let label-of(section, index) = label(section.name + "-" + str(index))
+
+// Wide floats go last, so that the others are placed while the columns are still tall.
+#let in-paper(section) = labelled(section).sorted(key: b => int(b.at("wide", default: false)))
 
 #let render(section) = {
   heading(section.title)
-  for (index, block) in in-paper(section).enumerate() {
-    if block.kind == "text" { par(block.text) } else [
+  for block in in-paper(section) {
+    if block.kind == "text" {
+      par(block.text + if block.floats != () [ See #block.floats.map(ref).join(", ", last: " and ").])
+    } else [
       #figure(
         fitted(if block.kind == "figure" { picture(block) } else { data-table(block) }),
         kind: if block.kind == "figure" { image } else { table },
         caption: block.caption,
         placement: auto,
         scope: if block.wide { "parent" } else { "column" },
-      ) #label-of(section, index)
+      ) #block.label
     ]
   }
 }
@@ -78,10 +91,10 @@
     table.header(strong[only=], strong[Makes], strong[Supports]),
     table.hline(stroke: 0.4pt),
     ..for section in content.sections.filter(section => section.families != ()) {
-      let floats = in-paper(section).enumerate().filter(((_, block)) => block.kind != "text")
+      let floats = in-paper(section).filter(block => block.kind != "text")
       (
         section.families.join(", ").replace("*", "(leave it out)"),
-        floats.map(((index, _)) => ref(label-of(section, index))).join(", "),
+        floats.map(block => ref(block.label)).join(", "),
         section.claims.join(", "),
       )
     },

@@ -17,7 +17,8 @@ from rooftile.files import write_whole
 class Section:
     """`name` is the notebook's. Sections appear by `order`; one with no blocks is left out.
 
-    `families` are those whose measurements it shows.
+    `families` are those whose measurements it shows. In the paper, a paragraph refers to the figures
+    and tables that are added after it.
     """
 
     def __init__(
