@@ -1,5 +1,7 @@
 """The real probe and timing logic, against wrong kernels on the stand-in device."""
 
+from pathlib import Path
+
 import pytest
 import standin
 from conftest import STANDIN, TESTS
@@ -122,3 +124,8 @@ def test_a_job_on_another_gpu_type_writes_nothing(tmp_path):
     with pytest.raises(RooftileError, match="for h100_sxm, and this machine has only h200"):
         measure(tmp_path, "faulty", env={"STANDIN_NAME": "NVIDIA H200"})
     assert not (tmp_path / "run").exists()
+
+
+def test_a_workers_temporary_files_go_with_it(toolchain, tmp_path):
+    run = measure(tmp_path, "toy", env={"TOY_LEAVES_A_FILE": "1"}, only="toy/layout")
+    assert not Path(run.rows("lanes")[-1]["file"]).exists()

@@ -141,7 +141,7 @@ class Elementwise(Problem):
         return OPS_PER_ELEMENT.get(self.operation.name, 1) * case["n"]
 
     def probe_cases(self, preset: str) -> Sequence[Case]:
-        if preset == "quick" and self.dtype != "f16" and self.operation not in TIMED:
+        if preset == "quick" and self.dtype != "f16":
             return ()
         cases = [{"n": 5003, "offset": 1}]
         if preset == "full" and self.operation in TIMED:

@@ -29,7 +29,7 @@ def _bound(lab: Lab, planners: Planners, x: Any) -> Iterator[tuple[str, Call, An
 
 
 def error_against_length(planners: Planners, lab: Lab) -> Iterator[Observation]:
-    for length in (256 * 4**power for power in range(7)):
+    for length in (256 * 4**power for power in range(5 if lab.preset == "quick" else 7)):
         x = random_normal(lab.xp, lab.rng, (max(16, (1 << 20) // length), length), "f16")
         exact = decode(np, to_host(x), "f16").cumsum(axis=1)
         outputs = {name: to_host(out) for name, _, out in _bound(lab, planners, x)}

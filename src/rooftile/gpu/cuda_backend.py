@@ -1,5 +1,6 @@
 """The real backend. CuPy is imported only when a device is opened."""
 
+import os
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -25,6 +26,8 @@ def missing_packages() -> list[str]:
 
 
 def import_packages() -> None:
+    # A first run compiles a hundred small CuPy kernels, which all have the same headers.
+    os.environ.setdefault("CUPY_NVRTC_USE_PCH", "1")
     if not missing_packages():
         import_module("rooftile.gpu.cuda_device")
 

@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import tempfile
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -77,7 +78,9 @@ class Worker:
 
     def _launch(self) -> None:
         self._pipe, far_end = _CONTEXT.Pipe()
-        arguments = (self._start, self._witness, far_end, os.getpid())
+        # The worker always ends by being killed, so it cannot remove its own temporary files.
+        self._scratch = tempfile.TemporaryDirectory(prefix="rooftile", ignore_cleanup_errors=True)
+        arguments = (self._start, self._witness, far_end, os.getpid(), self._scratch.name)
         self._process = _CONTEXT.Process(target=_serve, args=arguments)
         self._process.start()
         far_end.close()
@@ -120,14 +123,20 @@ class Worker:
             self._process.kill()
             self._process.join()
             self._pipe.close()
+            self._scratch.cleanup()
             self._process = None
             atexit.unregister(self.stop)
 
 
 def _serve(
-    start: Callable[[Witness], Handler], witness: Witness, pipe: Connection, parent: int
+    start: Callable[[Witness], Handler],
+    witness: Witness,
+    pipe: Connection,
+    parent: int,
+    scratch: str,
 ) -> None:
     _die_with(parent)
+    tempfile.tempdir = os.environ["TMPDIR"] = scratch
     # Ctrl-C is the parent's to handle.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import tempfile
 from pathlib import Path
 
 import standin
@@ -53,6 +54,8 @@ def layout(lab):
     if os.environ.get("TOY_KILLS_ITS_JOB"):
         os.kill(os.getppid(), signal.SIGKILL)
     yield {"lane": 0}
+    if os.environ.get("TOY_LEAVES_A_FILE"):
+        yield {"file": tempfile.mkstemp()[1]}
     if os.environ.get("TOY_LAYOUT_FAILS"):
         raise spec.WrongResult("lane 1 is misplaced")
 
