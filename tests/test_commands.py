@@ -124,6 +124,13 @@ def test_compare(rooftile, tmp_path, change, code, verdict):
     assert "warning" not in done.stdout
 
 
+def test_compare_ignores_the_jitter_of_a_short_call_unless_told_not_to(rooftile, tmp_path):
+    altered(tmp_path / "before", factor=0.005)
+    altered(tmp_path / "after", factor=0.0055)
+    succeeded(rooftile("compare", "before", "after"))
+    assert "REGRESSION" in refused(rooftile("compare", "before", "after", "--slack-us", "0"))
+
+
 def test_compare_warns_of_another_gpu_and_never_pairs_regimes(rooftile, tmp_path):
     altered(tmp_path / "cold", regimes=["cold"])
     altered(tmp_path / "sustained", regimes=["sustained"])

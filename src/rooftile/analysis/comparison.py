@@ -29,7 +29,7 @@ def timings(runs: Sequence[Run]) -> dict[Key, Row]:
     return {(row["problem"], row["case"], row["regime"], row["kernel"]): row for row in rows}
 
 
-def change(before: Row, after: Row, tolerance: float) -> Change | None:
+def change(before: Row, after: Row, tolerance: float, slack_seconds: float) -> Change | None:
     """None where there is nothing to say: neither has a time, and nothing new has failed."""
     if after["status"] != "ok":
         newly_failed = after["status"] in FAILURES and before["status"] not in FAILURES
@@ -38,6 +38,7 @@ def change(before: Row, after: Row, tolerance: float) -> Change | None:
         return Change(before, after, "mended")
     noise = 1 + max(tolerance, before["noise_floor"] or 0, after["noise_floor"] or 0)
     for slow, fast, verdict in ((after, before, "slower"), (before, after, "faster")):
-        if slow["seconds"] > noise * fast["seconds"] and slow["seconds_low"] > fast["seconds_high"]:
+        apart = slow["seconds_low"] > fast["seconds_high"]
+        if apart and slow["seconds"] > noise * fast["seconds"] + slack_seconds:
             return Change(before, after, verdict)
     return Change(before, after, "same")

@@ -27,11 +27,15 @@ def compare(
     tolerance: Annotated[
         float, typer.Option(min=0, help="The percentage by which separate runs may differ.")
     ] = 3.0,
+    slack_us: Annotated[
+        float, typer.Option(min=0, help="The microseconds by which they may differ on top of that.")
+    ] = 0.5,
 ) -> None:
     """Say whether each kernel is faster, slower or the same in AFTER. A regression exits with 1.
 
     A change counts if the two 95% intervals are apart and it exceeds both noise floors and the
-    tolerance. A kernel that has stopped passing is a regression; a slower baseline is not.
+    tolerance by more than the slack. A kernel that has stopped passing is a regression; a slower
+    baseline is not.
     """
     from rooftile.analysis.comparison import change, timings
 
@@ -40,7 +44,8 @@ def compare(
         _warn_of_differences(first[0].info, second[0].info)
         old, new = timings(first), timings(second)
         shared = [key for key in new if key in old]
-        changes = [c for key in shared if (c := change(old[key], new[key], tolerance / 100))]
+        margins = (tolerance / 100, slack_us / 1e6)
+        changes = [c for key in shared if (c := change(old[key], new[key], *margins))]
         if not changes:
             raise RooftileError(
                 f"{before} and {after} have timed no kernel on the same case in the same regime"
