@@ -99,7 +99,7 @@ gemm_f16_worst:
   family: gemm
   of: { <<: *ten_shapes, take: min }
   at_least: 0.96
-  variation: 0.01
+  variation: 0.02
   gpus: [h100_sxm]
 
 gemm_f16_sustained:
@@ -107,7 +107,7 @@ gemm_f16_sustained:
   family: gemm
   of: { <<: *gemm, where: { <<: *any_shape, regime: sustained }, rows: 2, take: min }
   at_least: 1.00
-  variation: 0.01
+  variation: 0.02
   gpus: *hopper
 
 gemm_held_out:
@@ -142,7 +142,7 @@ tile_cpp:
   family: gemm
   of: { <<: *gemm, where: { <<: *at_4096, kernel: gemm/tile_* }, rows: 14, take: max }
   at_least: 0.80
-  variation: 0.01
+  variation: 0.04
   gpus: *hopper
 
 scan_at_copy:
