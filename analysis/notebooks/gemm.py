@@ -228,7 +228,8 @@ def show_held_out(dataset: Dataset) -> None:
     mean, worst = geometric_mean(aligned["speedup"]), aligned.loc[aligned["speedup"].idxmin()]
     count = counted(len(aligned), "random shape")
     section.finding(
-        dataset, f"On {count} that it was not tuned on, it has {mean:.3f} times that speed."
+        dataset,
+        f"On {count} that it was not tuned on, it has {mean:.3f} times the library's speed.",
     )
     section.text(
         f"On {count} with sides in multiples of 8, drawn after the rule was fixed, the {dataset.title}",

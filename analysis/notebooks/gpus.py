@@ -77,8 +77,8 @@ def say_what_moved(rows: pd.DataFrame, bandwidth: float) -> None:
         its, still = bound[bound["role"] == role], bound[(bound["role"] == role) & stays]
         if len(its):
             sentences.append(
-                f"Of {who} {counted(len(its), 'memory-bound case')}, {len(its) - len(still)} get more "
-                "than half of the change in bandwidth."
+                f"Of {who} {counted(len(its), 'memory-bound case')}, "
+                f"{len(its) - len(still) if len(still) else 'all'} get more than half of the change in bandwidth."
             )
         if len(still):
             culprits = still["problem"] if role == "ours" else still["kernel"]

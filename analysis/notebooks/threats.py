@@ -21,7 +21,8 @@ runs, timed = results.table("runs"), results.table("benchmarks").query("status =
 variations = [claim.variation for claim in read_claims() if claim.variation]
 section.text(
     "Intervals and noise floors describe one run on one card. Other cards of the same model differ",
-    "by more, so a gain of a percent or two may not recur.",
+    "by more, so a gain of a percent or two may not recur. Families are measured one by one, so a",
+    "kernel and its roof may come from different cards; a kernel and its baseline never do.",
     f"Our claims allow for a variation of {span(variations, '.2f')} in a ratio, found by repeating",
     "runs on separate occasions; that is a range over a few runs, and no confidence interval.",
 )
