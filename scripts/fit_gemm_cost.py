@@ -34,35 +34,32 @@ from rooftile.schemas import load_yaml
 from rooftile.spec import Call, Case, Hardware, Plan, Unsupported, case_label, parse_case
 
 # Looking a problem up makes its family importable.
-PROBLEMS = [
-    rooftile.problem(name) for name in ("gemm_bf16", "gemm_f16_f32", "gemm_bf16", "gemm_e4m3")
-]
+PROBLEMS = [rooftile.problem(f"gemm_{name}") for name in (*["bf16"] * 5, "f16_f32", "e4m3")]
 
 from rooftile_kernels.gemm.cublaslt import cublaslt  # noqa: E402
 from rooftile_kernels.gemm.general import choices, cost, plans, problems, rule, views  # noqa: E402
 
-SEED, SHAPES, ROUNDS = 1, 240, 5
+SEED, SHAPES, ROUNDS = 1, 350, 3
 # Larger products teach nothing new, and take long to check.
 MOST_MULTIPLY_ADDS = 2**37
-# A shape's strategies are the best of each kernel, if the model gives them at most this share more time.
-EACH_KERNEL, MOST_EXCESS = 6, 1.0
+# A shape's strategies are the best of each kind, if the model gives them at most this share more time.
+EACH_KIND, MOST_EXCESS = 4, 0.5
 # A rule needs only the order of a shape's strategies, so an error that they share counts less.
 SHARED_ERROR_WEIGHT = 0.3
 # Holds a constant that the sweep says little about near its old value.
 PRIOR_WEIGHT = 0.05
-# This one acts in steps, so it is searched and not fitted.
-CLUSTERED_SMS = (0.85, 0.91, 0.94, 0.97, 1.0)
 BASELINE = "cublaslt"
 app = typer.Typer(help=__doc__, add_completion=False)
 
 
 def drawn_cases(count: int) -> Iterator[tuple[Any, Case]]:
-    """M is spread evenly in its logarithm. Two in three have N and K in multiples of 128, as layers do."""
+    """Sides are spread in their logarithms. Two in three have N and K in multiples of 128, as layers do."""
     rng = np.random.default_rng(SEED)
     for number in range(count):
         step, sides = 16 if number % 3 == 2 else 128, [MOST_MULTIPLY_ADDS] * 3
         while math.prod(sides) > MOST_MULTIPLY_ADDS:
-            sides = [int(2**bits) for bits in rng.uniform((0, 8, 8), (14, 15, 14.5))]
+            least_m = 5 if number % 2 else 0
+            sides = [int(2**bits) for bits in rng.uniform((least_m, 8.5, 8.5), (13, 15, 14.5))]
         m, n, k = sides
         yield (
             PROBLEMS[number % len(PROBLEMS)],
@@ -72,12 +69,18 @@ def drawn_cases(count: int) -> Iterator[tuple[Any, Case]]:
 
 def candidates(problem: Any, case: Case, hardware: Hardware) -> dict[str, Plan]:
     work = views.Work.of(problems.as_product(problem), case)
-    hopeful = replace(cost.constants_of(hardware.label), clustered_sms=1.0)
-    ranked = rule.ranked(cost.Sizes.of(work), hardware, hopeful, count=EACH_KERNEL)
+    constants, kinds = cost.constants_of(hardware.label), defaultdict(list)
+    ranked = rule.ranked(cost.Sizes.of(work), hardware, constants, count=200)
+    for time, strategy in ranked:
+        if time <= (1 + MOST_EXCESS) * ranked[0][0]:
+            main = strategy.main
+            kinds[
+                main.kernel, main.swapped, main.splits_k, strategy.axis * bool(strategy.tail)
+            ].append(strategy)
     return {
         json.dumps(strategy): plans.plan_of(work, strategy, hardware)
-        for time, strategy in ranked
-        if time <= (1 + MOST_EXCESS) * ranked[0][0]
+        for kind in kinds.values()
+        for strategy in kind[: EACH_KIND // (1 + bool(kind[0].tail))]
     }
 
 
@@ -141,16 +144,24 @@ class Shape:
         self.baseline = min(
             (times.pop(name) for name in [*times] if name.startswith(BASELINE)), default=None
         )
-        self.measured = np.array(list(times.values()))
-        self.strategies = [
-            plans.Strategy(choices.Choice(*main), tail and choices.Choice(*tail), *cut)
-            for main, tail, *cut in map(json.loads, times)
-        ]
+        strategies = {
+            plans.Strategy(choices.Choice(*main), tail and choices.Choice(*tail), *cut): time
+            for (main, tail, *cut), time in zip(map(json.loads, times), times.values(), strict=True)
+        }
+        # A kernel's choices are predicted together, which is many times quicker.
+        by_kernel = defaultdict(list)
+        for each in (each for each in strategies if not each.tail):
+            by_kernel[each.main.kernel].append(each.main)
+        self._tables = [cost.Table(each, self.hardware) for each in by_kernel.values()]
+        self._tailed = [each for each in strategies if each.tail]
+        whole = [plans.Strategy(choice) for table in self._tables for choice in table.choices]
+        self.strategies = whole + self._tailed
+        self.measured = np.array([strategies[each] for each in self.strategies])
 
     def predicted(self, constants: Any) -> Any:
-        return np.array(
-            [rule.predicted(each, self.sizes, self.hardware, constants) for each in self.strategies]
-        )
+        given = self.sizes, self.hardware, constants
+        whole = (cost.microseconds(table, *given) for table in self._tables)
+        return np.concatenate([*whole, [rule.predicted(each, *given) for each in self._tailed]])
 
     def errors(self, constants: Any) -> Any:
         errors = np.log(self.predicted(constants) / self.measured)
@@ -166,15 +177,11 @@ def fitted(shapes: Sequence[Shape], old: Any) -> Any:
     def errors(constants: Any) -> Any:
         return np.concatenate([shape.errors(constants) for shape in shapes])
 
-    start = min(
-        (replace(old, clustered_sms=share) for share in CLUSTERED_SMS),
-        key=lambda c: np.abs(errors(c)).sum(),
-    )
-    free = {name: value for name, value in asdict(start).items() if name != "clustered_sms"}
+    free = asdict(old)
 
     def scaled(logarithms: Any) -> Any:
         values = np.exp(logarithms) * list(free.values())
-        return replace(start, **dict(zip(free, map(float, values), strict=True)))
+        return replace(old, **dict(zip(free, map(float, values), strict=True)))
 
     def residuals(logarithms: Any) -> Any:
         return np.concatenate([errors(scaled(logarithms)), PRIOR_WEIGHT * logarithms])

@@ -11,14 +11,14 @@ from rooftile_kernels.attention import launches, rule  # noqa: E402
 from rooftile_kernels.attention.cases import sized  # noqa: E402
 from rooftile_kernels.attention.problems import PROBLEMS  # noqa: E402
 
-STEPS = {**rule.LADDER, "general": rule.general}
+STEPS = {**rule.LADDER, "auto": rule.auto}
 HEADS_APART = {
     f"{name}_stride{axis}": stride for name in ("q", "out") for axis, stride in ((1, 40), (2, 8000))
 }
 
 
 def tiled(*tile):
-    return partial(launches.specialised, tile=tile)
+    return partial(launches.specialised, tile=launches.Tile(*(*tile, 1, 2)[:4]))
 
 
 # Each has a problem, a case, a step of the ladder, and the count of SMs.
@@ -26,18 +26,25 @@ CASES = {
     "mma": ("fwd_f16_causal", sized(2, 140, 100, 2, 1, 40), "mma", 2),
     "mma in a window": ("fwd_bf16_window", sized(1, 130, 200, 1, 1, 256), "mma", 2),
     "mma packed": ("fwd_bf16_packed", sized(4, 200, 150, 1, 1, 64), "mma", 2),
-    "no key": ("fwd_f16_causal", sized(1, 40, 0, 1, 1, 64), "general", 2),
+    "no key": ("fwd_f16_causal", sized(1, 40, 0, 1, 1, 64), "auto", 2),
     "unspecialised": ("fwd_bf16", sized(1, 130, 390, 1, 1, 64), "wgmma_tma", 2),
     "no overlap": ("fwd_bf16_causal", sized(1, 130, 390, 1, 1, 64), "specialised", 2),
     "three consumers": (
         "fwd_f16",
         {**sized(1, 200, 270, 2, 1, 40), **HEADS_APART},
-        tiled(192, 128),
+        tiled(192, 128, 2, 4),
+        1,
+    ),
+    "four consumers, some idle": (
+        "fwd_bf16_causal",
+        sized(1, 330, 400, 2, 1, 64),
+        tiled(256, 64, 2, 3),
         1,
     ),
     "widest blocks": ("fwd_bf16", sized(1, 100, 530, 1, 1, 128), tiled(128, 176), 2),
     "largest head": ("fwd_bf16", sized(1, 100, 170, 1, 1, 256), tiled(128, 80), 2),
     "unseen rows": ("fwd_bf16_causal", sized(1, 400, 140, 2, 1, 64), tiled(128, 128), 2),
+    "chained tiles": ("fwd_bf16_causal", sized(2, 400, 330, 1, 1, 128), tiled(128, 128, 2, 2), 1),
     "top left": ("fwd_bf16_causal_top_left", sized(2, 140, 300, 1, 1, 64), tiled(128, 128), 2),
     "window": (
         "fwd_f16_window",
@@ -45,11 +52,11 @@ CASES = {
         tiled(128, 128),
         2,
     ),
-    "packed": ("fwd_bf16_packed_causal", sized(4, 330, 400, 1, 1, 128), "general", 2),
-    "few queries": ("fwd_bf16_causal_top_left", sized(1, 5, 300, 4, 1, 128), "general", 4),
-    "decode whole": ("decode_bf16", sized(4, 1, 330, 4, 1, 128), "general", 2),
-    "decode split": ("decode_f16", sized(3, 3, 200, 6, 1, 200), "general", 16),
-    "decode paged": ("decode_bf16_paged", {**sized(3, 2, 672, 4, 2, 72), "page": 48}, "general", 6),
+    "packed": ("fwd_bf16_packed_causal", sized(4, 330, 400, 1, 1, 128), "auto", 2),
+    "few queries": ("fwd_bf16_causal_top_left", sized(1, 5, 300, 4, 1, 128), "auto", 4),
+    "decode whole": ("decode_bf16", sized(4, 1, 330, 4, 1, 128), "auto", 2),
+    "decode split": ("decode_f16", sized(3, 3, 200, 6, 1, 200), "auto", 16),
+    "decode paged": ("decode_bf16_paged", {**sized(3, 2, 672, 4, 2, 72), "page": 48}, "auto", 6),
 }
 
 

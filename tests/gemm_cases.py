@@ -8,7 +8,7 @@ CATALOGUE = Catalogue([ROOT / "kernels"])
 
 from rooftile_kernels.gemm.general import choices, plans, problems, views  # noqa: E402
 
-KERNELS = {k.problem.name[5:]: k for k in CATALOGUE.families["gemm"].kernels if k.name == "general"}
+KERNELS = {k.problem.name[5:]: k for k in CATALOGUE.families["gemm"].kernels if k.name == "auto"}
 PRODUCTS = {name: problems.as_product(kernel.problem) for name, kernel in KERNELS.items()}
 
 
@@ -51,6 +51,12 @@ CASES = {
     "sliced gated": ("bf16_swiglu", sized(70, 100, 328), strategy("split_k", 64, 48, slices=2)),
     "sliced INT8": ("s8", sized(70, 100, 700), strategy("split_k", 64, 240, slices=2)),
     "three consumers": ("bf16_bias_gelu", sized(200, 152, 400), strategy("split_k", 192, 144)),
+    "four consumers": ("bf16_bias", sized(300, 104, 136), strategy("split_k", 256, 56)),
+    "rounded and swapped": (
+        "f16_bias",
+        sized(50, 200, 136),
+        strategy("split_k", 128, 40, swapped=True),
+    ),
     "shared A": (
         "bf16_tn",
         sized(70, 100, 200, batch=2, shared_a=1),
@@ -71,6 +77,11 @@ CASES = {
         strategy("persistent", 128, 256, 2),
     ),
     "waves N-major": ("f16_nn", sized(400, 392, 136), strategy("persistent", 128, 192, 2)),
+    "an odd row of tiles, N-major": (
+        "f16_f32",
+        sized(85, 600, 136),
+        strategy("persistent", 128, 192, 2),
+    ),
     "waves padded": ("bf16_strided", sized(300, 264, 72), strategy("persistent", 128, 128, 2)),
     "waves INT8": ("s8", sized(400, 264, 1040), strategy("persistent", 128, 256, 2)),
     "waves row scales": ("e4m3_rowwise", sized(400, 264, 144), strategy("persistent", 128, 256, 2)),

@@ -41,6 +41,8 @@ CASES = {
         for o in OPERATIONS
     },
     "softmax held by a cluster": ("softmax_f16", rows(5, 5000), Team(32, 8, 4)),
+    "LayerNorm held by a cluster": ("layernorm_bf16", rows(3, 1000), Team(32, 4, 4)),
+    "gradients held by a cluster": ("layernorm_backward_bf16", rows(21, 1000), Team(32, 2, 2)),
     "strided rows": (
         "rmsnorm_backward_f16",
         rows(9, 22, x_stride0=30, grad_stride0=24, out_stride0=26),
@@ -57,6 +59,7 @@ CASES = {
     "inference": ("batch_norm_inference_f16", images(3, 5, 1000)),
     "inference, channels last": ("batch_norm_inference_last_bf16", images(2, 300, 9)),
     "transpose in vectors": ("transpose_bf16", {"batch": 2, "rows": 136, "columns": 264}),
+    "transpose in whole sectors": ("transpose_f32", {"batch": 1, "rows": 136, "columns": 72}),
     "transpose of bytes": ("transpose_u8", {"batch": 1, "rows": 24, "columns": 136}),
     "odd transpose": (
         "transpose_f64",

@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from rooftile.config import gpu_label
-from rooftile.gpu.device import Description
+from rooftile.gpu.device import Description, Graph, Launched
 from rooftile.gpu.discovery import VisibleGpu
 from rooftile.spec import Hardware
 
@@ -167,6 +167,10 @@ class StandIn:
         self.stalled = []
         yield
         self._release()
+
+    def captured(self, call):
+        """A replay makes the call again. Every call seems to be one small launch."""
+        return Graph(call, [Launched(132, 128, 40, 0, 8)])
 
     def profiled(self):
         return nullcontext()

@@ -14,8 +14,8 @@ from rooftile.runtime import check_arguments
 from rooftile.spec import Plan, Tensor
 
 
-def general(problem, case, hardware=HARDWARE):
-    return rule.plan(rule.general, PROBLEMS[f"attention_{problem}"], case, hardware)
+def auto(problem, case, hardware=HARDWARE):
+    return rule.plan(rule.auto, PROBLEMS[f"attention_{problem}"], case, hardware)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -45,7 +45,7 @@ def test_every_case_is_planned_within_the_targets_shared_memory(target):
     )
     for problem in PROBLEMS.values():
         for case in (*problem.probe_cases("full"), *problem.cold_cases("full")):
-            for launch in rule.plan(rule.general, problem, case, hardware).launches:
+            for launch in rule.plan(rule.auto, problem, case, hardware).launches:
                 assert target in launch.function.opcodes
                 assert launch.shared_bytes <= hardware.shared_bytes_per_block
 
@@ -69,11 +69,11 @@ def test_fit_recovers_each_probes_arrays():
 
 def test_what_cannot_be_done_is_named():
     case, problem = sized(1, 64, 64, 4, 2, 64), PROBLEMS["attention_fwd_bf16_window"]
-    assert general("fwd_bf16", {**case, "queries": 0}) == Plan(())
-    assert "multiple of 8, up to 256" in general("fwd_bf16", {**case, "head_size": 264}).reason
-    assert "k's heads must be" in general("fwd_bf16", {**case, "k_offset": 1}).reason
-    assert "at most 536,870,912" in general("fwd_bf16", {**case, "keys": 2**30}).reason
-    assert "multiple of 16" in general("decode_bf16_paged", {**case, "page": 8}).reason
+    assert auto("fwd_bf16", {**case, "queries": 0}) == Plan(())
+    assert "multiple of 8, up to 256" in auto("fwd_bf16", {**case, "head_size": 264}).reason
+    assert "k's heads must be" in auto("fwd_bf16", {**case, "k_offset": 1}).reason
+    assert "at most 536,870,912" in auto("fwd_bf16", {**case, "keys": 2**30}).reason
+    assert "multiple of 16" in auto("decode_bf16_paged", {**case, "page": 8}).reason
     with pytest.raises(ValueError, match="4 heads are no multiple of k's 3"):
         problem.fit({**problem.tensors(case), "k": Tensor("bf16", (1, 64, 3, 64))})
     for scalars, message in (

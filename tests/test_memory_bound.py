@@ -29,7 +29,9 @@ def test_every_case_gets_launches_that_the_driver_takes(target):
             for launch in kernel.plan(case, replace(HARDWARE, target=target)).launches:
                 assert target in launch.function.opcodes
                 assert 0 < launch.grid[0] < 2**31 and math.prod(launch.grid[1:]) < 2**16
-                assert math.prod(launch.block) % 32 == 0 and math.prod(launch.block[2:]) <= 64
+                # Only the transpose has no shuffles, which need whole warps.
+                assert math.prod(launch.block) % 32 == 0 or launch.function.symbol == "transpose"
+                assert math.prod(launch.block[2:]) <= 64
 
 
 def test_hopper_reads_every_timed_row_once():

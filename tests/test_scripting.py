@@ -198,3 +198,20 @@ def test_a_bench_goes_into_the_paper_by_its_name(family, tmp_path):
     altered(tmp_path / "results/runs/1")
     said = succeeded(run_module("rooftile", "run", "paper", "--dry-run", *config, cwd=tmp_path))
     assert "not the bench of the same name" in said
+
+
+@pytest.mark.parametrize("regime", ["warm", "graph", "sustained"])
+def test_a_regime_times_every_contestant_its_way(family, regime):
+    """The stand-in takes half as long once its cache is warm."""
+    family(mine="lambda m: 2e-5")
+    rows = package.bench("mine", regime=regime).set_index("kernel")
+    assert set(rows["regime"]) == {regime}
+    assert rows.loc["mine/mine", "seconds"] == pytest.approx(1e-5, rel=0.01)
+    assert rows.loc["mine/mine", "speedup"] == pytest.approx(2, rel=0.01)
+    assert rows.loc["mine/mine", ["registers", "spill_bytes"]].tolist() == ["40", "8"]
+
+
+def test_an_unknown_regime_is_bad_usage(family):
+    family(mine="lambda m: 2e-5")
+    with pytest.raises(RooftileError, match="cold, sustained, warm, graph, not 'hot'"):
+        package.bench("mine", regime="hot")

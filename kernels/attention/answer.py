@@ -36,6 +36,11 @@ class Mask:
         first = max(0, self.diagonal + queries.start + 1 - self.window)
         return slice(first, max(first, min(count, self.diagonal + queries.stop)))
 
+    def cuts(self, queries: slice, keys: slice) -> bool:
+        """Whether it hides any of these scores."""
+        nearest, furthest = queries.start - keys.stop + 1, queries.stop - 1 - keys.start
+        return self.diagonal + nearest < 0 or self.diagonal + furthest >= self.window
+
     def hides(self, xp: ArrayModule, queries: slice, keys: slice) -> Array:
         behind = xp.arange(queries.start, queries.stop)[:, None] + self.diagonal
         behind = behind - xp.arange(keys.start, keys.stop)
@@ -68,7 +73,11 @@ class Reference:
                 decode(xp, xp.ascontiguousarray(each.swapaxes(0, 1)), self._dtype)
                 for each in (q[queries, heads], k[keys, kv_heads], v[keys, kv_heads])
             )
-            hidden = xp.tile(mask.hides(xp, queries, keys), (group, 1))
+            hidden = (
+                xp.tile(mask.hides(xp, queries, keys), (group, 1))
+                if mask.cuts(queries, keys)
+                else None
+            )
             with np.errstate(all="ignore"):
                 results = self._piece(
                     own_q.reshape(len(own_k), -1, q.shape[2]), own_k, own_v, hidden
@@ -79,12 +88,16 @@ class Reference:
                 place = whole[batch, tokens, heads].swapaxes(0, 1)
                 place[...] = result.reshape(place.shape)
 
-    def _piece(self, q: Array, k: Array, v: Array, hidden: Array) -> tuple[Array, ...]:
+    def _piece(self, q: Array, k: Array, v: Array, hidden: Array | None) -> tuple[Array, ...]:
         xp, spacing = self._xp, 2.0 ** -FLOATS[self._dtype].fraction_bits
-        scores = xp.where(hidden, -np.inf, q @ k.swapaxes(1, 2))
-        largest = scores.max(axis=-1, keepdims=True)
-        weights = xp.exp((scores - xp.where(largest == -np.inf, 0.0, largest)) * self._scale)
-        total = weights.sum(axis=-1, keepdims=True)
+        # In place, since passes over the scores take most of the time.
+        weights = q @ k.swapaxes(1, 2)
+        if hidden is not None:
+            xp.copyto(weights, -np.inf, where=hidden)
+        largest, ones = weights.max(axis=-1, keepdims=True), xp.ones((k.shape[1], 1))
+        weights -= xp.where(largest == -np.inf, 0.0, largest)
+        weights *= self._scale
+        total = xp.exp(weights, out=weights) @ ones
         share = 1 / xp.where(total == 0, 1.0, total)
         out, lse = weights @ v * share, largest * self._scale + xp.log(total)
 
@@ -93,19 +106,14 @@ class Reference:
         score_error = FP32_ULP * (FUNCTION_ULPS + (0 if self._exact_scores else reach))
         squares = weights * weights
         # The sum may be of the rounded weights, which moves the output as a whole.
-        spread = xp.sqrt(squares @ (v * v) + squares.sum(axis=-1, keepdims=True) * out * out * 0.25)
+        spread = xp.sqrt(squares @ (v * v) + squares @ ones * out * out * 0.25)
         noise = (ROUNDING * spacing + score_error) * spread * share
-        # A weight below the type's normal numbers loses up to all of itself.
-        least = 2.0 ** max(exponent_range(self._dtype)[0], -126)
-        lost = xp.where(weights < least / spacing, xp.minimum(weights, least / 2), 0.0)
-        sizes = xp.sqrt((v * v).mean(axis=1, keepdims=True))
-        drift = lost.sum(axis=-1, keepdims=True) * share * sizes
-        noise += (
-            xp.sqrt((lost * lost).sum(axis=-1, keepdims=True))
-            * share
-            * xp.abs(v).max(axis=1, keepdims=True)
-        )
-        drift += TRUNCATION * MEAN_PARTIAL_SUM * FP32_ULP * k.shape[1] * xp.abs(out)
+        drift = TRUNCATION * MEAN_PARTIAL_SUM * FP32_ULP * k.shape[1] * xp.abs(out)
+        # A weight below the type's normal numbers loses up to all of itself. In BF16 that is nothing.
+        if (least := 2.0 ** exponent_range(self._dtype)[0]) > 2.0**-126:
+            lost = xp.where(weights < least / spacing, xp.minimum(weights, least / 2), 0.0)
+            drift += lost @ ones * share * xp.sqrt((v * v).mean(axis=1, keepdims=True))
+            noise += xp.sqrt(lost * lost @ ones) * share * xp.abs(v).max(axis=1, keepdims=True)
         lse_error = score_error + FP32_ULP * (math.sqrt(k.shape[1]) + xp.abs(lse))
         return out, noise, drift, lse, lse_error
 

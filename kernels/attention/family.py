@@ -1,38 +1,45 @@
 """Attention: a ladder from an online softmax on mma.sync to Hopper's fastest, and decoding, against cuDNN."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
 
-from rooftile.spec import Kernel
+from rooftile.spec import Case, Hardware, Kernel, Plan, Unsupported
 from rooftile.spec.variants import planned_kernel
 
 from ..memory.streams import read_limit
 from . import rule
 from .cudnn import cudnn_baseline
 from .flash import flash_baselines
+from .mutants import CAUSAL, LONG, MUTANTS
 from .problems import PROBLEMS, Decode, Forward
 
 LAYOUTS = ("fragments/m16n8k16_f16", "fragments/wgmma_accumulator", "fragments/tma_swizzle_128")
 LADDER_PROBLEMS = ("attention_fwd_bf16", "attention_fwd_bf16_causal")
+LADDER_LENGTH = 4096
 
 
 def ours(name: str, step: rule.Step, problem: Forward) -> Kernel:
-    plan = partial(rule.plan, step, problem)
+    def plan(case: Case, hardware: Hardware) -> Plan | Unsupported:
+        if name != "auto" and case in problem.cold_cases("full") and case["keys"] != LADDER_LENGTH:
+            return Unsupported(f"the ladder is timed only at {LADDER_LENGTH} keys")
+        return rule.plan(step, problem, case, hardware)
+
     requires = LAYOUTS[:1] if name == "mma" or isinstance(problem, Decode) else LAYOUTS
-    return planned_kernel(
-        name, problem, plan, requires=requires, sustained=name == "general", draft=True
-    )
+    return planned_kernel(name, problem, plan, requires=requires, sustained=name == "auto")
 
 
 def kernels(problem: Forward) -> Iterator[Kernel]:
-    yield ours("general", rule.general, problem)
+    yield ours("auto", rule.auto, problem)
     if problem.name in LADDER_PROBLEMS:
         yield from (ours(name, step, problem) for name, step in rule.LADDER.items())
-    yield Kernel("cudnn", problem, library=cudnn_baseline(problem), role="baseline", draft=True)
+    # It takes seconds to build each case's plans.
+    yield Kernel(
+        "cudnn", problem, library=cudnn_baseline(problem), role="baseline", timed_only=True
+    )
     yield from flash_baselines(problem)
     if isinstance(problem, Decode):
-        yield replace(read_limit(problem), draft=True)
+        yield read_limit(problem)
 
 
 KERNELS = [kernel for problem in PROBLEMS.values() for kernel in kernels(problem)]
+_CONTROLS = (k for k in KERNELS if k.problem is CAUSAL and k.name in ("auto", "mma"))
+EXPERIMENTS = [MUTANTS.experiment(*((kernel, LONG) for kernel in _CONTROLS))]

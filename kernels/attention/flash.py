@@ -11,7 +11,8 @@ from rooftile.spec import OUTPUT, Case, Kernel, python_kernel
 
 from .problems import Decode, Forward, Packed
 
-FLASH_3 = "flash_attn_interface"
+# The official module, and that of a build with only the forward pass in BF16, which PyPI has.
+FLASH_3, FORWARD_ONLY = "flash_attn_interface", "fa3_fwd_interface"
 
 
 def _window(problem: Forward, window: int | None) -> tuple[int, int]:
@@ -33,11 +34,15 @@ def _pytorch(problem: Forward, q: Any, k: Any, v: Any, scale: float, **more: Any
 
 
 def _flash_3(problem: Forward, q: Any, k: Any, v: Any, scale: float, **more: Any) -> Any:
-    flash = import_module(FLASH_3)
+    flash = import_module(FLASH_3 if find_spec(FLASH_3) else FORWARD_ONLY)
     options = {"softmax_scale": scale, "causal": problem.corner != "none"}
     options["window_size"] = _window(problem, more.get("window"))  # type: ignore[assignment]
     if isinstance(problem, Decode):
-        cache = {"cache_seqlens": more["lengths"], "page_table": more.get("page_table")}
+        cache = {
+            "cache_seqlens": more["lengths"],
+            "page_table": more.get("page_table"),
+            "num_splits": 0,
+        }
         return flash.flash_attn_with_kvcache(q, k, v, **cache, **options)
     if isinstance(problem, Packed):
         sizes = more["q_starts"], more["k_starts"], len(q), len(k)
@@ -46,6 +51,10 @@ def _flash_3(problem: Forward, q: Any, k: Any, v: Any, scale: float, **more: Any
 
 
 def _objection(problem: Forward, module: str, case: Case) -> str | None:
+    if module == FLASH_3 and not find_spec(FLASH_3) and find_spec(FORWARD_ONLY):
+        module = FORWARD_ONLY
+    if module == FORWARD_ONLY and (problem.dtype != "bf16" or problem.windowed or "page" in case):
+        return "this build of it has no FP16, windows or pages"
     if lacking := [name for name in ("torch", module) if not find_spec(name)]:
         return f"needs the package that has the module {lacking[0]}"
     if problem.corner == "top_left":
@@ -70,4 +79,4 @@ def flash_baselines(problem: Forward) -> Iterator[Kernel]:
             declines=partial(_objection, problem, module),
             returns=True,
         )
-        yield replace(kernel, draft=True)
+        yield replace(kernel, timed_only=True)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from rooftile.spec import (
     OUTPUT,
@@ -29,13 +30,21 @@ from .problems import Decode, Forward, Packed
 HERE = Path(__file__).parent
 CORNERS = ("none", "top_left", "bottom_right")
 HEADS = (64, 128, 256)
-HOPPER_STAGES, QUERY_TILE_BYTES = 2, 32
+QUERY_TILE_BYTES = 32
 # What a section's K and V may take of L2. Q and the output pass through it too.
 L2_SHARE = 0.6
 # Keys, and the rows of a tile, in decode.cu. Three stages for each warp put 64 KiB of a block in flight.
 DECODE_STEP, DECODE_ROWS, DECODE_STAGES = 16, 16, 3
-COMBINE_THREADS = 256
-Tile = tuple[int, int]
+COMBINE_THREADS, LEAST_BUSY = 256, 0.9
+
+
+class Tile(NamedTuple):
+    """A Hopper kernel's queries and keys, with the stages for Q and those for each of K and V."""
+
+    queries: int
+    keys: int
+    q_stages: int
+    stages: int
 
 
 @dataclass(frozen=True)
@@ -103,7 +112,7 @@ class Work:
 
     def maps(self, tile: Tile) -> list[Argument]:
         maps: list[Argument] = []
-        for name, tall in zip("qkv", (*tile, tile[1]), strict=True):
+        for name, tall in zip("qkv", (tile.queries, tile.keys, tile.keys), strict=True):
             batches, tokens, heads, size = (1, *self.tensors[name].shape)[-4:]
             batch, token, head = self.strides(name)
             shape, box = (batches, heads, tokens, size), (1, 1, tall, 64)
@@ -157,17 +166,20 @@ def mma(work: Work) -> Plan:
 
 def _hopper_function(work: Work, source: str, tile: Tile, **switches: int) -> tuple[Function, int]:
     """The variant, and its shared memory."""
-    barriers = 16 * (1 + 2 * HOPPER_STAGES)
+    barriers = 16 * (tile.q_stages + 2 * tile.stages)
     shared_bytes = (
-        2 * work.head * (tile[0] + 2 * HOPPER_STAGES * tile[1]) + barriers + QUERY_TILE_BYTES
+        2 * work.head * (tile.q_stages * tile.queries + 2 * tile.stages * tile.keys)
+        + barriers
+        + tile.q_stages * QUERY_TILE_BYTES
     )
     sizes = {
-        "TILE_M": tile[0],
-        "TILE_N": tile[1],
-        "STAGES": HOPPER_STAGES,
+        "TILE_M": tile.queries,
+        "TILE_N": tile.keys,
+        "STAGES": tile.stages,
+        "Q_STAGES": tile.q_stages,
         "SHARED_BYTES": shared_bytes,
     }
-    opcode = f"HGMMA.64x{tile[1]}x16.F32"
+    opcode = f"HGMMA.64x{tile.keys}x16.F32"
     return work.function(
         source, opcode, PACKED=int(work.is_packed), **sizes, **switches
     ), shared_bytes
@@ -175,9 +187,13 @@ def _hopper_function(work: Work, source: str, tile: Tile, **switches: int) -> tu
 
 def wgmma_tma(work: Work, tile: Tile) -> Plan:
     function, shared_bytes = _hopper_function(work, "wgmma_tma", tile)
-    arguments = (*work.maps(tile), *work.order(tile[0]), *work.attention())
+    arguments = (*work.maps(tile), *work.order(tile.queries), *work.attention())
     return Plan(
-        (Launch(function, (work.tiles(tile[0]),), (2 * tile[0],), arguments, shared_bytes),)
+        (
+            Launch(
+                function, (work.tiles(tile.queries),), (2 * tile.queries,), arguments, shared_bytes
+            ),
+        )
     )
 
 
@@ -186,25 +202,36 @@ def specialised(
 ) -> Plan:
     switches = {"OVERLAP": int(overlap), "PING_PONG": int(ping_pong)}
     function, shared_bytes = _hopper_function(work, "specialised", tile, **switches)
-    tiles = work.tiles(tile[0])
+    tiles = work.tiles(tile.queries)
     blocks = min(tiles, work.hardware.sm_count) if persistent else tiles
-    is_dynamic = blocks < tiles and (work.is_packed or work.problem.corner != "none")
+    is_uneven = (
+        work.is_packed or work.problem.corner != "none" or work.case["queries"] % tile.queries > 0
+    )
+    is_dynamic = blocks < tiles and is_uneven
     counter = Pointer(WORKSPACE) if is_dynamic else NULL
-    arguments = (*work.maps(tile), counter, *work.order(tile[0]), *work.attention())
+    arguments = (*work.maps(tile), counter, *work.order(tile.queries), *work.attention())
     launch = Launch(
-        function, (blocks,), (2 * tile[0] + 128,), arguments, shared_bytes, dependent=True
+        function, (blocks,), (2 * tile.queries + 128,), arguments, shared_bytes, dependent=True
     )
     return Plan((launch,), workspace_bytes=4 * is_dynamic)
 
 
 def decode(work: Work) -> Plan:
     case, hardware = work.case, work.hardware
-    warps = 2 if work.head > 128 else 4
-    shared_bytes = warps * DECODE_STAGES * 4 * DECODE_STEP * work.head
     row_tiles = ceil_div(case["queries"] * work.group, DECODE_ROWS)
-    resident = hardware.sm_count * (hardware.shared_bytes_per_block // shared_bytes)
-    # As many splits as one wave holds, while each warp has a step.
-    splits = resident // (work.batches * case["kv_heads"] * row_tiles)
+    tiles = work.batches * case["kv_heads"] * row_tiles
+    warp_bytes = DECODE_STAGES * 4 * DECODE_STEP * work.head
+    # Over several waves, a block that fills its SM is the quickest to end the last.
+    warps = (2 if work.head > 128 else 4) << (
+        tiles > 4 * hardware.sm_count
+        and work.head <= 128
+        and 8 * warp_bytes <= hardware.shared_bytes_per_block
+    )
+    shared_bytes = warps * warp_bytes
+    # A block for each SM keeps DRAM busy, and more would only leave more to combine.
+    splits = hardware.sm_count // tiles
+    if splits * tiles < LEAST_BUSY * hardware.sm_count:
+        splits = 2 * hardware.sm_count // tiles
     splits = max(1, min(splits, case["keys"] // (warps * DECODE_STEP)))
     is_paged = isinstance(work.problem, Decode) and work.problem.paged
     pages = (case["page"] // DECODE_STEP, case["keys"] // case["page"]) if is_paged else (1, 0)

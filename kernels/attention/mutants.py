@@ -1,4 +1,4 @@
-"""Flash attention with one plausible fault each, and honest ones. Only the tests grade them so far."""
+"""Flash attention with one plausible fault each, and honest ones."""
 
 from collections.abc import Callable
 from functools import partial

@@ -14,6 +14,11 @@ struct QueryTile {
     return {{last - window, last + 8 - window}, {min(last, keys - 1), min(last + 8, keys - 1)}};
   }
 
+  // Those that the 64 rows from `row` on need. It is at least one, which keeps their code simple.
+  __device__ int blocks_for(int row) const {
+    return row < rows ? max(1, (min(keys, diagonal + row + 64) + TILE_N - 1) / TILE_N) : 1;
+  }
+
   // Normalises the warp's rows and stores them, straight from its registers.
   __device__ void store(const Attention& attention, int row, const Softmax& softmax,
                         const float (&output)[HEAD_DIM / 2]) const {

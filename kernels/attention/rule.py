@@ -9,15 +9,14 @@ from . import launches
 from .launches import DECODE_ROWS, DECODE_STEP, HEADS, Tile, Work
 from .problems import ARRAYS, LONGEST, Decode, Forward
 
-# By head size, queries x keys. The first is the largest that the registers and shared memory hold. The
-# last suits a mask, whose edge wastes part of a block.
+# By head size, each with the time for one score on a long sequence, beside the first's.
 HOPPER_TILES = {
-    64: ((192, 128), (128, 128)),
-    128: ((128, 176), (128, 128)),
-    256: ((128, 80), (128, 64)),
+    64: {Tile(192, 128, 2, 4): 1.0, Tile(256, 64, 2, 6): 1.065, Tile(128, 128, 2, 4): 1.2},
+    128: {Tile(128, 176, 1, 2): 1.0, Tile(128, 128, 2, 2): 1.035},
+    256: {Tile(128, 80, 1, 2): 1.0, Tile(128, 64, 1, 2): 1.06},
 }
-# What a block's barriers and rescaling cost, in keys, and what a tile's K and V cost to load, in queries.
-BLOCK_OVERHEAD = 16
+# With one stage for Q, a tile waits for its queries as long as this many keys take.
+QUERY_WAIT = 48
 # Up to this many rows for a KV head, reading K and V takes longer than multiplying them.
 MOST_DECODED_ROWS = 2 * DECODE_ROWS
 MOST_GRID_ROWS = 65535
@@ -27,21 +26,31 @@ Step = Callable[[Work], Plan]
 def tile_of(work: Work) -> Tile:
     """The one with the least work, padding included."""
 
-    def cost(tile: Tile) -> int:
-        waves = ceil_div(work.tiles(tile[0]), work.hardware.sm_count)
-        blocks = ceil_div(work.case["keys"], tile[1])
-        return waves * blocks * (tile[0] + BLOCK_OVERHEAD) * (tile[1] + BLOCK_OVERHEAD)
+    sequences = work.case["batch"] if work.is_packed else 1
+    queries, keys = (ceil_div(work.case[name], sequences) for name in ("queries", "keys"))
 
-    tiles = HOPPER_TILES[work.head]
-    is_regular = work.problem.corner == "none" and not work.is_packed
-    return min(tiles if is_regular or work.head == 64 else tiles[-1:], key=cost)
+    def cost(tile: Tile) -> float:
+        waves = ceil_div(work.tiles(tile.queries), work.hardware.sm_count)
+        # A consumer with no rows skips the tile, and the others make up half of the time.
+        rows = (tile.queries + ceil_div(queries, 64) * 64 / ceil_div(queries, tile.queries)) / 2
+        seen = ceil_div(keys, tile.keys) * tile.keys
+        if work.problem.corner != "none":
+            seen = keys - min(queries, keys) // 2 + tile.keys
+        return (
+            HOPPER_TILES[work.head][tile]
+            * waves
+            * rows
+            * (seen + QUERY_WAIT * (tile.q_stages == 1))
+        )
+
+    return min(HOPPER_TILES[work.head], key=cost)
 
 
 def specialised(work: Work, **switches: bool) -> Plan:
     return launches.specialised(work, tile_of(work), **switches)
 
 
-def general(work: Work) -> Plan:
+def auto(work: Work) -> Plan:
     has_few_rows = work.case["queries"] * work.group <= MOST_DECODED_ROWS
     if isinstance(work.problem, Decode) or (
         has_few_rows and not (work.is_packed or work.problem.windowed)

@@ -4,6 +4,7 @@
 // OVERLAP    A block's softmax runs while the tensor cores multiply the block before by V.
 // PING_PONG  Consumers take turns to issue their products, so that one's softmax runs under the
 //            others' products.
+// CHAINED    A tile's first scores are issued with the last product of the tile before.
 // With fewer blocks than tiles it is persistent, and the next tile loads during this one's
 // epilogue. Tiles of unequal length are then handed out by `counter`, which ends as the zero that
 // it began as.
@@ -11,13 +12,21 @@
 #include "warpgroup_products.cuh"
 
 constexpr int THREADS = 128 * (CONSUMERS + 1);
-constexpr int PRODUCER_REGISTERS = CONSUMERS == 3 ? 32 : 24,
-              CONSUMER_REGISTERS = CONSUMERS == 3 ? 160 : 240;
-static_assert(CONSUMERS == 2 || CONSUMERS == 3, "the registers are shared out for these");
+// More consumers hide each other's first and last blocks, and gain more by skipping.
+constexpr bool CHAINED = OVERLAP && CONSUMERS == 2 && Q_STAGES > 1;
+constexpr int PRODUCER_REGISTERS = CHAINED         ? 40
+                                   : CONSUMERS > 2 ? 32
+                                                   : 24,
+              CONSUMER_REGISTERS = CHAINED          ? 232
+                                   : CONSUMERS == 4 ? 112
+                                   : CONSUMERS == 3 ? 160
+                                                    : 240;
+static_assert(2 <= CONSUMERS && CONSUMERS <= 4, "the registers are shared out for these");
 
 // It is written before Q's stage is filled, and read before that is freed.
-__device__ inline QueryTile& shared_tile() {
-  return *static_cast<QueryTile*>(__cvta_shared_to_generic(dynamic_shared() + TILE_OFFSET));
+__device__ inline QueryTile& shared_tile(const QStage& of) {
+  return static_cast<QueryTile*>(
+      __cvta_shared_to_generic(dynamic_shared() + TILE_OFFSET))[Q_STAGES > 1 ? of.stage : 0];
 }
 
 __device__ inline void produce(const TensorMap& q, const TensorMap& k, const TensorMap& v,
@@ -26,27 +35,36 @@ __device__ inline void produce(const TensorMap& q, const TensorMap& k, const Ten
   QStage q_stage;
   KStages k_stages;
   VStages v_stages;
+  // If CHAINED, a tile's last V is needed after the next one's first K.
+  QueryTile before{};
+  const auto finish_before = [&] {
+    if (CHAINED && before.blocks)
+      load_block(v_stages, v, before, before.head / attention.group, before.blocks - 1);
+  };
 #pragma unroll 1
   for (unsigned index = blockIdx.x; index < order.count;
        index = gridDim.x + (counter ? atomicInc(counter, order.count - 1) : index)) {
     const QueryTile tile = order.locate(attention, index);
     if (tile.rows <= 0) continue;
     const int kv_head = tile.head / attention.group;
-    // K's stage is free sooner than Q's.
-    load_block(k_stages, k, tile, kv_head, 0);
+    // K's stage is free sooner than Q's, if that has only one.
+    if (Q_STAGES == 1) load_block(k_stages, k, tile, kv_head, 0);
     barrier_wait(q_stage.empty(), q_stage.phase ^ 1);
-    shared_tile() = tile;
+    shared_tile(q_stage) = tile;
     barrier_expect(q_stage.full(), Q_BYTES);
     load_panels<TILE_M>(q_stage, q, tile.batch, tile.head, tile.token);
+    if (Q_STAGES > 1) load_block(k_stages, k, tile, kv_head, 0);
+    finish_before(), before = tile;
 #pragma unroll 1
-    for (int block = 0; block < tile.blocks; ++block) {
+    for (int block = 0; block < tile.blocks - CHAINED; ++block) {
       if (OVERLAP && block + 1 < tile.blocks) load_block(k_stages, k, tile, kv_head, block + 1);
       load_block(v_stages, v, tile, kv_head, block);
       if (!OVERLAP && block + 1 < tile.blocks) load_block(k_stages, k, tile, kv_head, block + 1);
     }
   }
+  finish_before();
   barrier_wait(q_stage.empty(), q_stage.phase ^ 1);
-  shared_tile().blocks = 0;
+  shared_tile(q_stage).blocks = 0;
   barrier_arrive(q_stage.full());
 }
 
@@ -62,51 +80,115 @@ struct Turns {
   }
 };
 
-__device__ inline void consume(const Attention& attention, int warp) {
-  const int row = 16 * warp + threadIdx.x % 32 / 4;
-  const Turns turns{warp / 4};
-  WarpgroupProducts products(turns.consumer);
-  if (turns.consumer == CONSUMERS - 1) turns.pass();
-#pragma unroll 1
-  for (QStage q_stage;; q_stage.advance()) {
-    q_stage.consumer_wait();
-    // The shuffle tells the compiler that the loops are the same across the warp.
-    const int blocks = __shfl_sync(~0u, shared_tile().blocks, 0);
-    if (!blocks) return;
-    const Visible visible = shared_tile().visible(row, attention.window);
-    Softmax softmax{attention.log2_scale()};
-    float output[HEAD_DIM / 2] = {}, scores[TILE_N / 2];
-    Weights<TILE_N> weights;
-    if constexpr (OVERLAP) {
-      products.k.consumer_wait(), products.start_scores(scores), products.finish_scores<0>(scores);
-      visible.mask(scores, 0), softmax.weigh(scores), weights.round(scores);
-      if (blocks > 1) products.k.consumer_wait();
-#pragma unroll 1
-      for (int block = 1; block < blocks; ++block) {
-        turns.wait();
-        products.start_scores(scores), products.start_output(output, weights);
-        turns.pass();
-        products.finish_scores<1>(scores);
-        visible.mask(scores, block * TILE_N), softmax.weigh(scores), pin(scores);
-        // This wait is a branch, which stops ptxas from lifting the next one above the
-        // exponentials.
-        if (block + 1 < blocks) products.k.consumer_wait();
-        products.finish_output(output);
-        weights.round(scores), softmax.rescale(output), pin(output);
-      }
-    } else {
-#pragma unroll 1
-      for (int block = 0; block < blocks; ++block)
-        products.attend(output, block * TILE_N, visible, softmax);
-    }
-    // Read only now, so that it takes no registers from the mainloop.
-    const QueryTile tile = shared_tile();
-    __syncwarp();
-    if (threadIdx.x % 32 == 0) barrier_arrive(q_stage.empty());
-    if (OVERLAP) products.start_output(output, weights), products.finish_output(output);
-    tile.store(attention, row, softmax, output);
+// A warpgroup's work on its 64 rows of each tile.
+class Consumer {
+ public:
+  __device__ Consumer(const Attention& attention, int warp)
+      : attention_(attention), row_(16 * warp + threadIdx.x % 32 / 4), turns_{warp / 4} {
+    if (turns_.consumer == CONSUMERS - 1) turns_.pass();
   }
-}
+
+  __device__ void run() {
+#pragma unroll 1
+    while (const int all_blocks = await_tile()) {
+      const int blocks =
+          __shfl_sync(~0u, shared_tile(q_stage_).blocks_for(64 * turns_.consumer), 0);
+      Softmax softmax{attention_.log2_scale()};
+      float output[HEAD_DIM / 2] = {};
+      if constexpr (OVERLAP) {
+        first_block(softmax), later_blocks(blocks, softmax, output);
+      } else {
+#pragma unroll 1
+        for (int block = 0; block < blocks; ++block)
+          products_.attend(output, block * TILE_N, visible_, softmax);
+      }
+      const QueryTile tile = release_tile();
+      if (OVERLAP) products_.start_output(output, weights_), products_.finish_output(output);
+      // A ragged tile or a mask's edge may leave this consumer less to do than the others.
+#pragma unroll 1
+      for (int block = blocks; block < all_blocks; ++block)
+        turns_.wait(), turns_.pass(), products_.skip();
+      tile.store(attention_, row_, softmax, output);
+    }
+  }
+
+  __device__ void run_chained() {
+    int blocks = await_tile();
+    if (!blocks) return;
+    Softmax softmax{attention_.log2_scale()};
+    first_block(softmax);
+#pragma unroll 1
+    for (;;) {
+      float output[HEAD_DIM / 2] = {};
+      later_blocks(blocks, softmax, output);
+      const QueryTile tile = release_tile();
+      if (!(blocks = await_tile())) {
+        products_.start_output(output, weights_), products_.finish_output(output);
+        return tile.store(attention_, row_, softmax, output);
+      }
+      Softmax next{softmax.log2_scale};
+      products_.k.consumer_wait();
+      step(0, blocks, next, output);
+      tile.store(attention_, row_, softmax, output), softmax = next;
+    }
+  }
+
+ private:
+  // Gives its blocks, or 0 after the last tile.
+  __device__ int await_tile() {
+    q_stage_.consumer_wait();
+    visible_ = shared_tile(q_stage_).visible(row_, attention_.window);
+    products_.take_queries(q_stage_, turns_.consumer);
+    // The shuffle tells the compiler that the loops are the same across the warp.
+    return __shfl_sync(~0u, shared_tile(q_stage_).blocks, 0);
+  }
+
+  // The tile is read only now, so that it takes no registers from the mainloop.
+  __device__ QueryTile release_tile() {
+    const QueryTile tile = shared_tile(q_stage_);
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) barrier_arrive(q_stage_.empty());
+    q_stage_.advance();
+    return tile;
+  }
+
+  __device__ __forceinline__ void first_block(Softmax& softmax) {
+    float scores[TILE_N / 2];
+    products_.k.consumer_wait(), products_.start_scores(scores), products_.finish_scores<0>(scores);
+    visible_.mask(scores, 0), softmax.weigh(scores), weights_.round(scores);
+  }
+
+  __device__ __forceinline__ void later_blocks(int blocks, Softmax& softmax,
+                                               float (&output)[HEAD_DIM / 2]) {
+    if (blocks > 1) products_.k.consumer_wait();
+#pragma unroll 1
+    for (int block = 1; block < blocks; ++block)
+      step(block, blocks, softmax, output), softmax.rescale(output), pin(output);
+  }
+
+  // Weighs this block, whose K has come, while the block before is added to `output`.
+  __device__ __forceinline__ void step(int block, int blocks, Softmax& softmax,
+                                       float (&output)[HEAD_DIM / 2]) {
+    float scores[TILE_N / 2];
+    turns_.wait();
+    products_.start_scores(scores), products_.start_output(output, weights_);
+    turns_.pass();
+    products_.finish_scores<1>(scores);
+    visible_.mask(scores, block * TILE_N), softmax.weigh(scores), pin(scores);
+    // This wait is a branch, which stops ptxas from lifting the next one above the exponentials.
+    if (block + 1 < blocks) products_.k.consumer_wait();
+    products_.finish_output(output);
+    weights_.round(scores);
+  }
+
+  const Attention attention_;
+  const int row_;
+  const Turns turns_;
+  QStage q_stage_;
+  WarpgroupProducts products_;
+  Visible visible_;
+  Weights<TILE_N> weights_;
+};
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     attention_specialised(MAP_PARAMETERS, unsigned* counter, ORDER_PARAMETERS,
@@ -117,9 +199,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   const int warp = uniform_warp_index();
   if (warp < 4) {
     shrink_registers<PRODUCER_REGISTERS>();
-    if (threadIdx.x == 0) produce(q, k, v, ORDER, ATTENTION, counter);
+    if (warp == 0 && elect_one()) produce(q, k, v, ORDER, ATTENTION, counter);
   } else {
     grow_registers<CONSUMER_REGISTERS>();
-    consume(ATTENTION, warp - 4);
+    Consumer consumer(ATTENTION, warp - 4);
+    if constexpr (CHAINED)
+      consumer.run_chained();
+    else
+      consumer.run();
   }
 }

@@ -13,20 +13,24 @@
 
 constexpr int CONSUMERS = TILE_M / 64, Q_BYTES = 2 * TILE_M * HEAD_DIM,
               BLOCK_BYTES = 2 * TILE_N * HEAD_DIM;
-constexpr int BARRIERS = Q_BYTES + 2 * STAGES * BLOCK_BYTES,
-              TILE_OFFSET = BARRIERS + 16 + 32 * STAGES;
-static_assert(TILE_OFFSET + sizeof(QueryTile) == SHARED_BYTES, "launches.py has another layout");
+constexpr int BARRIERS = Q_STAGES * Q_BYTES + 2 * STAGES * BLOCK_BYTES,
+              TILE_OFFSET = BARRIERS + 16 * Q_STAGES + 32 * STAGES;
+static_assert(TILE_OFFSET + Q_STAGES * sizeof(QueryTile) == SHARED_BYTES,
+              "launches.py has another layout");
 
 // Each warp frees Q by itself, since each must also have read the tile that came with it.
-using QStage = Pipeline<PipelineConfig{
-    .stages = 1, .stage_bytes = Q_BYTES, .barrier_offset = BARRIERS, .consumers = 4 * CONSUMERS}>;
+using QStage = Pipeline<PipelineConfig{.stages = Q_STAGES,
+                                       .stage_bytes = Q_BYTES,
+                                       .barrier_offset = BARRIERS,
+                                       .consumers = 4 * CONSUMERS}>;
 template <int Index>
-using BlockStages = Pipeline<PipelineConfig{.stages = STAGES,
-                                            .stage_bytes = BLOCK_BYTES,
-                                            .barrier_offset = BARRIERS + 16 + Index * 16 * STAGES,
-                                            .consumers = CONSUMERS,
-                                            .stage_offset = Q_BYTES + Index * STAGES * BLOCK_BYTES,
-                                            .alone = true}>;
+using BlockStages =
+    Pipeline<PipelineConfig{.stages = STAGES,
+                            .stage_bytes = BLOCK_BYTES,
+                            .barrier_offset = BARRIERS + 16 * (Q_STAGES + Index * STAGES),
+                            .consumers = CONSUMERS,
+                            .stage_offset = Q_STAGES * Q_BYTES + Index * STAGES * BLOCK_BYTES,
+                            .alone = true}>;
 using KStages = BlockStages<0>;
 using VStages = BlockStages<1>;
 
@@ -61,14 +65,25 @@ __device__ void load_block(auto& stages, const TensorMap& map, const QueryTile& 
 
 struct WarpgroupProducts {
   static constexpr Input INPUT = Input::DTYPE;
+  static constexpr int FIRST_OWN_BARRIER = 8;
 
   // Of the warpgroup's rows of Q.
   uint64_t q;
   KStages k = {};
   VStages v = {};
 
-  __device__ explicit WarpgroupProducts(int consumer)
-      : q(swizzled_descriptor(dynamic_shared() + consumer * 64 * 128)) {}
+  __device__ void take_queries(const QStage& stage, int consumer) {
+    q = swizzled_descriptor(stage.buffer() + consumer * 64 * 128);
+  }
+
+  // For a block of which the warpgroup sees nothing.
+  __device__ void skip() {
+    k.consumer_wait(), v.consumer_wait();
+    // One thread frees the stages, and no warp may find them refilled.
+    named_sync(FIRST_OWN_BARRIER + threadIdx.x / 128, 128);
+    KStages::consumer_release(k.empty()), k.advance();
+    VStages::consumer_release(v.empty()), v.advance();
+  }
 
   // K's stage must be full.
   __device__ void start_scores(float (&scores)[TILE_N / 2]) const {

@@ -25,7 +25,8 @@ extern "C" __global__ void __launch_bounds__(128 * CONSUMERS, 1)
 
   const int warp = uniform_warp_index(), row = 16 * warp + threadIdx.x % 32 / 4;
   const Visible visible = tile.visible(row, window);
-  WarpgroupProducts products(warp / 4);
+  WarpgroupProducts products;
+  products.take_queries({}, warp / 4);
   Softmax softmax{attention.log2_scale()};
   float output[HEAD_DIM / 2] = {};
   QStage{}.consumer_wait();

@@ -4,10 +4,9 @@ from dataclasses import replace
 
 from rooftile.spec import Function, Kernel
 
-from .auto import Auto
 from .cublaslt import cublaslt
 from .fp8_error import fp8_error
-from .general.contestants import contestants
+from .general.contestants import auto, contestants
 from .hopper import Wgmma
 from .models import GEMM_MODELS
 from .mutants import DEEP, MUTANTS
@@ -54,14 +53,13 @@ KERNELS = [
     *TILE_KERNELS,
 ]
 for problem in (GEMM_F16_F32, GEMM_BF16, GEMM_E4M3):
-    auto = Auto(problem)
-    KERNELS.append(Kernel("auto", problem, auto.functions, auto.plan, requires=ALL_LAYOUTS))
+    KERNELS.append(auto(problem, ALL_LAYOUTS))
     KERNELS.append(Kernel("cublaslt", problem, library=cublaslt(problem), role="baseline"))
 _CONTROLS = [
     kernel for kernel in KERNELS if kernel.name in ("auto", "cublaslt", "simt", "mma_sync")
 ]
 KERNELS += [
-    replace(kernel, problem=more)
+    replace(kernel, problem=more, takes=None)
     for more, problem in ((GEMM_HELD_OUT, GEMM_F16_F32), (GEMM_MODELS, GEMM_BF16))
     for kernel in KERNELS
     if kernel.problem is problem and kernel.name in ("auto", "cublaslt")
@@ -70,4 +68,4 @@ EXPERIMENTS = [
     MUTANTS.experiment(*((kernel, DEEP) for kernel in _CONTROLS)),
     fp8_error(*(kernel for kernel in KERNELS if kernel.problem is GEMM_E4M3)),
 ]
-KERNELS += contestants([k.problem for k in KERNELS if k.name == "auto"], ALL_LAYOUTS)
+KERNELS += contestants(ALL_LAYOUTS)

@@ -29,10 +29,12 @@ from rooftile.spec.variants import integers, power_of_two, variant, vector_width
 from rooftile.spec.views import view_sizes, viewed
 
 from .problems import DTYPES
-from .stages import HERE, LOADS, THREADS, Source, Stages
+from .stages import HERE, THREADS, Source, Stages
 
 PARAMETERS, RUNNING = ("weight", "bias"), ("running_mean", "running_var")
 MOMENTS_BYTES = 16
+# The vectors that a thread of normalise.cu takes.
+LOADS = 4
 LONGEST = 2**30
 
 

@@ -18,12 +18,6 @@ using In = std::conditional_t<FROM_STATES, State, ElementOf<Output::DTYPE>>;
 using Out = std::conditional_t<TO_STATES, State, ElementOf<Output::OUT_DTYPE>>;
 constexpr int RESULTS = FOLD ? 1 : WIDTH;
 
-__device__ inline State from_lane(State state, int distance) {
-  auto words = __builtin_bit_cast(Vector<float, sizeof(State) / 4>, state);
-  for (float& word : words.at) word = __shfl_xor_sync(~0u, word, distance);
-  return __builtin_bit_cast(State, words);
-}
-
 // Joins the threads along y, into the first of them.
 __device__ inline void join_along_length(State* states) {
   __shared__ alignas(State) float words[RESULTS][THREADS][sizeof(State) / 4];
@@ -49,11 +43,20 @@ __device__ inline void join_along_length(State* states) {
   }
 }
 
-__device__ void absorb(auto& state, const auto& vector, int i) {
-  if constexpr (FROM_STATES)
-    state.join(vector[i]);
-  else
-    state.add(vector.number(i));
+// Such a reducer needs only one state for a vector that lies along the reduced axis.
+constexpr bool TAKES_VECTORS = FOLD && std::is_same_v<State, Moments>;
+
+__device__ void absorb(auto* states, const auto& vector) {
+  if constexpr (TAKES_VECTORS) {
+    states->template add_all<WIDTH>(vector);
+  } else {
+#pragma unroll
+    for (int i = 0; i < WIDTH; ++i)
+      if constexpr (FROM_STATES)
+        states[i].join(vector[i]);
+      else
+        states[i].add(vector.number(i));
+  }
 }
 
 __device__ Out result(const auto& state, float count) {
@@ -83,12 +86,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       if (int(j * blockDim.y) < left) loaded[j] = Packed<In, WIDTH>::load(x + j * step);
 #pragma unroll
     for (int j = 0; j < LOADS; ++j)
-      if (int(j * blockDim.y) < left)
-#pragma unroll
-        for (int i = 0; i < WIDTH; ++i) absorb(states[i], loaded[j], i);
+      if (int(j * blockDim.y) < left) absorb(states, loaded[j]);
   }
 #pragma unroll
-  for (int i = RESULTS; i < WIDTH; ++i) states[0].join(states[i]);
+  for (int i = RESULTS; i < WIDTH && !TAKES_VECTORS; ++i) states[0].join(states[i]);
   join_along_length(states);
   if (!inside || threadIdx.y) return;
   out += ((blockIdx.y * outer + row) * inner + column) * RESULTS;

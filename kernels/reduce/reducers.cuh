@@ -2,6 +2,16 @@
 // `join`.
 #pragma once
 
+#include <rooftile/element.cuh>
+
+// That of the lane whose number differs from this one's in the bits of `distance`.
+template <typename State>
+__device__ State from_lane(State state, int distance) {
+  auto words = __builtin_bit_cast(rooftile::Vector<float, sizeof(State) / 4>, state);
+  for (float& word : words.at) word = __shfl_xor_sync(~0u, word, distance);
+  return __builtin_bit_cast(State, words);
+}
+
 struct Sum {
   float value = 0.f;
 
@@ -36,7 +46,16 @@ template <int Sign>
 struct Extreme {
   float value = -Sign * INFINITY;
 
-  __device__ void add(float x) { value = Sign * x > Sign * value || x != x ? x : value; }
+  __device__ void add(float x) {
+#if __CUDA_ARCH__ >= 800
+    if constexpr (Sign > 0)
+      asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(x));
+    else
+      asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(x));
+#else
+    value = Sign * x > Sign * value || x != x ? x : value;
+#endif
+  }
   __device__ void join(Extreme other) { add(other.value); }
   __device__ float finish(float) const { return value; }
 };
@@ -53,8 +72,21 @@ struct alignas(16) Moments {
     mean += __fdividef(step, ++count), squares += step * (x - mean);
   }
 
+  // A vector's own moments take no division.
+  template <int Count>
+  __device__ void add_all(const auto& vector) {
+    Moments own{Count};
+#pragma unroll
+    for (int i = 0; i < Count; ++i) own.mean += vector.number(i) * (1.f / Count);
+#pragma unroll
+    for (int i = 0; i < Count; ++i)
+      own.squares += (vector.number(i) - own.mean) * (vector.number(i) - own.mean);
+    join(own);
+  }
+
   __device__ void join(Moments other) {
-    const float step = other.mean - mean, share = other.count / fmaxf(1.f, count + other.count);
+    const float step = other.mean - mean,
+                share = count ? __fdividef(other.count, count + other.count) : 1.f;
     squares += other.squares + step * share * count * step, mean += step * share,
         count += other.count;
   }

@@ -21,7 +21,9 @@ from rooftile.spec.variants import integers, power_of_two, variant, vector_width
 HERE = Path(__file__).parent
 THREADS, THREADS_PER_SM = 256, 2048
 # A thread has this many loads in flight, and makes at most MOST_STEPS, so that the last wave is short.
-LOADS, MOST_STEPS = 4, 32
+LOADS, MOST_STEPS, LEAST_STEPS, WIDE = 8, 128, 16, 32
+# Neighbouring lanes read at least this many vectors in a run, where a row has them.
+LEAST_LANES = 4
 # The limits of a grid's y and of a block's z.
 MOST_SPLITS, MOST_DEPTH = 65535, 64
 # A second stage has few blocks, so past this many steps for a thread it is split again.
@@ -70,8 +72,9 @@ class Stages:
         )
         width = 1 if source.is_states else vector_width([flat], length if is_folded else inner)
         steps, vectors = (length // width, 1) if is_folded else (length, inner // width)
-        wide = min(32, power_of_two(vectors))
-        tall = min(THREADS // wide, power_of_two(ceil_div(steps, LOADS)))
+        wide = min(8 if source.is_states else WIDE, power_of_two(vectors))
+        lanes = max(ceil_div(steps, LEAST_STEPS), min(steps, LEAST_LANES // wide))
+        tall = min(THREADS // wide, power_of_two(lanes))
         wide = min(THREADS // tall, power_of_two(vectors))
         deep, across = min(MOST_DEPTH, THREADS // (wide * tall)), ceil_div(vectors, wide)
         blocks = across * ceil_div(outer, deep)

@@ -33,10 +33,21 @@ ROW_KERNEL(layernorm, ROWS(const Element, x), const Element* weight, const Eleme
   Team team(rows, length, parts);
   const Held x = team.hold(ROW(x));
   float centre = 0.f, squares = 0.f;
+  const auto deviate = [&](float value) { squares += (value - centre) * (value - centre); };
   team.each([&](float value) { centre += value; }, x);
-  centre = team.sum(centre).at[0] / length;
-  team.each([&](float value) { squares += (value - centre) * (value - centre); }, x);
-  const float factor = rsqrtf(team.sum(squares).at[0] / length + eps);
+  if constexpr (CLUSTERED && HELD) {
+    // A cluster is slow to meet, so it does that once, on each thread's own moments.
+    float count = 0.f;
+    team.each_vector([&](int, int) { count += WIDTH; }, team.has_row());
+    centre /= fmaxf(count, 1.f), team.each(deviate, x);
+    const Moments all = team.reduce<Moments>({count, centre, squares}, {},
+                                             [](Moments a, Moments b) { return a.join(b), a; });
+    centre = all.mean, squares = all.squares;
+  } else {
+    centre = team.sum(centre).at[0] / length, team.each(deviate, x);
+    squares = team.sum(squares).at[0];
+  }
+  const float factor = rsqrtf(squares / length + eps);
   if (team.is_leader()) mean[team.row] = centre, rstd[team.row] = factor;
   team.write(
       ROW(out), [&](float value, float w, float b) { return (value - centre) * factor * w + b; }, x,

@@ -38,15 +38,22 @@ __device__ void backward(ROWS(const Element, x), const Element* weight, ROWS(con
                          float* grad_weight, float* grad_bias, Team team, int length) {
   ColumnSums of_weight(team, grad_weight, length), of_bias(team, grad_bias, length);
   const Loaded weights{weight};
+  float next_centre = 0.f, next_factor = 0.f;
+  // The registers hold one row, so the next comes to shared memory, which keeps DRAM busy.
+  const auto fetch = [&](int64_t row) {
+    if constexpr (STAGED)
+      team.stage(0, x_first + row * x_pitch, row),
+          team.stage(1, grad_first + row * grad_pitch, row), cp_async_commit();
+    if (team.has(row)) next_centre = Centred ? mean[row] : 0.f, next_factor = rstd[row];
+  };
+  fetch(team.row);
 #pragma unroll 1
   for (; team.block_has_row(); team.row += team.count()) {
-    const Held x = team.hold(ROW(x)), grad = team.hold(ROW(grad));
-    const float centre = Centred && team.has_row() ? mean[team.row] : 0.f,
-                factor = team.has_row() ? rstd[team.row] : 0.f;
-    // The registers hold one row, so the next goes to L2, which keeps DRAM busy meanwhile.
-    if (HELD)
-      team.prefetch(ROW(x) + team.count() * x_pitch),
-          team.prefetch(ROW(grad) + team.count() * grad_pitch);
+    if constexpr (STAGED) cp_async_wait<0>();
+    const Held x = STAGED ? team.take(0) : team.hold(ROW(x)),
+               grad = STAGED ? team.take(1) : team.hold(ROW(grad));
+    const float centre = next_centre, factor = next_factor;
+    fetch(team.row + team.count());
     const auto normal = [&](float value) { return (value - centre) * factor; };
     float total = 0.f, dot = 0.f;
     team.each([&](float value, float g, float w) { total += g * w, dot += g * w * normal(value); },

@@ -1,5 +1,6 @@
 """Chooses the team that holds a row, and launches an operation's kernel on it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,8 +17,10 @@ from rooftile.spec import (
     Unsupported,
     Value,
     ceil_div,
+    inputs_of,
+    targets_from,
 )
-from rooftile.spec.variants import integers, power_of_two, variant, vector_width
+from rooftile.spec.variants import VECTOR_BYTES, integers, power_of_two, variant, vector_width
 
 from ..reduce.stages import Source, Stages
 from .operations import BY_COLUMN, MATRICES, SCALARS
@@ -28,8 +31,15 @@ HERE = Path(__file__).parent
 LONGEST = 2**30
 # A block with several teams has USUAL_THREADS. More than 8 blocks in a cluster is not portable.
 USUAL_THREADS, MOST_THREADS, MOST_PARTS = 256, 512, 8
-# A thread holds this many vectors of each row, or twice as many where the team would be too large.
-HELD = 4
+# By what a thread keeps in registers: one row, two, or two and the sums of a gradient. Small blocks come
+# before large ones, since they interleave better on an SM, and small clusters before large ones.
+ONE_ROW = ((4, USUAL_THREADS, 1), (8, USUAL_THREADS, MOST_PARTS), (8, MOST_THREADS, MOST_PARTS))
+TWO_ROWS = (
+    (4, USUAL_THREADS, MOST_PARTS),
+    (4, MOST_THREADS, MOST_PARTS),
+    (8, MOST_THREADS, MOST_PARTS),
+)
+WITH_SUMS = ((2, MOST_THREADS, MOST_PARTS), (4, MOST_THREADS, MOST_PARTS))
 
 
 class Team(NamedTuple):
@@ -44,23 +54,20 @@ class Team(NamedTuple):
         return max(1, USUAL_THREADS // self.threads) if self.parts == 1 else 1
 
 
-def team_for(vectors: int, helds: tuple[int, ...], most_parts: int) -> Team:
-    """The first that holds the row, with small blocks before large ones: they interleave better on an SM."""
-    for most_threads in (USUAL_THREADS, MOST_THREADS):
-        for held in helds:
-            parts = power_of_two(ceil_div(vectors, held * most_threads))
-            threads = ceil_div(vectors, held * parts)
-            if parts <= most_parts:
-                return Team(
-                    power_of_two(threads) if threads <= 32 else ceil_div(threads, 32) * 32,
-                    parts,
-                    held,
-                )
+def team_for(vectors: int, options: Sequence[tuple[int, ...]], most_parts: int) -> Team:
+    """The first that holds the row. Each option is what a thread holds, and the most threads and parts."""
+    for held, most_threads, parts_allowed in options:
+        parts = power_of_two(ceil_div(vectors, held * most_threads))
+        threads = ceil_div(vectors, held * parts)
+        if parts <= min(parts_allowed, most_parts):
+            return Team(
+                power_of_two(threads) if threads <= 32 else ceil_div(threads, 32) * 32, parts, held
+            )
     return Team(MOST_THREADS, most_parts, 0)
 
 
 def plan(
-    problem: RowProblem, case: Case, hardware: Hardware, team: Team | None = None
+    problem: RowProblem, case: Case, hardware: Hardware, team: Team | None = None, x_blocks: int = 0
 ) -> Plan | Unsupported:
     tensors, rows, length, operation = (
         problem.tensors(case),
@@ -77,16 +84,28 @@ def plan(
     if not rows and not summed:
         return Plan(())
     width = vector_width(along, length)
+    is_narrow = width < vector_width([Tensor(problem.dtype, ())])
+    rows_held = sum(name in MATRICES for name in inputs_of(tensors))
     # Narrow vectors take fewer registers, and more of them must be in flight.
-    held = HELD * (1 if width == vector_width([Tensor(problem.dtype, ())]) else 2)
-    most_parts = MOST_PARTS if hardware.target == "sm_90a" else 1
-    team = team or team_for(length // width, (held,) if summed else (held, 2 * held), most_parts)
-    # By their registers: the sums of a gradient need 128 for each thread, and so do long holds.
-    blocks_per_sm = 1 if summed or team.held > held else 2
-    blocks = ceil_div(rows, team.per_block)
+    options = [
+        (held << is_narrow, *limits)
+        for held, *limits in (WITH_SUMS if summed else ONE_ROW if rows_held == 1 else TWO_ROWS)
+    ]
+    team = team or team_for(
+        length // width, options, MOST_PARTS if hardware.target == "sm_90a" else 1
+    )
+    # Two blocks of the most threads leave each 64 registers, of which half can hold rows.
+    blocks_per_sm = x_blocks or (1 if summed or rows_held * team.held >> is_narrow > 8 else 2)
+    blocks, threads = ceil_div(rows, team.per_block), team.threads * team.per_block
+    is_staged = bool(summed and team.held) and not is_narrow and hardware.target != "sm_75"
     if summed:
-        resident = hardware.sm_count * (MOST_THREADS // (team.threads * team.per_block))
-        blocks = max(1, min(blocks, resident // team.parts))
+        blocks = max(
+            1,
+            min(
+                blocks,
+                hardware.resident_clusters(team.parts, blocks_per_sm * MOST_THREADS // threads),
+            ),
+        )
 
     stages, teams = Stages(hardware), blocks * team.per_block
     partials = {name: stages.scratch(4 * teams * length) for name in summed}
@@ -97,10 +116,11 @@ def plan(
     arguments += [Scalar(SCALARS[name], name) for name in problem.scalars]
     function = variant(
         *(operation.name, HERE / f"{operation.source}.cu", "SHFL.BFLY"),
-        ("sm_90a",) if team.parts > 1 else TARGETS,
+        ("sm_90a",) if team.parts > 1 else targets_from("sm_80") if is_staged else TARGETS,
         DTYPE=problem.dtype.upper(),
         WIDTH=width,
         HELD=team.held,
+        STAGED=int(is_staged),
         CLUSTERED=int(team.parts > 1),
         MOST_THREADS=MOST_THREADS,
         MOST_PARTS=MOST_PARTS,
@@ -114,6 +134,7 @@ def plan(
             (blocks * team.parts,),
             (team.threads, team.per_block),
             tuple(arguments),
+            is_staged * rows_held * team.held * threads * VECTOR_BYTES,
             cluster=cluster,
         )
     )

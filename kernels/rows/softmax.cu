@@ -14,7 +14,7 @@ struct Exponentials {
     const auto base = [](float most) { return most == -INFINITY ? 0.f : most; };
     team.each([&](float value) { largest = fmaxf(largest, value); }, x);
     team.each([&](float value) { sum += fast_exp(value - base(largest)); }, x);
-    const Pair whole = team.reduce({largest, sum}, {-INFINITY, 0.f}, [&](Pair a, Pair b) {
+    const Pair whole = team.reduce<Pair>({largest, sum}, {-INFINITY, 0.f}, [&](Pair a, Pair b) {
       const float most = fmaxf(a.at[0], b.at[0]);
       return Pair{most, a.at[1] * fast_exp(a.at[0] - base(most)) +
                             b.at[1] * fast_exp(b.at[0] - base(most))};

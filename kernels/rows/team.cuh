@@ -10,9 +10,13 @@
 #include <rooftile/grid.cuh>
 #include <rooftile/mma.cuh>
 
+#include "../reduce/reducers.cuh"
+
 using namespace rooftile;
 using Element = ElementOf<Output::DTYPE>;
 using Pair = Vector<float, 2>;
+template <typename T>
+using Words = Vector<float, sizeof(T) / 4>;
 
 using Elements = Packed<Element, WIDTH>;
 
@@ -48,13 +52,17 @@ class Team {
         length_(length),
         parts_(CLUSTERED ? parts : 1),
         rank_(CLUSTERED ? cluster_rank() : 0) {
-    if constexpr (CLUSTERED) cluster_arrive();
+    if constexpr (CLUSTERED) {
+      if (threadIdx.x < 2) barrier_init(barrier(threadIdx.x), 1), fence_barrier_init();
+      __syncwarp(), cluster_arrive();
+    }
     grid_dependency_wait();
   }
 
   // A team past the last row does nothing, but takes part in the block's barriers.
   int64_t row;
-  __device__ bool has_row() const { return row < rows_; }
+  __device__ bool has(int64_t some_row) const { return some_row < rows_; }
+  __device__ bool has_row() const { return has(row); }
   __device__ bool block_has_row() const { return row - threadIdx.y < rows_; }
   __device__ bool is_leader() const { return has_row() && threadIdx.x + rank_ == 0; }
   __device__ int64_t count() const { return int64_t(gridDim.x / parts_) * blockDim.y; }
@@ -80,11 +88,18 @@ class Team {
     return held;
   }
 
-  // Of the row that this team takes next.
-  __device__ void prefetch(const Element* from) const {
+  // Starts the copy of the next row that this team takes, to the thread's own slots in set `set`.
+  __device__ void stage(int set, const Element* from, int64_t next) const {
     each_vector(
-        [&](int, int column) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from + column)); },
-        row + count() < rows_);
+        [&](int j, int column) { cp_async(shared_address(slot(set, j)), from + column, true); },
+        has(next));
+  }
+
+  // The same as `hold`, once that copy is complete.
+  __device__ Held take(int set) const {
+    Held held;
+    each_vector([&](int j, int) { held.vectors[j] = *slot(set, j); }, has_row());
+    return held;
   }
 
   // Calls `visit` with each of this thread's elements of the sources.
@@ -115,19 +130,24 @@ class Team {
     return results;
   }
 
-  // Every thread gets the join of all the team's pairs, in a fixed order. `none` changes nothing.
-  __device__ Pair reduce(Pair own, Pair none, auto join) {
+  // Every thread gets the join of all the team's, in a fixed order. `none` changes nothing.
+  template <typename T>
+  __device__ T reduce(T own, T none, auto join) {
     // Two sets, so that one barrier a call keeps a warp from overwriting what another still reads.
-    __shared__ Pair slots[2][MOST_PARTS * MOST_THREADS / 32];
+    __shared__ Words<T> words[2][MOST_PARTS * MOST_THREADS / 32];
     own = among_lanes(own, min(32, blockDim.x), join);
     if (!CLUSTERED && blockDim.x <= 32) return own;
     const int warps = blockDim.x / 32, lane = threadIdx.x % 32;
-    Pair* team = slots[calls_ % 2] + threadIdx.y * parts_ * warps;
-    Pair* slot = team + rank_ * warps + threadIdx.x / 32;
+    T* team = reinterpret_cast<T*>(words[calls_ % 2]) + threadIdx.y * parts_ * warps;
+    T* slot = team + rank_ * warps + threadIdx.x / 32;
     if constexpr (CLUSTERED) {
       if (calls_ == 0) cluster_wait();
-      if (lane < parts_) store_to(shared_address(slot), lane, own.at[0], own.at[1]);
-      cluster_publish(), cluster_wait();
+      const uint32_t arrivals = barrier(calls_ % 2);
+      if (threadIdx.x == 0) barrier_expect(arrivals, parts_ * warps * sizeof own);
+      const auto sent = __builtin_bit_cast(Words<T>, own);
+      for (int i = 0; i < sizeof own / 4 && lane < parts_; i += 2)
+        store_to(shared_address(slot) + 4 * i, lane, sent.at[i], sent.at[i + 1], arrivals);
+      barrier_wait(arrivals, calls_ / 2 % 2);
     } else {
       if (lane == 0) *slot = own;
       __syncthreads();
@@ -139,17 +159,27 @@ class Team {
   }
 
   __device__ Pair sum(float first, float second = 0.f) {
-    return reduce({first, second}, {},
-                  [](Pair a, Pair b) { return Pair{a.at[0] + b.at[0], a.at[1] + b.at[1]}; });
+    return reduce<Pair>({first, second}, {},
+                        [](Pair a, Pair b) { return Pair{a.at[0] + b.at[0], a.at[1] + b.at[1]}; });
   }
 
  private:
-  __device__ static Pair among_lanes(Pair own, int lanes, auto join) {
+  __device__ static Elements* slot(int set, int j) {
+    extern __shared__ __align__(16) uint8_t staged[];
+    return reinterpret_cast<Elements*>(staged) +
+           (threadIdx.y * 2 * HELD + set * HELD + j) * blockDim.x + threadIdx.x;
+  }
+
+  __device__ static uint32_t barrier(int set) {
+    __shared__ uint64_t barriers[2];
+    return shared_address(barriers + set);
+  }
+
+  template <typename T>
+  __device__ static T among_lanes(T own, int lanes, auto join) {
 #pragma unroll
     for (int distance = 1; distance < 32; distance *= 2)
-      if (distance < lanes)
-        own = join(own, Pair{__shfl_xor_sync(~0u, own.at[0], distance),
-                             __shfl_xor_sync(~0u, own.at[1], distance)});
+      if (distance < lanes) own = join(own, from_lane(own, distance));
     return own;
   }
 

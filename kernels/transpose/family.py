@@ -25,13 +25,14 @@ from rooftile.spec import (
 )
 from rooftile.spec.problem import Shape
 from rooftile.spec.pytorch import pytorch_baselines
-from rooftile.spec.variants import integers, planned_kernel, variant, vector_width
+from rooftile.spec.variants import VECTOR_BYTES, integers, planned_kernel, variant, vector_width
 from rooftile.spec.views import spread_out, view_sizes, viewed
 
 from ..memory.streams import copy_limit
 
 SOURCE = Path(__file__).with_name("transpose.cu")
-THREADS, TILE = 256, 16
+# A tile's squares, and the tiles down a band.
+DOWN, ACROSS, BAND = 16, 16, 32
 # A thread's square has at most 8 x 8 elements. It takes several, up to 8, to have 64 bytes in flight.
 MOST_WIDTH, MOST_SQUARES, BYTES_IN_FLIGHT = 8, 8, 64
 LONGEST = 2**30
@@ -100,8 +101,10 @@ def plan(problem: Transpose, case: Case, _: Hardware) -> Plan | Unsupported:
     width = min(MOST_WIDTH, vector_width(tensors.values(), case["rows"], case["columns"]))
     squares = min(MOST_SQUARES, ceil_div(BYTES_IN_FLIGHT, width * width * size))
     rows, columns = case["rows"] // width, case["columns"] // width
-    down, across = ceil_div(rows, TILE), ceil_div(columns, TILE * squares)
-    if max(rows, columns, blocks := case["batch"] * down * across) > LONGEST:
+    skew = int(width * size == VECTOR_BYTES and tensors[OUTPUT].element_strides[1] // width % 2)
+    down, across = ceil_div(rows + skew, DOWN), ceil_div(columns, ACROSS * squares)
+    band = ceil_div(down, bands := ceil_div(down, BAND))
+    if max(rows, columns, blocks := case["batch"] * bands * band * across) > LONGEST:
         return Unsupported(f"the sides and the count of tiles must be at most {LONGEST:,}")
     function = variant(
         "transpose",
@@ -109,8 +112,9 @@ def plan(problem: Transpose, case: Case, _: Hardware) -> Plan | Unsupported:
         ELEMENT=f"uint{8 * size}_t",
         WIDTH=width,
         SQUARES=squares,
-        THREADS=THREADS,
-        TILE=TILE,
+        SKEW=skew,
+        DOWN=DOWN,
+        ACROSS=ACROSS,
     )
     arguments: list[Argument] = []
     for name, tensor in tensors.items():
@@ -120,8 +124,8 @@ def plan(problem: Transpose, case: Case, _: Hardware) -> Plan | Unsupported:
             Launch(
                 function,
                 (blocks,),
-                (THREADS,),
-                (*arguments, *integers(rows, columns, down, across)),
+                ((DOWN + skew) * ACROSS,),
+                (*arguments, *integers(rows, columns, band, across, bands)),
             ),
         )
     )

@@ -26,13 +26,18 @@ def project_root() -> Path:
     return checkout if (checkout / "src" / "rooftile") == PACKAGE else PACKAGE / "project"
 
 
+# The folder, within a family's build, for all the variants that common cards launch.
+VARIANTS = "variants"
+
+
 def build_caches(target: str, *families: str) -> list[Path]:
     """Where `bench` and `load` keep what they compile, and then the workflow's own builds."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     builds = (
-        root / "results" / "build" / target / family
+        root / "results" / "build" / target / family / part
         for root in (Path(), project_root())
         for family in families
+        for part in ("", VARIANTS)
     )
     return [home / "rooftile" / target, *builds]
 

@@ -8,6 +8,7 @@ import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,7 @@ INTEGERS = {
 }
 
 
+@cache
 def storage(dtype: str) -> np.dtype[Any]:
     """The NumPy type that holds a format's bits."""
     return np.dtype(FLOATS[dtype].storage if dtype in FLOATS else INTEGERS[dtype])

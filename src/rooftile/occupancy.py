@@ -3,6 +3,8 @@
 tests/test_occupancy.py holds it to the toolkit's own calculator.
 """
 
+from collections.abc import Sequence
+
 from rooftile.spec import Hardware, ceil_div
 
 WARP = 32
@@ -38,6 +40,18 @@ def resident_blocks(
     }
     scarcest = min(limits, key=limits.__getitem__)
     return limits[scarcest], scarcest
+
+
+def resource_columns(
+    hardware: Hardware, launches: Sequence[Sequence[int]]
+) -> dict[str, float | str]:
+    """The most that any launch of a call uses, and how the one with the most registers fills the GPU.
+
+    Each is its blocks, threads, registers, shared bytes and spilled bytes.
+    """
+    *heaviest, _ = max(launches, key=lambda each: each[2])
+    most = {"registers": heaviest[2], "spill_bytes": max(each[4] for each in launches)}
+    return most | launch_columns(hardware, *heaviest)
 
 
 def launch_columns(

@@ -10,8 +10,8 @@ from rooftile.build.families import Catalogue
 from rooftile.build.manifest import MANIFEST, is_built
 from rooftile.build.modules import source_files, source_key
 from rooftile.build.toolchain import find_toolchain
-from rooftile.build.variants import common_cards, launched
-from rooftile.config import PACKAGE, gpu_label, known_gpus, load_settings
+from rooftile.build.variants import common_cards, launched, listed
+from rooftile.config import PACKAGE, VARIANTS, gpu_label, known_gpus, load_settings
 from rooftile.errors import RooftileError, install_hint, nearest
 from rooftile.gpu.device import backend, usable_gpus
 from rooftile.spec import Function
@@ -47,6 +47,7 @@ class WorkflowPlan:
         self.fresh = runs.FRESH / self.settings.run
         self.probes = runs.PROBES / self.settings.run
         self.notes: list[str] = []
+        self._functions: dict[tuple[str, str], list[Function]] = {}
         self.lineups = {
             name: lineup
             for name in self.catalogue.families
@@ -98,7 +99,11 @@ class WorkflowPlan:
             # This check is slow. Where there is nothing to fall back on, the build's own will do.
             for target in () if insist else gpus.values():
                 if self._no_compiler and not all(
-                    is_built(self._launched(target, name), target, BUILD / target / name)
+                    is_built(
+                        listed(self.lineups[name], common_cards(target)),
+                        target,
+                        BUILD / target / name,
+                    )
                     for name in self.lineups
                 ):
                     raise RooftileError(f"{BUILD} is not up to date, and {self._no_compiler}")
@@ -168,15 +173,28 @@ class WorkflowPlan:
         return str(BUILD / target / family / MANIFEST)
 
     def every_manifest(self) -> list[str]:
-        return [self.manifest(t, name) for t in self.settings.targets for name in self.lineups]
+        return [self._variants(t, name) for t in self.settings.targets for name in self.lineups]
+
+    def _variants(self, target: str, family: str) -> str:
+        return str(BUILD / target / family / VARIANTS / MANIFEST)
+
+    def manifests_to_measure(self, gpu: str, family: str) -> list[str]:
+        """A cluster's GPU node may have no compiler, so every variant is built before its job."""
+        target = self.gpus[gpu]
+        return [self.manifest(target, family), *[self._variants(target, family)] * bool(self._site)]
 
     def _launched(self, target: str, family: str) -> list[Function]:
-        lineup = self.catalogue.lineup(family, self.settings.only)
-        return launched(lineup, common_cards(target))
+        if (target, family) not in self._functions:
+            lineup = self.catalogue.lineup(family, self.settings.only)
+            self._functions[target, family] = launched(lineup, common_cards(target))
+        return self._functions[target, family]
 
     def build_inputs(self, target: str, family: str) -> list[str]:
         """The family's code, and every file that the compiler will read, wherever it lies."""
-        sources = {source_key(f.source): f.source for f in self._launched(target, family)}
+        # A source's variants include the same files.
+        sources = {
+            getattr(f.source, "path", None): f.source for f in self._launched(target, family)
+        }
         compiled = (str(path) for source in sources.values() for path in source_files(source))
         return sorted({*self.sources(family), *compiled})
 

@@ -51,7 +51,7 @@ COLUMNS = {
     "experiments": ("kernel", "table", "status", "reason", "hash"),
     "functions": (
         *("module", "symbol", "target", "opcode", "opcode_count"),
-        *("registers", "shared_bytes", "stack_bytes", "spill_bytes", "flags"),
+        *("registers", "shared_bytes", "stack_bytes", "spill_bytes", "flags", "code_hash"),
     ),
 }
 

@@ -1,7 +1,8 @@
 """Turns a plan and its operands into a call."""
 
 import ctypes
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -94,7 +95,18 @@ class Runtime:
         if module.name not in self._cubins:
             self._cubins[module.name] = module.cubin(self.manifest.folder)
         launcher = self.device.launcher(self._cubins[module.name], launch)
-        return lambda operands: launcher([self._value(a, operands) for a in launch.arguments])
+
+        def bind(operands: Operands) -> BoundLaunch:
+            values, previous = list[Any](), None
+            for argument in launch.arguments:
+                # A descriptor takes microseconds to encode, and a launch may pass one twice.
+                values.append(
+                    values[-1] if argument is previous else self._value(argument, operands)
+                )
+                previous = argument
+            return launcher(values)
+
+        return bind
 
     def _value(self, argument: Argument, operands: Operands) -> Any:
         if isinstance(argument, Value):
@@ -111,6 +123,12 @@ class Runtime:
 
 
 def _number(value: float, dtype: str) -> Any:
+    # The text tells -0.0 from 0.0, which are equal as keys.
+    return _encoded(value, dtype, isinstance(value, int) or repr(value))
+
+
+@lru_cache(maxsize=1024)
+def _encoded(value: float, dtype: str, _text: Hashable) -> Any:
     if isinstance(value, int) and dtype[0] in "su":
         # Unlike a cast, this refuses a size that does not fit.
         return storage(dtype).type(value)

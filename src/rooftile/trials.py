@@ -96,13 +96,20 @@ def bench(
     problem: str | Problem | None = None,
     baseline: Plain | None = None,
     arrays: Arrays = "cupy",
+    regime: str = "cold",
 ) -> "pd.DataFrame":
     """Validates and times these folders, globs or functions, and gives the rows of benchmarks.csv.
 
     Functions, and `baseline`, solve `problem` on `arrays`, as those of `spec.python_kernel` do.
     A wrong kernel, or one under `min_speedup`, raises VerdictError with all that the command said.
     """
-    options = {"preset": preset, "run": run, "gpu": gpu, "min-speedup": min_speedup}
+    options = {
+        "preset": preset,
+        "run": run,
+        "gpu": gpu,
+        "min-speedup": min_speedup,
+        "regime": regime,
+    }
     with _as_arguments(what, problem, baseline, arrays) as named:
         return _run("bench", named, cases, options)
 

@@ -51,8 +51,13 @@ inline Action memory(const Instruction& in) {
   const Type type = types_of(in)[0];
   const uint32_t size = type.bits / 8;
   if (name == "st")
-    return each_thread([=](Thread& t) {
+    return each_thread([=, counts = in.has("async")](Thread& t) {
       uint8_t* to = access(t, t.get(o[0]), size * o[1].slots.size(), shared, true);
+      if (counts) {
+        const auto [block, address] = locate(t, t.get(o[2]));
+        Mbarrier& barrier = block.mbarrier(address);
+        barrier.bytes -= size * o[1].slots.size(), barrier.settle();
+      }
       for (int slot : o[1].slots) {
         const uint64_t bits = t.get(slot);
         std::memcpy(to, &bits, size), to += size;

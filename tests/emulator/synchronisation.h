@@ -76,6 +76,13 @@ inline Action shuffle(const Instruction& in) {
 inline Action synchronisation(const Instruction& in) {
   const auto& name = in.words[0];
   if (name == "mbarrier") return mbarrier(in);
+  if (name == "elect")
+    return collective(
+        32,
+        [chosen = in.operands[0].slots[1]](Thread* warp) {
+          for (int lane = 0; lane < 32; ++lane) warp[lane].set(chosen, lane == 0);
+        },
+        false);
   if (name == "shfl") return shuffle(in);
   if (name == "bar" && in.has("warp")) return collective(32, [](Thread*) {}, false);
   if (name == "bar" || name == "barrier")

@@ -13,7 +13,7 @@ def test_the_emulated_cases_pass_here_too(device, faults):
 def test_the_rule_passes_every_probe(device, faults):
     hardware = device.description.hardware
     entries = {
-        (name, number): (problem, case, rule.plan(rule.general, problem, case, hardware))
+        (name, number): (problem, case, rule.plan(rule.auto, problem, case, hardware))
         for name, problem in PROBLEMS.items()
         for number, case in enumerate(problem.probe_cases("full"))
     }

@@ -1,6 +1,7 @@
 """docs/your-kernel.md and docs/ptx.md, followed on a GPU."""
 
 import re
+import shutil
 
 import pytest
 import walkthrough
@@ -14,7 +15,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
 @pytest.fixture
 def rooftile(tmp_path, nvcc):
     def run(*arguments):
-        options = ("--nvcc", nvcc) if nvcc and arguments[0] in ("bench", "tune") else ()
+        options = ("--nvcc", nvcc) if nvcc and arguments[0] in ("bench", "tune", "profile") else ()
         return run_module("rooftile", *arguments, *options, cwd=tmp_path)
 
     return run
@@ -64,3 +65,28 @@ def test_the_hopper_starter_passes(rooftile, problem):
     done = rooftile("bench", "my_hopper")
     assert done.returncode == 0, done.stdout
     assert re.search(r"my_hopper/hopper +\d", done.stdout)
+
+
+@pytest.mark.skipif(not shutil.which("ncu"), reason="Nsight Compute is not on the PATH")
+def test_profile_names_each_planted_cause_and_no_other(rooftile, request):
+    done = rooftile(
+        "profile", request.path.with_name("families") / "planted", "--case", "bytes=33554432"
+    )
+    assert done.returncode == 0, done.stdout
+    named = dict(re.findall(r"^planted/(\w+) \(.*\)((?:\n  .*)+)", done.stdout, re.M))
+    assert {name: re.findall(r"\n  ([^:\n]*)", causes) for name, causes in named.items()} == {
+        "uncoalesced": ["Uncoalesced accesses"],
+        "bank_conflicts": ["Bank conflicts"],
+        "too_few_blocks": ["Too few blocks"],
+    }, done.stdout
+
+
+@pytest.mark.parametrize("regime", ["warm", "graph"])
+def test_triton_is_timed_in_another_regime_and_its_registers_are_known(rooftile, regime):
+    pytest.importorskip("triton")
+    rooftile("new", "my_norm", "--language", "triton")
+    done = rooftile("bench", "my_norm", "--case", "rows=64 n=4096", "--regime", regime)
+    assert done.returncode == 0, done.stdout
+    assert f", {regime}, on the" in done.stdout
+    assert re.search(r"my_norm/rows +\d.* \d+ +0 B", done.stdout), done.stdout
+    assert re.search(r"my_norm/torch +\d", done.stdout), done.stdout

@@ -18,7 +18,7 @@ DECIDES_RESULTS = {
 
 
 def manifest_for(wildcards):
-    return plan().manifest(plan().gpus[wildcards.gpu], wildcards.family)
+    return plan().manifests_to_measure(wildcards.gpu, wildcards.family)
 
 
 rule probe_family:

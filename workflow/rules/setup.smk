@@ -8,7 +8,7 @@ from pathlib import Path
 from snakemake.exceptions import WorkflowError
 
 from rooftile import artifact, cluster, liveness, runs
-from rooftile.config import as_typed, claim_files, load_settings, notebooks, project_root
+from rooftile.config import VARIANTS, as_typed, claim_files, load_settings, notebooks, project_root
 from rooftile.errors import RooftileError
 from rooftile.planning import BUILD, WorkflowPlan, library_code
 

@@ -7,16 +7,17 @@ from rooftile.spec import Hardware
 
 from ..hopper import SHARED_BYTES
 
-# Steps of 16 waste little of a wide tile, and every type's wgmma has them.
-WIDTHS = (8, 16, 24, *range(32, 257, 16))
+# For the 16-bit types, whose products are the most run. Steps of 16 suit every type's wgmma.
+FINE_WIDTHS, WIDTHS = range(8, 257, 8), (8, 16, 24, *range(32, 257, 16))
 # By the count of consumers: the registers that a thread has for sums, and the widest wgmma. ptxas holds
 # that to the registers that a block starts with.
-SUM_REGISTERS = {1: (192, 256), 2: (128, 256), 3: (128, 192)}
+SUM_REGISTERS = {1: (192, 256), 2: (128, 256), 3: (128, 200), 4: (72, 136)}
 # Blocks that split K in a cluster. More than 8 is not portable.
 PARTS = (1, 2, 3, 4, 6, 8)
-SLICES = (2, 3, 4, 6, 8, 12, 16, 32, 64, 128)
+SLICES, SLICED_WIDTHS = (2, 3, 4, 6, 8, 12, 16, 32, 64, 128), (16, 32, 64, 128, 192, 256)
 # A tile with no larger a stage takes half of an SM, so that clusters find room and launches overlap.
-MOST_PAIRED_STAGE_BYTES = 20 * 1024
+# Unless it is swapped, little of a stage comes from DRAM, and it takes more stages to keep DRAM busy.
+MOST_PAIRED_STAGE_BYTES = {True: 20 * 1024, False: 11 * 1024}
 PAIRED_SHARED_BYTES = 112 * 1024
 # Each with the blocks of its cluster. Only those with two are worth a second wave.
 PERSISTENT_TILES = (
@@ -24,6 +25,7 @@ PERSISTENT_TILES = (
     (128, 192, 2),
     (128, 128, 2),
     (128, 256, 1),
+    (128, 192, 1),
     (128, 128, 1),
     (128, 64, 1),
     (64, 64, 1),
@@ -67,10 +69,10 @@ class Traits(NamedTuple):
     fp32_sums: bool
 
 
-def pipeline(tile_m: int, tile_n: int) -> tuple[int, int]:
+def pipeline(choice: Choice) -> tuple[int, int]:
     """For split_k: the stages, and the blocks that an SM holds."""
-    stage = (tile_m + tile_n) * 128
-    paired = stage <= MOST_PAIRED_STAGE_BYTES
+    stage = (choice.tile_m + choice.tile_n) * 128
+    paired = stage <= MOST_PAIRED_STAGE_BYTES[choice.swapped]
     return (PAIRED_SHARED_BYTES if paired else SHARED_BYTES) // (stage + 16), 1 + paired
 
 
@@ -102,13 +104,15 @@ def _persistent(traits: Traits) -> Iterator[Choice]:
 def _split_k(traits: Traits, without: str) -> Iterator[Choice]:
     # In quarters of a register for each column: FP8 holds a second set of sums, whole or in BF16.
     quarters = 4 if traits.fp32_sums else 3 if traits.dtype == "e4m3" else 2
+    widths = FINE_WIDTHS if traits.dtype in ("f16", "bf16") else WIDTHS
     for swapped in (False,) if without == "swap" else (False, True):
         is_coarse = traits.majors[not swapped] == "MN" or without == "fine_tiles"
         step = 64 if is_coarse else 16 if traits.gated and not swapped else 8
         for consumers, (registers, widest) in SUM_REGISTERS.items():
             for width in (
-                w for w in WIDTHS if w % step == 0 and w <= min(widest, 4 * registers // quarters)
+                w for w in widths if w % step == 0 and w <= min(widest, 4 * registers // quarters)
             ):
                 tile = Choice("split_k", 64 * consumers, width, swapped=swapped)
                 yield from (tile._replace(group=parts) for parts in PARTS)
-                yield from (tile._replace(slices=slices) for slices in SLICES)
+                if width in SLICED_WIDTHS:
+                    yield from (tile._replace(slices=slices) for slices in SLICES)

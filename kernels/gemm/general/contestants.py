@@ -1,46 +1,55 @@
-"""`gemm/general` on every product, with its ablations and the new problems' baselines."""
+"""`gemm/auto` on every product, with its ablations and the layers' baselines."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 
-from rooftile.spec import Function, Kernel, Problem
+from rooftile.spec import Case, Function, Hardware, Kernel, Plan, Problem, Unsupported
 
 from ..cublaslt import SILU, cublaslt, cublaslt_then_silu
 from ..models import GEMM_MODELS
+from ..portable import MMA_SYNC, SIMT, small_tiles
+from ..problems import GEMM_F16_F32
 from .choices import TECHNIQUES
 from .launches import direct_function
 from .problems import PRODUCTS, as_product
-from .rule import plan, targets_of
+from .rule import LONGEST, plan, targets_of
 from .views import Work
 
 
-def general(problem: Problem, requires: tuple[str, ...], without: str = "") -> Kernel:
+def _with_turing(case: Case, hardware: Hardware) -> Plan | Unsupported:
+    if hardware.target != "sm_75":
+        return plan(as_product(GEMM_F16_F32), case, hardware)
+    if case.keys() != set("mnk") or not all(1 <= size <= LONGEST for size in case.values()):
+        return Unsupported(f"sm_75 takes only contiguous matrices with sides from 1 to {LONGEST:,}")
+    return small_tiles(SIMT if case["n"] % 8 or case["k"] % 8 else MMA_SYNC)(case, hardware)
+
+
+def auto(problem: Problem, requires: tuple[str, ...], without: str = "") -> Kernel:
     product = as_product(problem)
     # The plans name the other variants, of which there are too many to list.
     direct = direct_function(Work.of(product, dict.fromkeys("mnk", 1)))
     listed = Function(direct.symbol, direct.source, dict.fromkeys(targets_of(product), "EXIT"))
-    name = f"general_without_{without}" if without else "general"
-    return Kernel(
-        name,
-        problem,
-        (listed,),
+    if problem is GEMM_F16_F32:
+        functions = (listed, MMA_SYNC, SIMT)
+        return Kernel("auto", problem, functions, _with_turing, requires=requires, takes=product)
+    name, planner = (
+        f"without_{without}" if without else "auto",
         partial(plan, product, without=without),
-        requires=requires,
-        draft=True,
     )
+    return Kernel(name, problem, (listed,), planner, requires=requires, takes=product)
 
 
-def contestants(ladder_problems: Sequence[Problem], requires: tuple[str, ...]) -> Iterator[Kernel]:
-    yield from (general(problem, requires) for problem in (*ladder_problems, *PRODUCTS))
-    yield from (general(GEMM_MODELS, requires, technique) for technique in TECHNIQUES)
+def contestants(requires: tuple[str, ...]) -> Iterator[Kernel]:
+    yield from (auto(GEMM_MODELS, requires, technique) for technique in TECHNIQUES)
     for problem in PRODUCTS:
         is_fused = problem.epilogue.activation != "silu"
         library = cublaslt(problem) if is_fused else cublaslt_then_silu(problem)
+        yield auto(problem, requires)
         yield Kernel(
             "cublaslt",
             problem,
             () if is_fused else (SILU,),
             library=library,
             role="baseline",
-            draft=True,
+            timed_only=True,
         )

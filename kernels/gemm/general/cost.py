@@ -12,10 +12,9 @@ from rooftile.formats import Array, storage
 from rooftile.schemas import load_yaml
 from rooftile.spec import Hardware, ceil_div
 
-from ..cost import straddling
 from ..hopper import cluster_tiles
 from .choices import Choice, Traits, pipeline
-from .launches import direct_lanes
+from .launches import MOST_GRID_ROWS, direct_lanes
 from .plans import fits_tma, needs_copy, packed_major
 from .views import View, Work, round_up
 
@@ -23,10 +22,7 @@ CONSTANTS_FILE = Path(__file__).with_name("cost.yaml")
 # With fewer K tiles, a part of a split K spends longer filling its pipeline than multiplying.
 LEAST_PART = 2
 # Of blocks that split K, which bounds the workspace.
-MOST_WAVES = 4
-MOST_GRID_ROWS = 65535
-# Between the sum of two times and the larger of them: a kernel near both limits reaches neither.
-OVERLAP_NORM = 8
+MOST_WAVES, MOST_ALONG = 4, 16
 
 
 @dataclass(frozen=True)
@@ -49,13 +45,26 @@ class Constants:
     shared_rate: float  # writing the sums there
     cluster_sum: float  # two cluster barriers
     cluster_rate: float  # reading the other blocks' sums
-    clustered_sms: float  # the share of the SMs that clusters of more than two can fill
     next_kernel: float  # a further, dependent launch
     l2_rate: float
     sm_rate: float  # ordinary loads into one SM
     latency: float  # of a load from DRAM
     term: float  # one product in the direct kernel, for an SM
     mma_slowdown: float  # of mma.sync beside wgmma
+    across_lines: float  # what a row costs more to load if it crosses 128-byte lines
+    across_sectors: float  # or even 32-byte sectors
+    dram_straddle: float  # the share of that which DRAM feels
+    l2_row: float  # 128 bytes out of L2, which serves all the SMs
+    l2_merged: float  # the share that is left where a GPC's blocks ask for the same rows
+    loaded_latency: float  # of a K tile from a busy DRAM, which the stages must cover
+    stage: float  # initialising its barriers
+    rounded_rate: float  # writing a finished 16-bit tile to shared memory
+    column: float  # the epilogue's code for each of a tile's columns
+    ramp: float  # DRAM's time for the bytes that an SM has in flight, as a share of the tail that it leaves
+    scatter: float  # what DRAM loses when a block reads its lines in short runs
+    small_setup: float  # of the kernels with no TMA
+    warp_sum: float  # in few_rows
+    tail_overlap: float  # of a tail's start with the main part's end
 
 
 @cache
@@ -69,7 +78,8 @@ def constants_of(label: str | None) -> Constants:
 class Sizes(NamedTuple):
     """All of a product that its time depends on. `n` counts the sums' columns.
 
-    `row_costs` are A's and B's. `copied_bytes` and `copies` are for packing the operands.
+    `straddles` say whether A's and B's rows cross nothing (0), lines (1) or sectors (2).
+    `copied_bytes` and `copies` are for packing the operands.
     """
 
     traits: Traits
@@ -79,7 +89,7 @@ class Sizes(NamedTuple):
     k: int
     out_size: int
     distinct: tuple[int, int]
-    row_costs: tuple[float, float]
+    straddles: tuple[int, int]
     copied_bytes: int
     copies: int
     fits_tma: bool
@@ -88,13 +98,13 @@ class Sizes(NamedTuple):
     def of(cls, work: Work) -> "Sizes":
         """M is rounded up as every tile rounds it, so that neighbouring shapes share one choice."""
         batches, m, n = work.out.shape
-        views, m = (work.a, work.b), m if m < 8 else round_up(m, 8 if m <= 32 else 16)
+        views, m = (work.a, work.b), m if m < 8 else round_up(m, 8 if m <= 256 else 16)
         n = 2 * round_up(n, 8) if work.interleaved else n
         copied = [needs_copy(work, view) for view in views]
         distinct = work.a.shape[0], 1 if work.interleaved else work.b.shape[0]
 
-        def row_cost(view: View, is_copied: bool) -> float:
-            return 1.0 if is_copied else straddling(view.pitch * view.size)
+        def straddle(view: View, is_copied: bool) -> int:
+            return 0 if is_copied else sum(view.pitch * view.size % step > 0 for step in (128, 32))
 
         return cls(
             Traits(
@@ -104,7 +114,7 @@ class Sizes(NamedTuple):
                 work.fp32_sums,
             ),
             *(batches, m, n, work.k, work.out.size, distinct),
-            (row_cost(work.a, copied[0]), row_cost(work.b, copied[1])),
+            (straddle(work.a, copied[0]), straddle(work.b, copied[1])),
             (copied[0] * distinct[0] * m + copied[1] * distinct[1] * n) * work.k * work.a.size,
             sum(copied),
             fits_tma(work.out),
@@ -128,7 +138,7 @@ class Sizes(NamedTuple):
 class Table:
     """Choices of one kernel, as a column for each field."""
 
-    def __init__(self, choices: Sequence[Choice]) -> None:
+    def __init__(self, choices: Sequence[Choice], hardware: Hardware) -> None:
         self.kernel, self.choices = choices[0].kernel, choices
         columns: Array = np.array([choice[1:] for choice in choices], float).T
         self.tile_m, self.tile_n, self.group, self.slices, self.swapped = columns
@@ -136,9 +146,10 @@ class Table:
         self.columns: Array = np.where(self.swapped, self.tile_m, self.tile_n)
         # In cycles for a K tile. A narrow wgmma takes as long as it needs to read shared memory.
         self.cycles = self.tile_m / 16 * np.maximum(self.tile_n / 2, 16 + self.tile_n / 4)
-        self.per_sm = np.array(
-            [pipeline(*c[1:3])[1] if c.kernel == "split_k" else 1 for c in choices]
-        )
+        pipelines = [pipeline(each) if each.kernel == "split_k" else (4, 1) for each in choices]
+        self.stages, self.per_sm = np.array(pipelines, float).T
+        resident = zip(self.group, self.per_sm, strict=True)
+        self.room = self.group * [hardware.resident_clusters(int(g), int(n)) for g, n in resident]
 
 
 def microseconds(table: Table, sizes: Sizes, hardware: Hardware, c: Constants) -> Array:
@@ -153,41 +164,59 @@ def microseconds(table: Table, sizes: Sizes, hardware: Hardware, c: Constants) -
 
 
 def _overlapped(first: Array, second: Array) -> Array:
-    return (first**OVERLAP_NORM + second**OVERLAP_NORM) ** (1 / OVERLAP_NORM)
+    """Between the sum of two times and the larger of them: a kernel near both limits reaches neither."""
+    # The 8-norm, by squares and roots, which are several times quicker than powers.
+    square, root = np.square, np.sqrt
+    return root(root(root(square(square(square(first))) + square(square(square(second))))))
+
+
+def _row_costs(sizes: Sizes, c: Constants) -> list[float]:
+    return [1 + (0, c.across_lines, c.across_sectors)[each] for each in sizes.straddles]
+
+
+def _dram(sizes: Sizes, c: Constants) -> float:
+    straddling = _row_costs(sizes, c)[sizes.n > sizes.m] - 1
+    return sizes.dram_bytes / c.dram_rate * (1 + c.dram_straddle * straddling)
 
 
 def _direct(sizes: Sizes, sms: int, c: Constants) -> float:
     outputs = sizes.batches * sizes.m * sizes.n
     # A thread has four terms' loads in flight, and about eight terms' worth of other work.
     waits = ceil_div(sizes.k, 4 * direct_lanes(outputs, sizes.k, sms)) * c.latency
-    return max(waits, outputs * (sizes.k + 8) * c.term / sms, sizes.dram_bytes / c.dram_rate)
+    adding = outputs * (sizes.k + 8) * c.term / sms
+    return c.small_setup + max(waits + adding, sizes.dram_bytes / c.dram_rate)
 
 
 def _few_rows(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
-    blocks = sizes.batches * ceil_div(sizes.n, 16)
+    blocks, row_cost = sizes.batches * ceil_div(sizes.n, 16), _row_costs(sizes, c)[1]
     # Registers let an SM hold 28 warps, or 16 of those for sixteen rows.
     resident: Array = np.where(table.tile_m > 8, 16, 28) // table.group
     rounds = np.maximum(1, blocks / (resident * sms))
-    waits = rounds * (np.ceil(sizes.k / (128 * table.group)) + 1) * c.latency
-    loading = (
-        ceil_div(blocks, sms) * (16 * sizes.row_costs[1] + sizes.m) * sizes.k_bytes / c.sm_rate
-    )
-    time = _overlapped(np.maximum(waits, loading), sizes.dram_bytes / c.dram_rate)
+    waits = rounds * (np.ceil(sizes.k / (128 * table.group)) * c.latency + table.group * c.warp_sum)
+    loading = ceil_div(blocks, sms) * (16 * row_cost + sizes.m) * sizes.k_bytes / c.sm_rate
+    dram = sizes.dram_bytes / c.dram_rate * (1 + c.scatter * row_cost**2 / table.group)
+    time = c.small_setup + _overlapped(_overlapped(waits, loading), dram)
     fits = sizes.k % 8 == 0 and sizes.batches <= MOST_GRID_ROWS
     return np.where((sizes.m <= table.tile_m) & fits, time, np.inf)
 
 
 def _mainloop(
-    table: Table, sizes: Sizes, c: Constants, sharers: Array, busiest: Array, mean: Array
+    table: Table, sizes: Sizes, c: Constants, sharers: Array, busiest: Array, total: Array, sms: int
 ) -> Array:
-    """`busiest` and `mean` are the K tiles of an SM. TMA fetches nothing for rows past an edge."""
-    rows = np.minimum(table.rows, sizes.m) * sizes.row_costs[0]
-    rows = rows + np.minimum(table.columns, sizes.n) * sizes.row_costs[1] / sharers
+    """`busiest` is the most K tiles of an SM, and `total` those of all. No row past an edge is loaded."""
+    of_a, of_b = _row_costs(sizes, c)
+    rows = np.minimum(table.rows, sizes.m) * of_a
+    rows = rows + np.minimum(table.columns, sizes.n) * of_b / sharers
     multiply = table.cycles * c.multiply * (c.mma_slowdown if table.kernel == "mma" else 1)
-    each = np.maximum(np.maximum(rows * c.row_load, multiply + rows * c.load_drag), c.k_tile)
+    least = np.maximum(c.k_tile, c.loaded_latency / (table.stages - 1))
+    each = _overlapped(np.maximum(rows * c.row_load, multiply + rows * c.load_drag), least)
     # Idle SMs leave power, and so clock, to the busy ones. Loads gain nothing from that.
-    refund = c.idle_refund * multiply / each * np.minimum(1, mean / busiest)
-    return _overlapped(each * (busiest - refund * (busiest - mean)), sizes.dram_bytes / c.dram_rate)
+    busy = np.minimum(1, total / (sms * busiest))
+    own = each * busiest * (1 - c.idle_refund * multiply / each * busy * (1 - busy))
+    # The blocks of a cluster that splits K have no rows in common.
+    is_split = (table.group > 1) & (table.kernel == "split_k")
+    from_l2 = total * rows * c.l2_row * np.where(is_split, 1, c.l2_merged)
+    return _overlapped(_overlapped(own, from_l2), _dram(sizes, c))
 
 
 def _stored_bytes(table: Table, sizes: Sizes) -> Array:
@@ -198,12 +227,13 @@ def _stored_bytes(table: Table, sizes: Sizes) -> Array:
 def _persistent(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
     tiles = sizes.batches * cluster_tiles(sizes.m, sizes.n, table.tile_m, table.tile_n, table.group)
     waves, k_tiles = np.ceil(tiles / (sms // table.group)), ceil_div(sizes.k_bytes, 128)
-    sharers = np.where(sizes.m > table.tile_m, table.group, 1)
-    mainloop = _mainloop(
-        table, sizes, c, sharers, waves * k_tiles, tiles * table.group * k_tiles / sms
-    )
+    # An odd row of tiles shares nothing, and in a few waves nothing makes up for its slowness.
+    down = np.ceil(sizes.m / table.tile_m)
+    sharers = table.group / (1 + (table.group - 1) * (down % 2) * np.maximum(1 / waves, 1 / down))
+    total = tiles * table.group * k_tiles
+    mainloop = _mainloop(table, sizes, c, sharers, waves * k_tiles, total, sms)
     store = _stored_bytes(table, sizes) / c.store_rate
-    time = c.tma_setup + np.maximum(mainloop, (waves - 1) * store) + store + (waves - 1) * c.wave
+    time = c.tma_setup + _overlapped(mainloop, (waves - 1) * store) + store + (waves - 1) * c.wave
     time += (waves > 1) * c.loop_code + (table.group > 1) * c.cluster_launch
     if not sizes.fits_tma:
         time += c.next_kernel + 2 * sizes.out_bytes / c.dram_rate
@@ -214,26 +244,25 @@ def _one_tile_a_block(table: Table, sizes: Sizes, sms: int, c: Constants) -> Arr
     down, across = np.ceil(sizes.m / table.rows), np.ceil(sizes.n / table.columns)
     tiles = sizes.batches * down * across
     parts, k_tiles = table.group * table.slices, ceil_div(sizes.k_bytes, 128)
-    blocks = tiles * parts
-    # A cluster lies within one GPC, so larger ones leave some SMs out.
-    usable: Array = np.where(table.group > 2, sms * c.clustered_sms, sms)
-    waves = np.ceil(
-        blocks / np.maximum(table.group, usable * table.per_sm // table.group * table.group)
-    )
-    turns = np.maximum(waves, np.ceil(blocks / usable))
-    mainloop = _mainloop(
-        table, sizes, c, 1, turns * np.ceil(k_tiles / parts), tiles * k_tiles / sms
-    )
+    blocks, own_k_tiles = tiles * parts, np.ceil(k_tiles / parts)
+    waves = np.ceil(blocks / np.maximum(table.group, table.room))
+    turns = np.maximum(waves, np.ceil(blocks * table.per_sm / np.maximum(table.group, table.room)))
+    mainloop = _mainloop(table, sizes, c, 1, turns * own_k_tiles, tiles * k_tiles, sms)
     sums, stored = 4 * table.rows * table.columns, _stored_bytes(table, sizes)
-    epilogue = c.block + sums / c.shared_rate + stored / table.group / c.store_rate
+    is_rounded = (parts == 1) & (sizes.out_size == 2 and not sizes.traits.gated)
+    epilogue = c.block + sums / np.where(is_rounded, c.rounded_rate, c.shared_rate)
+    epilogue += stored / table.group / c.store_rate
     epilogue += (table.group > 1) * (c.cluster_sum + sums / c.cluster_rate)
     time = c.tma_setup + mainloop + waves * epilogue + (waves - 1) * c.tma_setup / table.per_sm
-    time += (table.group > 1) * c.cluster_launch
+    time += (table.group > 1) * c.cluster_launch + table.stages * c.stage + table.tile_n * c.column
+    # The first K tile comes no sooner than DRAM has served a share of all that was asked for.
+    in_flight = np.minimum(1, table.stages / own_k_tiles) / waves
+    time += c.ramp * in_flight * sizes.dram_bytes / c.dram_rate
     summing = c.next_kernel + blocks * stored / c.l2_rate + table.slices / 8 * c.latency
     fits = (parts == 1) | ((parts * LEAST_PART <= k_tiles) & (blocks <= MOST_WAVES * sms))
     if table.kernel == "split_k":
-        # Its tiles go down whole columns, so many waves of them would not share their operands in L2.
-        along_n: Array = np.where(table.swapped, down, across)
-        fits &= (down * across <= MOST_WAVES * sms) | (along_n == 1)
+        # Its tiles go along the shorter side, and a wave of a longer one would share little in L2.
+        fits &= (down * across <= MOST_WAVES * sms) | (np.minimum(down, across) <= MOST_ALONG)
+        fits &= np.maximum(down, across) * table.group < 2**31
         fits &= sizes.batches * table.slices <= MOST_GRID_ROWS
     return np.where(fits, time + (table.slices > 1) * summing, np.inf)

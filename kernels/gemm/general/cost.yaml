@@ -1,26 +1,39 @@
 # The values of cost.Constants, by GPU. scripts/fit_gemm_cost.py rewrites this file.
 h100_sxm:
   origin: estimated, and not yet fitted
-  launch: 2.2
-  dram_rate: 2950000.0
-  multiply: 0.00056
-  row_load: 0.00165
-  load_drag: 0.0003
-  k_tile: 0.1
-  idle_refund: 0.45
-  tma_setup: 0.8
-  wave: 0.5
-  loop_code: 0.7
-  cluster_launch: 0.8
-  store_rate: 45000.0
-  block: 0.2
-  shared_rate: 200000.0
-  cluster_sum: 0.6
+  launch: 3.4
+  dram_rate: 3120000.0
+  multiply: 0.00055
+  row_load: 0.0011
+  load_drag: 0.00026
+  k_tile: 0.13
+  idle_refund: 0.35
+  tma_setup: 1.4
+  wave: 0.64
+  loop_code: 0.6
+  cluster_launch: 0.5
+  store_rate: 75000.0
+  block: 0.06
+  shared_rate: 75000.0
+  cluster_sum: 0.25
   cluster_rate: 50000.0
-  clustered_sms: 0.91
-  next_kernel: 2.0
-  l2_rate: 4000000.0
-  sm_rate: 70000.0
-  latency: 0.6
-  term: 0.00008
+  next_kernel: 1.2
+  l2_rate: 3500000.0
+  sm_rate: 80000.0
+  latency: 0.85
+  term: 0.0002
   mma_slowdown: 1.6
+  across_lines: 0.27
+  across_sectors: 0.8
+  dram_straddle: 0.2
+  l2_row: 1.7e-05
+  l2_merged: 0.55
+  loaded_latency: 0.8
+  stage: 0.004
+  rounded_rate: 250000.0
+  column: 0.0005
+  ramp: 0.015
+  scatter: 0.095
+  small_setup: 1.2
+  warp_sum: 0.01
+  tail_overlap: 0.5

@@ -40,8 +40,9 @@ class Epilogue:
         return self.affine in ("none", "bias") and not self.gated
 
     def tensors(self, m: int, n: int, out_dtype: str) -> dict[str, Tensor]:
+        if self.affine == "none":
+            return {}
         return {
-            "none": {},
             "bias": {"bias": Tensor(out_dtype, (n,))},
             "alpha_beta": {"c": Tensor(out_dtype, (m, n))},
             "tensor_scales": dict.fromkeys(("scale_a", "scale_b"), Tensor("f32", (1,))),

@@ -28,22 +28,18 @@ constexpr GemmConfig CONFIG{
 using Layout = GemmLayout<CONFIG>;
 
 // Bits 0 and 1 of `shared` say whether the whole batch has one A, and one B.
-#define HOPPER_PARAMETERS                                                               \
-  const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b, int shared, \
-      int promotion_interval
+#define MAP_PARAMETERS(name) \
+  const __grid_constant__ TensorMap name, const __grid_constant__ TensorMap name##_edge
+#define HOPPER_PARAMETERS \
+  MAP_PARAMETERS(a), MAP_PARAMETERS(b), int a_lines, int b_lines, int shared, int promotion_interval
 
 template <bool Interleaved>
-__device__ auto operand(const TensorMap& map, bool shared) {
-  if constexpr (Interleaved)
-    return GatesAndValues{map};
-  else if constexpr (BATCHED)
-    return MatrixBatch{map, shared};
-  else
-    return Matrix{map};
-}
-
-__device__ inline auto loader_of(const TensorMap& a, const TensorMap& b, int shared) {
-  const auto left = operand < INTERLEAVED && SWAPPED > (a, shared & 1);
-  const auto right = operand < INTERLEAVED && !SWAPPED > (b, shared & 2);
-  return MatrixLoader<CONFIG, decltype(left), decltype(right)>{left, right};
-}
+using Operand = std::conditional_t<Interleaved, GatesAndValues,
+                                   std::conditional_t<BATCHED, MatrixBatch, Matrix>>;
+using Loader = MatrixLoader<
+    CONFIG, Clipped<Operand<(INTERLEAVED && SWAPPED)>, TILE_M, TILE_M, CONFIG.a_major>,
+    Clipped<Operand<(INTERLEAVED && !SWAPPED)>, TILE_N, TILE_N / CLUSTER, CONFIG.b_major>>;
+#define LOADER                                                                       \
+  Loader {                                                                           \
+    {a, a_edge, a_lines, bool(shared & 1)}, { b, b_edge, b_lines, bool(shared & 2) } \
+  }

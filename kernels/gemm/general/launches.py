@@ -12,6 +12,7 @@ from rooftile.spec import (
     Launch,
     Pointer,
     Scalar,
+    TensorMap,
     Value,
     ceil_div,
     targets_from,
@@ -26,6 +27,9 @@ from .views import GATE_GROUP, View, Work, round_up
 HERE = Path(__file__).parent
 PORTABLE = targets_from("sm_80")
 THREADS, PACKED_PER_THREAD = 256, 8
+MOST_GRID_ROWS = 65535
+# Against so few lines an operand streams from DRAM, which serves 256 bytes at a time more quickly.
+MOST_STREAMED_LINES = 256
 # The sums that a block of sum_slices takes: one vector for each thread.
 SUMMED_ROWS, SUMMED_WIDTH = 8, 128
 # Under this many K tiles, the wave barrier is not used: see rooftile/tile_scheduler.cuh.
@@ -145,12 +149,33 @@ def mma(work: Work, choice: Choice, _: Hardware) -> Launch:
     )
 
 
+def _lines(work: Work, view: View) -> int:
+    return sum_columns(work) if view is work.b else view.shape[1]
+
+
+def _maps(
+    work: Work, view: View, extent: int, sharers: int, kind: str
+) -> tuple[TensorMap, TensorMap]:
+    """An operand's map and its edge's, with the boxes that rooftile/loader.cuh describes."""
+    tile_k, kind = (
+        128 // view.size,
+        "GatesAndValues" if work.interleaved and view is work.b else kind,
+    )
+    if view.major == "MN":
+        return (view.tensor_map((tile_k // (1 + extent // 64 % sharers), 64), kind),) * 2
+    others = work.out.shape[2 if view is work.a else 1]
+    is_streamed = others <= MOST_STREAMED_LINES and view.pitch * view.size % 256 == 0
+    fetched, rows = 256 if is_streamed else 128, extent // sharers
+    whole, rest = view.tensor_map((rows, tile_k), kind, fetched), _lines(work, view) % rows
+    return whole, view.tensor_map((rest, tile_k), kind, fetched) if rest else whole
+
+
 def _hopper(
     work: Work, choice: Choice, multicast: int, own: Defines
 ) -> tuple[Function, tuple[Argument, ...]]:
     """The variant, and HOPPER_PARAMETERS."""
     left, right = (work.b, work.a) if choice.swapped else (work.a, work.b)
-    tile_k, kind = 128 // left.size, _map_kind(work, choice)
+    kind = _map_kind(work, choice)
     defines: Defines = {
         **{"INPUT": left.dtype.upper(), "TILE_M": choice.tile_m, "TILE_N": choice.tile_n},
         **{
@@ -162,22 +187,13 @@ def _hopper(
         **{"SWAPPED": int(choice.swapped), "INTERLEAVED": int(work.interleaved)},
         **{"FP32_SUMS": int(work.fp32_sums), "SPLIT_K": int(choice.kernel == "split_k"), **own},
     }
-    maps = []
-    for view, lines, sharers in ((left, choice.tile_m, 1), (right, choice.tile_n, multicast)):
-        # The boxes are those that rooftile/loader.cuh describes.
-        box = (
-            (lines // sharers, tile_k)
-            if view.major == "K"
-            else (tile_k // (1 + lines // 64 % sharers), 64)
-        )
-        maps.append(
-            view.tensor_map(box, "GatesAndValues" if work.interleaved and view is work.b else kind)
-        )
+    operands = ((left, choice.tile_m, 1), (right, choice.tile_n, multicast))
+    maps = [each for operand in operands for each in _maps(work, *operand, kind)]
     _, m, n = work.out.shape
     is_small = m * n <= hopper.SMALL_OUTPUT
     interval = hopper.SMALL_OUTPUT_PROMOTION_INTERVAL if is_small else hopper.PROMOTION_INTERVAL
     shared = (left.shape[0] == 1) + 2 * (right.shape[0] == 1)
-    sizes = integers(shared, interval)
+    sizes = integers(_lines(work, left), _lines(work, right), shared, interval)
     opcode = WGMMA[left.dtype].format(choice.tile_n)
     return _function(choice.kernel, work, defines, opcode, is_hopper=True), (*maps, *sizes)
 
@@ -226,20 +242,23 @@ def persistent(work: Work, choice: Choice, hardware: Hardware) -> Launch:
 
 
 def split_k(work: Work, choice: Choice, _: Hardware, *, overlapping: bool = False) -> Launch:
-    stages, blocks_per_sm = pipeline(choice.tile_m, choice.tile_n)
+    stages, blocks_per_sm = pipeline(choice)
     shared_bytes = stages * ((choice.tile_m + choice.tile_n) * 128 + 16)
     own: Defines = {"STAGES": stages, "SHARED_BYTES": shared_bytes, "BLOCKS_PER_SM": blocks_per_sm}
     function, arguments = _hopper(work, choice, 1, {**own, "ONE_TILE": 1, "HELD_BOXES": 0})
     batches, m, _n = work.out.shape
     rows, columns = (sum_columns(work), m) if choice.swapped else (m, sum_columns(work))
     down, across = ceil_div(rows, choice.tile_m), ceil_div(columns, choice.tile_n)
+    # Blocks start along x, so with the fewer tiles there a wave shares the most.
+    along_n = across < down <= MOST_GRID_ROWS or across > MOST_GRID_ROWS
+    x, y = (across, down) if along_n else (down, across)
     return Launch(
         function,
-        (down * choice.group, across, batches * choice.slices),
+        (x * choice.group, y, batches * choice.slices),
         (2 * choice.tile_m + 128,),
         (
             *arguments,
-            *integers(choice.group, overlapping),
+            *integers(choice.group, overlapping, along_n),
             *_slices(work, choice, choice.group),
             *_product(work),
         ),

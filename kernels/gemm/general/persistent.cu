@@ -25,5 +25,5 @@ __cluster_dims__(CLUSTER)
   const TileScheduler<CONFIG> scheduler{.whole = order.count(),
                                         .k_tiles = Layout::k_tiles(k),
                                         .promotion_interval = promotion_interval};
-  Gemm::run(loader_of(a, b, shared), order, scheduler, counters, c, [=] { return OPERATION; });
+  Gemm::run(LOADER, order, scheduler, counters, c, [=] { return OPERATION; });
 }

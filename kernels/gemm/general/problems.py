@@ -11,6 +11,7 @@ from rooftile import accuracy, datasets
 from rooftile.formats import Array, ArrayModule, decode, encode, random_multiples, ulp
 from rooftile.spec import OUTPUT, Answer, Case, Problem, Tensor, ceil_div
 from rooftile.spec.problem import Shape
+from rooftile.spec.tensor import row_major
 from rooftile.spec.views import is_far, spread_out, view_sizes, viewed
 
 from ..operands import EXACT, distinct_lines, is_huge, operands, repeat_columns
@@ -87,31 +88,33 @@ class Product(Problem):
     def _matrix(self, case: Case, name: str, dtype: str, shape: Shape) -> Tensor:
         if "batch" in case and not case.get(f"shared_{name}", name == "a" and self.shared_a):
             shape = (case["batch"], *shape)
-        padded = Tensor(dtype, (*shape[:-1], shape[-1] + PADDING))
-        return Tensor(dtype, shape, strides=padded.element_strides if self.padded else None)
+        strides = row_major((*shape[:-1], shape[-1] + PADDING)) if self.padded else None
+        return Tensor(dtype, shape, strides=strides)
 
     def fit(self, arrays: Mapping[str, Tensor]) -> tuple[Case, Shape]:
         a, b = arrays["a"].shape, arrays["b"].shape
         ranks, spread = (2, 3) if self.epilogue.takes_batches else (2,), self.epilogue.spread
-        wanted = (
-            f"a must be {'M x K' if self.is_k_major('a') else 'K x M'} and b "
-            + ("{}N x K" if self.is_k_major("b") else "K x {}N").format("2" * self.epilogue.gated)
-            + ", with or without one batch axis" * self.epilogue.takes_batches
-        )
-        misfit = ValueError(f"{wanted}, and their shapes are {a} and {b}")
         if len(a) not in ranks or len(b) not in ranks:
-            raise misfit
+            raise self._misfit(a, b)
         (m, k), (lines, depth) = (
             s[-2:] if self.is_k_major(n) else s[:-3:-1] for n, s in (("a", a), ("b", b))
         )
         if k != depth or lines % spread or len({*a[:-2], *b[:-2]}) > 1:
-            raise misfit
+            raise self._misfit(a, b)
         batch = a[:-2] or b[:-2]
         case = {"m": m, "n": lines // spread, "k": k}
         if batch:
             case |= {"batch": batch[0], "shared_a": int(len(a) == 2), "shared_b": int(len(b) == 2)}
         case |= view_sizes(arrays, self.tensors(case), MATRICES)
         return case, (*batch, m, case["n"])
+
+    def _misfit(self, a: Shape, b: Shape) -> ValueError:
+        return ValueError(
+            f"a must be {'M x K' if self.is_k_major('a') else 'K x M'} and b "
+            + ("{}N x K" if self.is_k_major("b") else "K x {}N").format("2" * self.epilogue.gated)
+            + ", with or without one batch axis" * self.epilogue.takes_batches
+            + f", and their shapes are {a} and {b}"
+        )
 
     def ops(self, case: Case) -> int:
         return 2 * case.get("batch", 1) * case["m"] * case["n"] * self.epilogue.spread * case["k"]

@@ -1,4 +1,4 @@
-"""`gemm/general`'s rule: the strategy with the least predicted time."""
+"""`gemm/auto`'s rule: the strategy with the least predicted time."""
 
 from collections.abc import Iterator
 from functools import cache, lru_cache
@@ -8,7 +8,6 @@ import numpy as np
 
 from rooftile.spec import Case, Hardware, Plan, Unsupported, ceil_div, targets_from
 
-from ..auto import LONGEST
 from ..hopper import cluster_tiles
 from .choices import Choice, Traits, choices
 from .cost import Constants, Sizes, Table, constants_of, microseconds
@@ -16,6 +15,8 @@ from .plans import Strategy, plan_of
 from .problems import Product
 from .views import Work
 
+# The kernels round each dimension up to whole tiles and bands, in 32 bits.
+LONGEST = 2**31 - 4096
 MOST_REMEMBERED = 4096
 Timed = tuple[float, Strategy]
 
@@ -23,7 +24,7 @@ Timed = tuple[float, Strategy]
 @cache
 def _tables(traits: Traits, hardware: Hardware, without: str) -> dict[str, Table]:
     kinds = groupby(choices(traits, hardware, without), lambda choice: choice.kernel)
-    return {kernel: Table(list(each)) for kernel, each in kinds}
+    return {kernel: Table(list(each), hardware) for kernel, each in kinds}
 
 
 def _fastest(
@@ -61,15 +62,15 @@ def predicted(strategy: Strategy, sizes: Sizes, hardware: Hardware, c: Constants
     """A tail's launch is hidden behind the main part."""
     parts = parts_of(sizes, strategy.axis, strategy.cut) if strategy.tail else (sizes,)
     each = (
-        microseconds(_single(choice), part, hardware, c)[0]
+        microseconds(_single(choice, hardware), part, hardware, c)[0]
         for choice, part in zip(filter(None, strategy[:2]), parts, strict=True)
     )
-    return float(sum(each)) - c.launch * (len(parts) - 1)
+    return float(sum(each)) - (c.launch + c.tail_overlap) * (len(parts) - 1)
 
 
 @cache
-def _single(choice: Choice) -> Table:
-    return Table([choice])
+def _single(choice: Choice, hardware: Hardware) -> Table:
+    return Table([choice], hardware)
 
 
 def ranked(

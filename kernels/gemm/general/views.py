@@ -1,6 +1,7 @@
 """A product's matrices as its kernels see them: batches x lines x depth, with any strides."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 from rooftile.formats import storage
@@ -50,17 +51,17 @@ class View:
             tensor.offset * storage(tensor.dtype).itemsize,
         )
 
-    @property
+    @cached_property
     def size(self) -> int:
         """Of an element, in bytes."""
         return storage(self.dtype).itemsize
 
-    @property
+    @cached_property
     def major(self) -> Literal["K", "MN"]:
         """K, unless only the lines' axis is contiguous."""
         return "MN" if self.strides[1] == 1 != self.strides[2] else "K"
 
-    @property
+    @cached_property
     def stored(self) -> "View":
         """The same, with its contiguous axis last."""
         if self.major == "K":
@@ -68,13 +69,13 @@ class View:
         (batches, lines, depth), (batch, line, deep) = self.shape, self.strides
         return replace(self, shape=(batches, depth, lines), strides=(batch, deep, line))
 
-    @property
+    @cached_property
     def pitch(self) -> int:
         """From one stored row to the next. A single row may have any."""
         stored = self.stored
         return stored.strides[1] if stored.shape[1] > 1 else round_up(stored.shape[2], 128)
 
-    @property
+    @cached_property
     def is_aligned(self) -> bool:
         """Whether its stored rows are contiguous, apart from each other, and aligned."""
         (_, _, width), (batch, _, step) = self.stored.shape, self.stored.strides
@@ -98,7 +99,7 @@ class View:
         pointer = moved(self.pointer, start * self.strides[axis] * self.size)
         return replace(self, pointer=pointer, shape=(shape[0], shape[1], shape[2]))
 
-    def tensor_map(self, box: tuple[int, int], kind: str) -> TensorMap:
+    def tensor_map(self, box: tuple[int, int], kind: str, l2_fetch_bytes: int = 128) -> TensorMap:
         """`box` is of the stored matrix. `kind` is an operand's type in rooftile/loader.cuh."""
         (batches, rows, width), pitch, group = self.stored.shape, self.pitch, GATE_GROUP
         shape, extents, strides = {
@@ -122,6 +123,7 @@ class View:
             extents,
             offset_bytes=place.offset_bytes,
             strides=strides,
+            l2_fetch_bytes=l2_fetch_bytes,
         )
 
 

@@ -28,6 +28,8 @@ _PAST_L2 = (16, 8)
 # There only tcgen05 reaches the tensor cores' rate. We cannot issue it, so our loops set no roof.
 _FASTER_THAN_OUR_LOOPS = ("sm_100",)
 # A roof is a measurement too, and separate runs differ by about this much.
+# Their operands may come from L2, so DRAM's roof does not hold.
+CACHED_REGIMES = ("warm", "graph")
 _ROOF_TOLERANCE = 0.01
 ABOVE_THE_ROOF = "faster than the roof, so check its counts of work and what it skips"
 
@@ -137,7 +139,7 @@ def shares(
 def judge(benchmarks: pd.DataFrame, roofs: pd.DataFrame) -> pd.DataFrame:
     """Adds each row's share of the roof for its own type, and which roof that is."""
     judged = benchmarks.assign(of_roof=float("nan"), bound_by="")
-    timed = benchmarks[benchmarks["status"] == "ok"]
+    timed = benchmarks[(benchmarks["status"] == "ok") & ~benchmarks["regime"].isin(CACHED_REGIMES)]
     for (gpu, origin, unit, dtype, regime), rows in timed.groupby(
         ["gpu", "origin", "unit", "dtype", "regime"]
     ):

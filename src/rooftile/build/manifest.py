@@ -2,9 +2,10 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from copy import copy
 from dataclasses import asdict
 from pathlib import Path
 
@@ -26,6 +27,7 @@ from rooftile.spec import Case, Experiment, Function, Hardware, Kernel, Plan, Ti
 MANIFEST = "manifest.json"
 # Past this many sources, a line of progress gives only their count.
 _MOST_NAMED = 4
+_RESOURCES = ("registers", "shared_bytes", "stack_bytes", "spill_bytes")
 
 
 class Manifest:
@@ -42,6 +44,21 @@ class Manifest:
             raise RooftileError(f"cannot read {folder / MANIFEST}; rebuild ({error})") from error
         # Generating PTX is slow, so each source is read once.
         self._names: dict[Hashable, str] = {}
+
+    def recalling(self, functions: Iterable[Mapping[str, str]]) -> "Manifest":
+        """With a run's rows of functions standing in for modules that were not built, to hash launches by.
+
+        A module's name is a hash of its sources and flags, so a row can stand in only for the same code.
+        """
+        more = copy(self)
+        more.modules = dict(self.modules)
+        for row in (r for r in functions if r.get("code_hash") and r["module"] not in self.modules):
+            module = more.modules.setdefault(row["module"], Module(row["module"], "", "", [], {}))
+            sizes = {key: int(row[key]) for key in _RESOURCES}
+            module.functions[row["symbol"]] = Inspection(
+                **sizes, parameter_bytes=[], opcodes={}, code_hash=row["code_hash"]
+            )
+        return more
 
     def _module_name(self, function: Function) -> str:
         if (key := source_key(function.source)) not in self._names:

@@ -1,12 +1,14 @@
 """Tells whether a stored row was measured from the code that is here today."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from rooftile.build.families import Catalogue
 from rooftile.build.hashing import same_measurement
 from rooftile.build.manifest import Manifest
+from rooftile.config import VARIANTS
 from rooftile.errors import RooftileError
 from rooftile.runs import Row, Run
 from rooftile.spec import Hardware, parse_case
@@ -15,7 +17,10 @@ from rooftile.spec import Hardware, parse_case
 @cache
 def _manifest(_catalogue: Catalogue, folder: Path, target: str) -> Manifest:
     """Shared by the runs of one target, since a manifest generates PTX to look its modules up."""
-    return Manifest(folder, target)
+    manifest = Manifest(folder, target)
+    with suppress(RooftileError):
+        manifest.modules = Manifest(folder / VARIANTS, target).modules | manifest.modules
+    return manifest
 
 
 def staleness(catalogue: Catalogue, build_root: Path, run: Run) -> Callable[[Row], bool | None]:
@@ -23,7 +28,7 @@ def staleness(catalogue: Catalogue, build_root: Path, run: Run) -> Callable[[Row
     family, hardware = run.info["family"], Hardware(**run.info["device"]["hardware"])
     try:
         folder = build_root / hardware.target / family
-        manifest = _manifest(catalogue, folder, hardware.target)
+        manifest = _manifest(catalogue, folder, hardware.target).recalling(run.rows("functions"))
         lineup = catalogue.with_drafts(family)
     except (RooftileError, KeyError):
         return lambda _: None

@@ -49,6 +49,14 @@ def launched(
     return distinct(functions)
 
 
+def listed(lineup: Lineup, cards: Sequence[Hardware]) -> list[Function]:
+    """Those of `launched` that a kernel or an experiment lists. A rule's other variants can be hundreds."""
+    kernels = [kernel for each in lineup.experiments for kernel, _ in each.contestants]
+    named = [*lineup.functions(), *(function for each in kernels for function in each.functions)]
+    sources = {source_key(function.source) for function in named}
+    return [each for each in launched(lineup, cards) if source_key(each.source) in sources]
+
+
 def runs_on(kernel: Kernel, target: str) -> bool:
     """Whether some case gets a plan there. A helper that builds for every target does not show that."""
     written_for = {target in function.opcodes for function in kernel.functions}

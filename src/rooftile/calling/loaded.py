@@ -74,7 +74,7 @@ class Loaded:
 
             caller_of = arrays.caller_of
         self._entrant, self._caller_of = entrant, caller_of
-        self._signature = signature = Signature(entrant.kernel.problem)
+        self._signature = signature = Signature(entrant.kernel.takes or entrant.kernel.problem)
         self._code = Code(entrant.id.split("/")[0], settings)
         self._scalars = slice(len(signature.inputs), len(signature.inputs) + len(signature.scalars))
         self._outputs = [signature.arrays.index(name) for name in signature.outputs]

@@ -72,7 +72,9 @@ class Signature:
             shapes = fitted if isinstance(fitted, Mapping) else {OUTPUT: fitted}
             for name in self.optional:
                 shape = tuple(shapes.get(name, wanted[name].shape))
-                made = replace(wanted[name], shape=shape, offset=0)
+                made = wanted[name]
+                if (made.shape, made.offset) != (shape, 0):
+                    made = replace(made, shape=shape, offset=0)
                 if name in tensors and tensors[name].shape != shape:
                     raise ValueError(
                         f"{name} must have the shape {shape}, not {tensors[name].shape}"
@@ -110,6 +112,8 @@ class Signature:
 
 
 def _check_fit(name: str, given: Tensor, wanted: Tensor, *, anywhere: bool) -> None:
+    if given == wanted:
+        return
     if given.size != wanted.size or (not wanted.contiguous and given.shape != wanted.shape):
         raise ValueError(f"{name} must have the shape {wanted.shape}, not {given.shape}")
     if wanted.contiguous and not given.contiguous:

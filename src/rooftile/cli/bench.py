@@ -37,6 +37,7 @@ def bench(
         typer.Option(min=0, help="Fail if a kernel's geometric mean over its baseline is lower."),
     ] = None,
     as_json: Json = False,
+    regime: Annotated[str, typer.Option(help="cold, sustained, warm or graph.")] = "cold",
 ) -> None:
     """Build, validate and time kernels beside the baseline and `auto`.
 
@@ -53,7 +54,7 @@ def bench(
             preset=preset,
             nvcc=nvcc,
         )
-        trial, names = trial_of(settings, case, cases)
+        trial, names = trial_of(settings, case, cases, regime)
         try:
             gpus = usable_gpus(settings.targets)
         except RooftileError as error:

@@ -73,7 +73,7 @@ def progress(*, verbose: bool) -> Iterator[Callable[[str], None]]:
 
 
 def trial_of(
-    settings: Settings, labels: list[str] | None, file: Path | None
+    settings: Settings, labels: list[str] | None, file: Path | None, regime: str = "cold"
 ) -> "tuple[Trial, dict[frozenset[tuple[str, int]], str]]":
     """The trial of these cases, and the names that the file gave them."""
     from rooftile.measure.trial import Trial
@@ -82,7 +82,7 @@ def trial_of(
     sizes = dict.fromkeys(size for problem in problems for size in problem.typical_case())
     asked = asked_cases(labels or (), file, sizes)
     names = {frozenset(case.items()): name for name, case in asked if name}
-    return Trial(settings, [case for _, case in asked]), names
+    return Trial(settings, [case for _, case in asked], regime=regime), names
 
 
 def next_number(folder: Path) -> str:

@@ -61,20 +61,23 @@ def _progress(log: Path | None) -> Callable[[str], None]:
 
 
 @app.command()
-def build(config: str, family: str, target: str, manifest: Path, jobs: int = 1) -> None:
+def build(
+    config: str, family: str, target: str, manifest: Path, jobs: int = 1, variants: bool = False
+) -> None:
     from rooftile.build.families import Catalogue
     from rooftile.build.manifest import build
-    from rooftile.build.variants import common_cards, launched
+    from rooftile.build.variants import common_cards, launched, listed
 
     settings = _settings(config)
     catalogue, cards = Catalogue(settings.kernel_paths), common_cards(target)
+    functions_of = launched if variants else listed
     build(
-        *(launched(catalogue.lineup(family, settings.only), cards), target, manifest.parent),
+        *(functions_of(catalogue.lineup(family, settings.only), cards), target, manifest.parent),
         nvcc=settings.nvcc,
         say=lambda line: say(f"{family}: {line}"),
-        caches=build_caches(target),
+        caches=build_caches(target) + [manifest.parent.parent] * variants,
         jobs=jobs,
-        keep=launched(catalogue.lineup(family), cards) if settings.only else (),
+        keep=functions_of(catalogue.lineup(family), cards) if settings.only else (),
     )
 
 

@@ -24,7 +24,7 @@ def print_summary(timed: pd.DataFrame) -> None:
     ):
         ordered = rows.sort_values("speedup", kind="stable")
         compared = ordered.dropna(subset="speedup")
-        print(f"\n{kernel} on {problem}, cold")
+        print(f"\n{kernel} on {problem}, {rows['regime'].iloc[0]}")
         print_table(
             ["Case", "Time", "Of roof", "Speed over baseline [95%]", "Verdict", "Baseline"],
             (
@@ -72,7 +72,11 @@ def draw_sweep(timed: pd.DataFrame, stem: Path) -> bool:
             # Neighbours differ in other sizes too, so a line between them would mean nothing.
             line.set_linestyle("none")
         axes.set(
-            xscale="log", yscale="log", xlabel=size, ylabel="Microseconds, cold", title=problem
+            xscale="log",
+            yscale="log",
+            xlabel=size,
+            ylabel=f"Microseconds, {rows['regime'].iloc[0]}",
+            title=problem,
         )
         plain_log_ticks(axes.xaxis)
         axes.yaxis.set_major_formatter("{x:g}")

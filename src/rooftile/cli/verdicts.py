@@ -56,9 +56,9 @@ def report(
         () if is_many else rows.groupby(["problem", "case"], sort=False)
     ):
         named = " ".join(filter(None, [problem, contest["name"].iloc[0], case]))
-        print(f"\n{named}, cold, on the {title}")
+        print(f"\n{named}, {contest['regime'].iloc[0]}, on the {title}")
         _print_contest(contest.drop_duplicates("kernel"), info["device"]["hardware"]["sm_count"])
-    if len(timed):
+    if len(timed) and timed["regime"].iloc[0] not in roofing.CACHED_REGIMES:
         _say_which_roofs(roofs)
     points = roofing.roofline_points(rows)
     scene = Scene(title, points, list(points["kernel"].unique()), roofs)

@@ -15,9 +15,9 @@ from cuda.bindings import driver
 
 from rooftile.config import gpu_label
 from rooftile.formats import Array
-from rooftile.gpu import launching
+from rooftile.gpu import graphs, launching
 from rooftile.gpu.checking import Checker
-from rooftile.gpu.device import BoundLaunch, Description, Tally
+from rooftile.gpu.device import BoundLaunch, Description, Graph, Tally
 from rooftile.gpu.discovery import VisibleGpu
 from rooftile.gpu.launching import succeed
 from rooftile.gpu.telemetry import Telemetry
@@ -168,6 +168,9 @@ class CudaDevice:
 
     def tally(self, output: Array, dtype: str, answer: Answer) -> Tally | None:
         return self._checker.tally(output, dtype, answer)
+
+    def captured(self, call: Callable[[], object]) -> Graph:
+        return graphs.captured(call)
 
     @contextmanager
     def profiled(self) -> Iterator[None]:

@@ -47,6 +47,27 @@ class Tally(NamedTuple):
     drift: float
 
 
+class CaptureError(Exception):
+    """A call cannot be captured in a graph."""
+
+
+class Launched(NamedTuple):
+    """A kernel launch, as the driver describes it. `local_bytes` are a thread's spills and stack."""
+
+    blocks: int
+    threads: int
+    registers: int
+    shared_bytes: int
+    local_bytes: int
+
+
+class Graph(NamedTuple):
+    """`replay` queues the captured work on the current stream, and returns what the call did."""
+
+    replay: Callable[[], object]
+    launches: Sequence[Launched]
+
+
 class BoundLaunch(Protocol):
     def __call__(self, stream: int | None = None) -> None:
         """Launches on the stream with this handle, or on the current one."""
@@ -104,6 +125,9 @@ class Device(Protocol):
 
     def held(self) -> AbstractContextManager[None]:
         """Stalls the stream, for a limited time, so that work can be queued behind the stall."""
+
+    def captured(self, call: Callable[[], object]) -> Graph:
+        """What a call queues, as a CUDA graph. Raises CaptureError."""
 
     def profiled(self) -> AbstractContextManager[None]:
         """The range that a profiler records, if it was told not to start by itself."""

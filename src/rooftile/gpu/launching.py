@@ -113,6 +113,7 @@ def tensor_map(layout: TensorMap | Im2colMap, address: int) -> Any:
     # A plain copy needs only the element's size, so integers stand for the other types.
     element = f"CU_TENSOR_MAP_DATA_TYPE_{_MAP_TYPES.get(layout.dtype, f'UINT{8 * size}')}"
     swizzle = f"{layout.swizzle_bytes}B" if layout.swizzle_bytes else "NONE"
+    fetched = layout.l2_fetch_bytes if isinstance(layout, TensorMap) else 128
     strides = [stride * size for stride in layout.element_strides[-2::-1]]
     array = (
         getattr(driver.CUtensorMapDataType, element),
@@ -125,7 +126,7 @@ def tensor_map(layout: TensorMap | Im2colMap, address: int) -> Any:
     options = (
         driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
         getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
-        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        getattr(driver.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_L2_{fetched}B"),
         driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )
     if isinstance(layout, TensorMap):

@@ -1,4 +1,4 @@
-"""The two timing regimes. docs/method.md gives the reason for each step."""
+"""Timing single calls, and long runs of them. docs/method.md gives the reason for each step."""
 
 import itertools
 import statistics
@@ -68,11 +68,12 @@ def cold_sample(
 ) -> Sample:
     """All is queued behind a stall, `before` too, so work that ignores the stream comes too early.
 
-    `after` runs during the rest that follows.
+    `after` runs during the rest that follows. A `flush_factor` of 0 leaves L2 as it is.
     """
     with device.held():
         before()
-        device.read_through_cache(flush_factor * device.description.hardware.l2_bytes)
+        if flush_factor:
+            device.read_through_cache(flush_factor * device.description.hardware.l2_bytes)
         device.pause(_SETTLING_SECONDS)
         start = device.mark()
         call()

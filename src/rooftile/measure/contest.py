@@ -2,12 +2,15 @@
 
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from rooftile.build.families import Entrant
+from rooftile.gpu.device import CaptureError
 from rooftile.measure.clock import EFFORTS, Effort
 from rooftile.measure.contestants import UNFINISHED, Contestant, Watch, bind_ahead, enter
-from rooftile.measure.race import Race
+from rooftile.measure.race import WAITS, Race
 from rooftile.measure.workbench import FINITE_POISON, NAN_POISON, Draw, Workbench
+from rooftile.occupancy import resource_columns
 from rooftile.runs import Row
 from rooftile.runtime import Runtime
 from rooftile.spec import Case, Unsupported, case_label
@@ -86,6 +89,18 @@ class Contest:
             "reason": "offered other variants than those that were probed",
         }
         return {k: self._unsupported.get(k) or [rows.get(k, dict(absent))] for k in validated}
+
+    def with_resources(self, timed: dict[str, list[Row]]) -> dict[str, list[Row]]:
+        """Adds registers, spills and occupancy for our kernels that Python launches, such as Triton's."""
+        for contestant in self.contestants:
+            kernel, (row,) = contestant.entrant.kernel, timed[contestant.entrant.id]
+            is_timed = (row["status"], row.get("variant")) == ("ok", contestant.variant)
+            if is_timed and kernel.library and kernel.role == "ours" and row["note"] != WAITS:
+                with suppress(CaptureError), contestant.watch(contestant.entrant.id):
+                    call = contestant.bind(contestant.bench.operands)
+                    if launches := self._device.captured(call).launches:
+                        row |= resource_columns(self._device.description.hardware, launches)
+        return timed
 
 
 def _passes(contestant: Contestant, draw: Draw, poison: int, words: str, row: Row) -> bool:

@@ -15,7 +15,7 @@ from rooftile import runs
 from rooftile.build.families import Catalogue, Entrant
 from rooftile.build.manifest import Manifest, build
 from rooftile.build.variants import launched
-from rooftile.config import Settings, build_caches
+from rooftile.config import VARIANTS, Settings, build_caches
 from rooftile.errors import RooftileError
 from rooftile.gpu.device import Description, backend
 from rooftile.measure.claim import exclusive, find_gpu
@@ -23,7 +23,7 @@ from rooftile.measure.contest import REPEATS_IN_PLACE_OF_TIMING
 from rooftile.measure.provenance import function_rows, provenance
 from rooftile.measure.tasks import Assignment, Compete, Describe, FindProfiler, Observe, Open
 from rooftile.measure.worker import Failure, Worker
-from rooftile.occupancy import launch_columns
+from rooftile.occupancy import resource_columns
 from rooftile.runs import FAILURES, Row, Run
 from rooftile.spec import Case, Plan, Problem, Tile, case_label
 
@@ -33,6 +33,7 @@ _NO_ROOM_FOR_A_LIMIT = {
     "status": "unsupported",
     "reason": "a limit would double the memory of a case that is not timed",
 }
+_TIMED_ONLY = {"status": "unsupported", "reason": "this baseline runs only on the timed cases"}
 Trials = Mapping[str, Sequence[Case]]
 
 
@@ -68,6 +69,7 @@ class Job:
     """`trial` gives, by problem, the only cases to time; the family's `auto` then takes part.
 
     Without `rivals`, only the kernels that `settings.only` names run. With `timed_only`, no other case is probed.
+    A trial is timed in `regime`.
     """
 
     def __init__(
@@ -81,11 +83,12 @@ class Job:
         *,
         rivals: bool = True,
         timed_only: bool = False,
+        regime: str = "cold",
     ) -> None:
         self._settings, self._label, self._say = settings, label, say
         self._worker = Worker(Assignment(settings, family), settings.timeout_seconds)
         catalogue = Catalogue(settings.kernel_paths)
-        self._trial = trial
+        self._trial, self._regime = trial, regime
         self._probed = partial(
             probed_cases, preset=settings.preset, trial=trial, timed_only=timed_only
         )
@@ -135,11 +138,12 @@ class Job:
                 if (barred := self._barred.get((problem.name, kernel)))
                 and barred["status"] != "wrong"
             }
-            if _is_large(problem, case) and not any(
-                case in self._timed(problem, r) for r in REGIMES
-            ):
-                limits = (e.id for e in self._entrants(problem) if e.kernel.role == "limit")
-                settled |= dict.fromkeys(limits, _NO_ROOM_FOR_A_LIMIT)
+            is_timed = any(case in self._timed(problem, regime) for regime in REGIMES)
+            for entrant in () if is_timed else self._entrants(problem):
+                if entrant.kernel.timed_only:
+                    settled[entrant.id] = _TIMED_ONLY
+                elif entrant.kernel.role == "limit" and _is_large(problem, case):
+                    settled[entrant.id] = _NO_ROOM_FOR_A_LIMIT
             more = repeats * (case in self._timed(problem, "cold"))
             results = self._compete(Compete("probe", problem.name, case, kernels, more), settled)
             for entrant in self._entrants(problem):
@@ -154,17 +158,21 @@ class Job:
         experiments = (*(run.rows("experiments") for run in required), self._tables["experiments"])
         verdicts = {row["kernel"]: row for rows in experiments for row in rows}
         heats = [(r, p, c) for r in REGIMES for p in self._problems() for c in self._timed(p, r)]
-        for number, (regime, problem, case) in enumerate(heats, 1):
+        for number, (listed_as, problem, case) in enumerate(heats, 1):
             entrants = [
-                e for e in self._entrants(problem) if regime == "cold" or e.kernel.sustained
+                e for e in self._entrants(problem) if listed_as == "cold" or e.kernel.sustained
             ]
+            regime = listed_as if self._trial is None else self._regime
             validated, settled = {}, {}
             for entrant in entrants:
                 rows = probed[problem.name, entrant.id, case_label(case)]
                 if objection := self._why_not_timed(entrant, rows, verdicts) or self._profiled:
                     settled[entrant.id] = objection
                 validated[entrant.id] = tuple(row.get("variant", "") for row in rows)
-            results = self._compete(Compete(regime, problem.name, case, validated), settled)
+            results = self._compete(
+                Compete(regime, problem.name, case, validated, inspects=self._trial is not None),
+                settled,
+            )
             for entrant in entrants:
                 (result,) = results[entrant.id]
                 waived = probed[problem.name, entrant.id, case_label(case)][0].get("note")
@@ -201,7 +209,7 @@ class Job:
         runs.write_run(folder, info, self._tables)
 
     def _complete_the_build(self, cleanup: ExitStack) -> None:
-        """The build planned for common cards, and this one's plans may launch other variants."""
+        """The build has what the kernels list, and their plans for this card may launch other variants."""
         functions, built = (
             launched(self._lineup, [self._device.hardware], self._probed),
             self._manifest,
@@ -210,7 +218,7 @@ class Job:
             folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rooftile")))
             self._manifest = build(
                 *(functions, built.target, folder, self._settings.nvcc, self._say),
-                caches=[*build_caches(built.target), built.folder],
+                caches=[*build_caches(built.target), built.folder, built.folder / VARIANTS],
                 jobs=os.cpu_count() or 1,
                 needs_compiler=False,
             )
@@ -301,15 +309,22 @@ class Job:
         if not isinstance(plan, Plan) or not plan.launches:
             return {}
         used = [self._manifest.inspection(launch.function) for launch in plan.launches]
-        row = {key: max(getattr(e, key) for e in used) for key in ("registers", "spill_bytes")}
-        launch, code = max(zip(plan.launches, used, strict=True), key=lambda e: e[1].registers)
-        # Tile C++ chooses its own count of threads.
-        if isinstance(launch.function.source, Tile):
-            return row
-        return row | launch_columns(
-            *(self._device.hardware, math.prod(launch.grid), math.prod(launch.block)),
-            *(code.registers, launch.shared_bytes + code.shared_bytes),
+        row = resource_columns(
+            self._device.hardware,
+            [
+                (
+                    math.prod(e.grid),
+                    math.prod(e.block),
+                    code.registers,
+                    e.shared_bytes + code.shared_bytes,
+                    code.spill_bytes,
+                )
+                for e, code in zip(plan.launches, used, strict=True)
+            ],
         )
+        # Tile C++ chooses its own count of threads.
+        is_tile = any(isinstance(launch.function.source, Tile) for launch in plan.launches)
+        return {key: row[key] for key in ("registers", "spill_bytes")} if is_tile else row
 
     def _run_experiments(self, *, timed: bool) -> None:
         experiments = [e for e in self._lineup.experiments if e.timed == timed]

@@ -62,6 +62,7 @@ def function_rows(functions: Sequence[Function], manifest: Manifest) -> list[Row
                 "stack_bytes": found.stack_bytes,
                 "spill_bytes": found.spill_bytes,
                 "flags": " ".join(module.flags),
+                "code_hash": found.code_hash,
             }
         )
     return rows

@@ -3,11 +3,11 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from rooftile.gpu.device import Device
+from rooftile.gpu.device import CaptureError, Device
 from rooftile.measure.bounds import impossibility
 from rooftile.measure.clock import (
     Effort,
@@ -35,6 +35,8 @@ UNSEEN_SECONDS, UNSEEN_SHARE = 3e-6, 1 / 3
 # A kernel remembers if, on this many new inputs in a row, its second call is quicker than its first by
 # more than this share and these seconds.
 MEMORY_TRIALS, MEMORY_SHARE, MEMORY_SECONDS = 5, 0.05, 2e-6
+# The calls in a graph. An update in place has one, since its result could not be checked after more.
+GRAPH_CALLS = 10
 WAITS = "waits on the host, so its time includes the host's"
 EARLY = "it does not wait for the current stream, so the events miss its work"
 
@@ -62,6 +64,7 @@ class Race:
         self._timer = Timer(device, effort, seed(regime))
         self._draws: dict[Workbench, list[Draw]] = {}
         self._rotations: dict[Workbench, Rotation] = {}
+        self._graphs: dict[Call, Call] = {}
         self._spare_calls: dict[Contestant, list[Call]] = {}
         # Every cold sample that a contestant has had, counted or not, and its grades.
         self._samples: defaultdict[Contestant, list[Sample]] = defaultdict(list)
@@ -131,7 +134,7 @@ class Race:
         return min(times, key=times.__getitem__).contestant
 
     def _turns(self, seats: Sequence[Seat], *, heat: bool = False) -> dict[Seat, list[Turn]]:
-        if self._regime == "cold":
+        if self._regime != "sustained":
             return self._timer.cold_rounds(seats, self._cold, HEAT_ROUNDS if heat else None)
         estimates = {seat: self._cold(seat, 1).seconds for seat in seats}
         options = (HEAT_BLOCKS, HEAT_SCALE) if heat else ()
@@ -140,12 +143,44 @@ class Race:
     def _cold(self, seat: Seat, number: int) -> Sample:
         # The addresses change out of step with the contents, so that neither tells of the other.
         draw = self._draws[seat.contestant.bench][number % DRAWS]
-        return self._sample(seat.contestant, draw, (number + number // DRAWS) % PLACES)
+        contestant, place = seat.contestant, (number + number // DRAWS) % PLACES
+        if self._regime in ("cold", "sustained"):
+            return self._sample(contestant, draw, place)
+        # Other contents warm the code and the addresses, so that there is still nothing to remember.
+        contestant.bench.stage(other := self._draws[contestant.bench][(number + 1) % DRAWS], place)
+        with contestant.watch(contestant.entrant.id):
+            contestant.bench.run(contestant.call(other, place))
+        call, count = contestant.call(draw, place), 1
+        if self._regime == "graph":
+            is_update = any(each.access == "update" for each in contestant.bench.tensors.values())
+            call = self._graph(contestant, call, count := 1 if is_update else GRAPH_CALLS)
+        sample = self._sample(contestant, draw, place, warm=call)
+        return replace(sample, seconds=sample.seconds / count)
+
+    def _graph(self, contestant: Contestant, call: Call, count: int) -> Call:
+        if call not in self._graphs:
+            with contestant.watch(contestant.entrant.id):
+                try:
+                    graph = self._device.captured(lambda: [call() for _ in range(count)][-1])
+                except CaptureError as error:
+                    reason = f"it cannot be captured in a CUDA graph: {error}"
+                    raise _Refused(contestant, "unsupported", reason) from None
+                # The first replay uploads the graph.
+                graph.replay()
+                self._device.synchronize()
+            self._graphs[call] = graph.replay
+        return self._graphs[call]
 
     def _sample(
-        self, contestant: Contestant, draw: Draw, place: int, when: str = "in a timed call"
+        self,
+        contestant: Contestant,
+        draw: Draw,
+        place: int,
+        when: str = "in a timed call",
+        warm: Call | None = None,
     ) -> Sample:
-        bench, call, results = contestant.bench, contestant.call(draw, place), list[Any]()
+        """`warm` is a call to time with no flush, in place of the contestant's own."""
+        bench, call, results = contestant.bench, warm or contestant.call(draw, place), list[Any]()
         stage = partial(
             bench.stage, draw, place, NAN_POISON if draw.dataset == "random" else FINITE_POISON
         )
@@ -157,7 +192,11 @@ class Race:
 
         with contestant.watch(contestant.entrant.id):
             sample = cold_sample(
-                self._device, lambda: results.append(call()), before=stage, after=examine
+                self._device,
+                lambda: results.append(call()),
+                0 if warm else 2,
+                before=stage,
+                after=examine,
             )
         self._samples[contestant].append(sample)
         if (result := results.pop()).fault:

@@ -38,9 +38,9 @@ class FindProfiler:
 
 @dataclass(frozen=True)
 class Compete:
-    """`stage` is probe, cold or sustained. `kernels` maps ids to their validated variants.
+    """`stage` is probe, or a regime. `kernels` maps ids to their validated variants.
 
-    A probe makes `repeats` more calls.
+    A probe makes `repeats` more calls. A timing that `inspects` also reads what Python's kernels launch.
     """
 
     stage: str
@@ -48,6 +48,7 @@ class Compete:
     case: Case
     kernels: Mapping[str, tuple[str, ...]]
     repeats: int = 0
+    inspects: bool = False
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,8 @@ class RequestHandler:
         )
         if request.stage == "probe":
             return contest.probe(request.repeats)
-        return contest.time(request.stage, EFFORTS[self._settings.preset], request.kernels)
+        rows = contest.time(request.stage, EFFORTS[self._settings.preset], request.kernels)
+        return contest.with_resources(rows) if request.inspects else rows
 
     def _observe(self, name: str) -> Any:
         experiment = next(e for e in self._lineup.experiments if e.name == name)

@@ -15,6 +15,7 @@ from rooftile.errors import RooftileError
 from rooftile.measure.job import Job, probed_cases
 from rooftile.spec import Case, Hardware, Problem, case_label
 
+REGIMES = ("cold", "sustained", "warm", "graph")
 Say = Callable[[str], None]
 
 
@@ -39,9 +40,16 @@ class Trial:
     """
 
     def __init__(
-        self, settings: Settings, asked: Sequence[Case], *, timed_only: bool = False
+        self,
+        settings: Settings,
+        asked: Sequence[Case],
+        *,
+        timed_only: bool = False,
+        regime: str = "cold",
     ) -> None:
-        self._timed_only = timed_only
+        if regime not in REGIMES:
+            raise RooftileError(f"--regime must be one of {', '.join(REGIMES)}, not {regime!r}")
+        self._timed_only, self._regime = timed_only, regime
         self.settings, self._catalogue = settings, Catalogue(settings.kernel_paths)
         self._catalogue.check_selection(settings.only)
         self.chosen = self._catalogue.matching(settings.only)
@@ -144,4 +152,5 @@ class Trial:
             self._cases,
             rivals=rivals,
             timed_only=self._timed_only,
+            regime=self._regime,
         )

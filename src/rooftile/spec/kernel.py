@@ -82,6 +82,11 @@ class Kernel:
 
     A `draft` has not yet passed on a GPU. It is left out of the workflow unless `only` gives its id, or a
     problem or family that has nothing but drafts.
+
+    `takes` is a wider form of its problem, such as one with views, whose cases it plans too. `rooftile.load`
+    then accepts that one's arrays.
+
+    A baseline that is `timed_only` is validated on the timed cases, and skips the other probes.
     """
 
     name: str
@@ -96,12 +101,16 @@ class Kernel:
     waives: Mapping[str, str] = field(default_factory=dict, hash=False)
     tuning: Tuning | None = None
     draft: bool = False
+    takes: Problem | None = None
+    timed_only: bool = False
 
     def __post_init__(self) -> None:
         if "random" in self.waives:
             raise RooftileError(
                 f"kernel {self.name}: it is timed on random inputs, so cannot waive them"
             )
+        if self.timed_only and self.role != "baseline":
+            raise RooftileError(f"kernel {self.name}: only a baseline may skip the probes")
         if self.draft and self.name == "auto":
             raise RooftileError(
                 f"the auto of {self.problem.name} is what users call, so it cannot be a draft"

@@ -15,6 +15,10 @@ def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 
 
+# A cluster of more than two blocks lies within one of these groups of SMs. The GPU's other 8 are in none.
+_GPCS, _GPCS_OF = (18, 18, 16, 16, 16, 16, 16, 8), 132
+
+
 @dataclass(frozen=True)
 class Hardware:
     """All that a kernel may know of the GPU when it plans its launches.
@@ -29,6 +33,12 @@ class Hardware:
     l2_bytes: int
     minor: int | None = None
     label: str | None = None
+
+    def resident_clusters(self, size: int, blocks_per_sm: int = 1) -> int:
+        """How many clusters of `size` blocks run at once. Past two it is an H100 SXM's count, in proportion."""
+        if size <= 2:
+            return self.sm_count * blocks_per_sm // size
+        return max(1, sum(sms * blocks_per_sm // size for sms in _GPCS) * self.sm_count // _GPCS_OF)
 
 
 @dataclass(frozen=True)
@@ -67,7 +77,8 @@ class TensorMap:
     """A tiled TMA descriptor of rank 1 to 5, for a `__grid_constant__` parameter.
 
     Axes run from the outermost to the innermost, which is contiguous. For a padded array give
-    `pitch`, the elements from row to row, or else `strides`, in elements, for every axis.
+    `pitch`, the elements from row to row, or else `strides`, in elements, for every axis. A load
+    that misses L2 fetches `l2_fetch_bytes` from DRAM: 64, 128 or 256.
     """
 
     operand: str
@@ -78,11 +89,14 @@ class TensorMap:
     pitch: int | None = None
     offset_bytes: int = 0
     strides: tuple[int, ...] | None = None
+    l2_fetch_bytes: int = 128
 
     def __post_init__(self) -> None:
         _check_tma_axes(self, least_rank=1)
         if len(self.box) != len(self.shape):
             raise RooftileError(f"{self}: the box needs an extent for each axis")
+        if self.l2_fetch_bytes not in (64, 128, 256):
+            raise RooftileError(f"{self}: l2_fetch_bytes must be 64, 128 or 256")
         if self.pitch and self.strides:
             raise RooftileError(f"{self}: give a pitch or strides, not both")
 

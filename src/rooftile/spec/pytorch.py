@@ -1,6 +1,7 @@
 """PyTorch as a baseline, eager and compiled, where it can be imported."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -45,15 +46,8 @@ def pytorch_baselines(problem: Problem, function: Callable[..., Any]) -> Iterato
             return "PyTorch chooses its results' layout itself"
         return None
 
-    def declines_compiling(case: Case) -> str | None:
-        is_timed = case in (*problem.cold_cases("full"), *problem.cold_cases("quick"))
-        is_probe = case in problem.probe_cases("full") and not is_timed
-        return "it is not compiled for probes" if is_probe else declines(case)
-
-    for name, body, objection in (
-        ("pytorch", eager, declines),
-        ("pytorch_compiled", compiled, declines_compiling),
-    ):
-        yield python_kernel(
-            name, problem, body, arrays="torch", role="baseline", declines=objection, returns=True
+    for name, body in (("pytorch", eager), ("pytorch_compiled", compiled)):
+        kernel = python_kernel(
+            name, problem, body, arrays="torch", role="baseline", declines=declines, returns=True
         )
+        yield replace(kernel, timed_only=body is compiled)

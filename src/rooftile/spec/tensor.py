@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from rooftile.errors import RooftileError
@@ -11,6 +12,8 @@ from rooftile.formats import storage
 OUTPUT = "out"
 
 
+# A call with a new shape asks this some thirty times.
+@lru_cache(maxsize=256)
 def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
     """The strides of a contiguous array, in elements."""
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
@@ -47,7 +50,7 @@ class Tensor:
     @property
     def element_strides(self) -> tuple[int, ...]:
         """`strides`, or those of a contiguous array."""
-        return row_major(self.shape) if self.strides is None else self.strides
+        return row_major(tuple(self.shape)) if self.strides is None else self.strides
 
     @property
     def size(self) -> int:
@@ -69,11 +72,13 @@ class Tensor:
     @property
     def contiguous(self) -> bool:
         """Whether it is row-major with no padding."""
-        return self.laid_out_as(row_major(self.shape))
+        return self.strides is None or self.laid_out_as(row_major(tuple(self.shape)))
 
     def laid_out_as(self, strides: tuple[int, ...]) -> bool:
         """Whether `strides` give the same addresses. An axis of one element may have any stride."""
-        axes = zip(self.shape, self.element_strides, strides, strict=True)
+        if (own_strides := self.element_strides) == strides:
+            return True
+        axes = zip(self.shape, own_strides, strides, strict=True)
         return not self.size or all(own == other for n, own, other in axes if n > 1)
 
 

@@ -1,7 +1,7 @@
 """For plans that choose among many variants of a CUDA source."""
 
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +18,12 @@ VECTOR_BYTES = 16
 _PLAIN_GPU = Hardware("sm_80", sm_count=108, shared_bytes_per_block=99 << 10, l2_bytes=40 << 20)
 
 
+_integer = lru_cache(maxsize=1024)(Value)
+
+
 def integers(*values: int, dtype: str = "s32") -> tuple[Value, ...]:
     """Sizes, as a launch's arguments."""
-    return tuple(Value(dtype, int(value)) for value in values)
+    return tuple([_integer(dtype, int(value)) for value in values])
 
 
 @cache

@@ -15,7 +15,7 @@ from rooftile.spec.tensor import Tensor
 def viewed(tensors: Mapping[str, Tensor], case: Case) -> dict[str, Tensor]:
     """The arrays with the strides and offsets that the case gives them."""
     views = dict(tensors)
-    for name in {key.rpartition("_")[0] for key in case}.intersection(tensors):
+    for name in {key.rpartition("_")[0] for key in case if "_" in key}.intersection(tensors):
         usual = enumerate(tensors[name].element_strides)
         strides = tuple(case.get(f"{name}_stride{axis}", each) for axis, each in usual)
         view = replace(tensors[name], strides=strides, offset=case.get(f"{name}_offset", 0))

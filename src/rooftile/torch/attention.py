@@ -7,7 +7,7 @@ import torch
 
 from rooftile.torch.operators import autocast, call, dtype_of, launch, register
 
-NAME, KERNEL = "scaled_dot_product_attention", "attention/general"
+NAME, KERNEL = "scaled_dot_product_attention", "attention/auto"
 LARGEST_HEAD = 256
 
 

@@ -7,7 +7,7 @@ import torch
 
 from rooftile.torch.operators import autocast, call, dtype_of, launch, register
 
-KERNEL = "gemm/general"
+KERNEL = "gemm/auto"
 
 
 def linear(input: Any, weight: Any, bias: Any = None) -> Any:

@@ -97,14 +97,27 @@ __device__ inline uint4 load_from(uint32_t address, int rank) {
   return words;
 }
 
-// Writes two floats there. That block must have started.
-__device__ inline void store_to(uint32_t address, int rank, float first, float second) {
+// Writes two floats there, and counts their bytes at that block's `barrier`. Unlike the cluster's
+// barrier, it does not wait for this thread's earlier stores.
+__device__ inline void store_to(uint32_t address, int rank, float first, float second,
+                                uint32_t barrier) {
   asm volatile(
-      "{ .reg .b32 remote;\n"
+      "{ .reg .b32 remote, remote_barrier;\n"
       "mapa.shared::cluster.u32 remote, %0, %1;\n"
-      "st.shared::cluster.v2.f32 [remote], {%2, %3}; }" ::"r"(address),
-      "r"(rank), "f"(first), "f"(second)
+      "mapa.shared::cluster.u32 remote_barrier, %4, %1;\n"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 "
+      "[remote], {%2, %3}, [remote_barrier]; }" ::"r"(address),
+      "r"(rank), "f"(first), "f"(second), "r"(barrier)
       : "memory");
+}
+
+// True in one lane of a whole warp, and always the same. Unlike a test of the lane's number, it
+// tells ptxas that there is only one, so that TMA instructions need no loop over the lanes.
+__device__ inline bool elect_one() {
+  uint32_t is_elected;
+  asm volatile("{ .reg .pred chosen; elect.sync _|chosen, 0xffffffff; selp.b32 %0, 1, 0, chosen; }"
+               : "=r"(is_elected));
+  return is_elected;
 }
 
 // The shuffle tells the compiler that the value is the same across the warp.

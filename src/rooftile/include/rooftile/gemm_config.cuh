@@ -82,7 +82,7 @@ struct GemmLayout {
                                            .alone = C.split_k};
   using Stages = Pipeline<PIPELINE>;
 
-  static_assert(C.tile_m % 64 == 0 && CONSUMERS <= (C.split_k ? 3 : 2),
+  static_assert(C.tile_m % 64 == 0 && CONSUMERS <= (C.split_k ? 4 : 2),
                 "registers allow no more consumers");
   static_assert(C.split_k || C.tile_n % (SPREAD * BOX_N) == 0, "a tile must be whole boxes wide");
   static_assert(C.cluster <= 2, "B is multicast to the whole cluster or not at all");

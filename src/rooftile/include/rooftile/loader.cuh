@@ -49,6 +49,51 @@ struct GatesAndValues {
   }
 };
 
+// Loads nothing from past an operand's last line. TMA would fill that with zeros, which takes
+// several times as long as a load. The rest of the tile holds anything, so this suits only lines of
+// M or N, whose sums are dropped. `edge` is `map` with only the rows that its last box has.
+//
+// A box that is wholly outside loads the last one again, since ptxas 13.3 can lose a coordinate of
+// a TMA instruction that has a condition.
+template <typename Operand, int Extent, int Box, SmemMajor major>
+struct Clipped {
+  static constexpr bool BY_ROWS = major == SmemMajor::K;
+  static constexpr unsigned STEP = BY_ROWS ? Box : 64;
+
+  const TensorMap &map, &edge;
+  int lines;
+  bool shared;
+
+  // Of the tile from line `first` on.
+  __device__ int bytes(int first) const {
+    int rows = Extent;
+#pragma unroll
+    for (int box = 0; BY_ROWS && box < Extent; box += Box)
+      if (first + box >= last()) rows -= last() + Box - lines;
+    return 128 * rows;
+  }
+  __device__ void load(uint32_t to, int batch, int row, int column, uint32_t barrier) const {
+    const Operand operand = clip(row, column);
+    operand.load(to, batch, row, column, barrier);
+  }
+  __device__ void multicast(uint32_t to, int batch, int row, int column, uint32_t barrier,
+                            uint16_t blocks) const {
+    const Operand operand = clip(row, column);
+    operand.multicast(to, batch, row, column, barrier, blocks);
+  }
+
+  __device__ int last() const { return (lines - 1u) / STEP * STEP; }
+  __device__ Operand clip(int& row, int& column) const {
+    int& line = BY_ROWS ? row : column;
+    line = min(line, last());
+    const TensorMap& chosen = BY_ROWS && line == last() ? edge : map;
+    if constexpr (std::is_same_v<Operand, MatrixBatch>)
+      return {chosen, shared};
+    else
+      return {chosen};
+  }
+};
+
 // Loads two matrices through TMA, which pads ragged edges with zeros but needs rows that start at
 // multiples of 16 bytes. In a cluster, each block loads half of B's tile and multicasts it.
 //
@@ -63,7 +108,12 @@ struct MatrixLoader {
   OperandA a;
   OperandB b;
 
-  __device__ void prefetch_descriptors() const { prefetch(a.map), prefetch(b.map); }
+  static constexpr bool IS_CLIPPED = requires { &OperandA::bytes; };
+
+  __device__ void prefetch_descriptors() const {
+    prefetch(a.map), prefetch(b.map);
+    if constexpr (IS_CLIPPED) prefetch(a.edge), prefetch(b.edge);
+  }
 
   // One thread calls this. It waits for the stage, starts its loads and advances.
   __device__ void load(Layout::Stages& pipeline, Layout::Tile tile, int k_tile) const {
@@ -73,7 +123,10 @@ struct MatrixLoader {
       if (C.cluster == 1) return b.load(to, tile.batch(), row, column, pipeline.full());
       b.multicast(to, tile.batch(), row, column, pipeline.full(), tile.shares_b ? 0b11 : 1 << rank);
     };
-    pipeline.producer_acquire();
+    if constexpr (IS_CLIPPED)
+      pipeline.producer_acquire(a.bytes(tile.row) + b.bytes(tile.column));
+    else
+      pipeline.producer_acquire();
     if (C.a_major == SmemMajor::K) {
       a.load(pipeline.buffer(), tile.batch(), tile.row, k, pipeline.full());
     } else {

@@ -71,7 +71,7 @@ struct PersistentGemm {
       int k_tile = step < 0 ? work.first + work.count - 1 : work.first;
       if (wave == 0) await_initialisation();
       if (C.dependent && wave == 0) grid_dependency_wait(), grid_launch_dependents();
-      if (threadIdx.x == 0) {
+      if (elect_one()) {
         waves.wait(wave);
 #pragma unroll 1
         for (int left = work.count; left; --left, k_tile += step) {

@@ -22,7 +22,8 @@ struct SplitKGemm {
   static constexpr int CONSUMER_THREADS = 128 * Layout::CONSUMERS, THREADS = 128 + CONSUMER_THREADS;
   // Up to two consumers have enough registers without the producer's.
   static constexpr bool MOVES_REGISTERS = Layout::CONSUMERS > 2;
-  static constexpr int PRODUCER_REGISTERS = 32, CONSUMER_REGISTERS = 160;
+  static constexpr int PRODUCER_REGISTERS = 32,
+                       CONSUMER_REGISTERS = Layout::CONSUMERS == 3 ? 160 : 112;
   // The tile as C has it. The padding puts the lanes of a store in different banks.
   static constexpr int ROWS = Swapped ? C.tile_n : C.tile_m,
                        COLUMNS = Swapped ? C.tile_m : C.tile_n;
@@ -49,7 +50,7 @@ struct SplitKGemm {
     if (warp < 0) {
       if (MOVES_REGISTERS) shrink_registers<PRODUCER_REGISTERS>();
       typename Layout::Stages pipeline;
-      if (threadIdx.x == 0) {
+      if (warp == -4 && elect_one()) {
         int k_tile = range.first;
 #pragma unroll 1
         do loader.load(pipeline, tile, k_tile);
@@ -64,16 +65,23 @@ struct SplitKGemm {
       if constexpr (requires { destination.operation.prefetch(0, 0, 0); })
         for (int row = 16 * warp; row < ROWS; row += C.tile_m)
           destination.operation.prefetch(tile.row + row, tile.column, COLUMNS);
-      multiply(warp, range.count, promotion_interval);
+      typename Layout::Accumulators accumulators;
+      multiply(accumulators, warp, range.count, promotion_interval);
+      if constexpr (IS_NARROW<decltype(destination)>)
+        if (parts == 1 && destination.template has_vectors<8>())
+          return store_rounded(accumulators, warp, destination, tile);
+      leave(accumulators, warp);
       store(destination, tile, parts);
     }
   }
 
  private:
-  // Leaves the block's sums in shared memory.
-  __device__ static void multiply(int warp, int k_tiles, int promotion_interval) {
+  template <typename Destination>
+  static constexpr bool IS_NARROW = bytes_of(C.output) == 2 && Destination::SPREAD == 1;
+
+  __device__ static void multiply(Layout::Accumulators& accumulators, int warp, int k_tiles,
+                                  int promotion_interval) {
     Mainloop<C> mainloop{warp / 4};
-    typename Layout::Accumulators accumulators;
     Promotion<C> promotion;
 #pragma unroll 1
     for (int k_tile = 0;;) {
@@ -89,6 +97,48 @@ struct SplitKGemm {
     promotion.restore(accumulators);
     // The other consumers may still be reading the stages.
     named_sync(CONSUMERS_BARRIER, CONSUMER_THREADS);
+  }
+
+  // A whole K with a 16-bit output is finished in registers, so half as much crosses shared memory.
+  __device__ static void store_rounded(const Layout::Accumulators& accumulators, int warp,
+                                       const auto& destination, Layout::Tile tile) {
+    using Eight = Vector<ElementOf<C.output>, 8>;
+    constexpr unsigned ACROSS = COLUMNS / 8, VECTORS = ACROSS | 1;
+    const int lane = threadIdx.x % 32, own_m = 16 * warp + lane / 4, own_n = lane % 4 * 2;
+    const uint32_t first =
+        dynamic_shared() + 16 * (Swapped ? lane % 8 * VECTORS + 2 * warp + lane / 8 % 2
+                                         : (16 * warp + lane % 16) * VECTORS);
+    const auto value = [&](int i) {
+      const int m = own_m + i % 4 / 2 * 8, n = own_n + i / 4 * 8 + i % 2;
+      return destination.operation(accumulators[i], tile.row + (Swapped ? n : m),
+                                   tile.column + (Swapped ? m : n));
+    };
+#pragma unroll
+    for (int i = 0; i < C.tile_n / 2; i += 4) {
+      const auto words = __builtin_bit_cast(
+          uint2,
+          rounded<C.output>(Vector<float, 4>{value(i), value(i + 1), value(i + 2), value(i + 3)}));
+      stmatrix_x2<Swapped>(first + 16 * (Swapped ? 8 * VECTORS : 1) * (i / 4), words.x, words.y);
+    }
+    named_sync(CONSUMERS_BARRIER, CONSUMER_THREADS);
+    // A thread keeps its columns, so that a step down is one addition.
+    constexpr unsigned DOWN = CONSUMER_THREADS / ACROSS;
+    const unsigned thread = threadIdx.x - 128, row = thread / ACROSS, vector = thread % ACROSS;
+    const int column = tile.column + 8 * vector,
+              rows = row < DOWN && column < destination.n ? min(ROWS, destination.m - tile.row) : 0;
+    const Eight* from = reinterpret_cast<const Eight*>(sums()) + row * VECTORS + vector;
+    auto* to = destination.locate(tile.batch(), tile.row + row, column);
+#pragma unroll 1
+    for (int left = rows - int(row); left > 0; left -= 2 * DOWN) {
+      const Eight upper = from[0], lower = from[left > DOWN ? DOWN * VECTORS : 0];
+      store_vector(to, upper);
+      if (left > DOWN) store_vector(to + DOWN * destination.pitch, lower);
+      from += 2 * DOWN * VECTORS, to += 2 * DOWN * destination.pitch;
+    }
+  }
+
+  // In shared memory.
+  __device__ static void leave(const Layout::Accumulators& accumulators, int warp) {
     const int row = 16 * warp + threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 2;
     Sum* own = sums() + (Swapped ? column * PITCH + row : row * PITCH + column);
 #pragma unroll

@@ -123,6 +123,19 @@ __device__ inline void store_shared(uint32_t address, uint32_t first, uint32_t s
                : "memory");
 }
 
+// The same as stmatrix_x4 below for two matrices, which it may transpose.
+template <bool Transposed>
+__device__ void stmatrix_x2(uint32_t row, uint32_t first, uint32_t second) {
+  if constexpr (Transposed)
+    asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};" ::"r"(row),
+                 "r"(first), "r"(second)
+                 : "memory");
+  else
+    asm volatile("stmatrix.sync.aligned.m8n8.x2.shared.b16 [%0], {%1, %2};" ::"r"(row), "r"(first),
+                 "r"(second)
+                 : "memory");
+}
+
 // Lanes 8i to 8i+7 give the rows of the 8x8 matrix that every lane's words[i] holds a part of.
 __device__ inline void stmatrix_x4(uint32_t row, const uint32_t* words) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),

@@ -31,7 +31,8 @@ __device__ inline void wgmma_wait() {
 template <typename T, int Count>
 __device__ inline void pin(T (&accumulators)[Count]) {
 #pragma unroll
-  for (T& value : accumulators) {
+  for (int i = 0; i < Count; ++i) {
+    T& value = accumulators[i];
     if constexpr (std::is_same_v<T, float>)
       asm volatile("" : "+f"(value)::"memory");
     else

@@ -1,0 +1,190 @@
+# %% [markdown]
+# # Attention
+# The forward pass and decoding, against the fastest of cuDNN's plans and FlashAttention.
+
+# %% tags=["parameters"]
+results_folder = "results"
+
+# %%
+import pandas as pd
+
+from rooftile.analysis.results import Dataset, Results
+from rooftile.analysis.section import Section
+from rooftile.analysis.style import PAGE_INCHES, panels, plain_log_ticks, plot_series
+from rooftile.analysis.wording import (
+    counted,
+    duration,
+    listing,
+    mean_with_interval,
+    numbers,
+    span,
+    with_interval,
+)
+from rooftile.spec import parse_case
+
+results = Results(results_folder)
+section = Section(results, "attention", "Attention", order=55, families=("attention",))
+datasets = [dataset for dataset in results.datasets("attention") if len(dataset.timed())]
+SWEEP = {"attention_fwd_bf16": "full", "attention_fwd_bf16_causal": "causal"}
+DRAWN = ["attention_held_out", "attention_held_out_causal"]
+DECODE, PAGED = "attention_decode_bf16", "attention_decode_bf16_paged"
+SIZES = ["batch", "queries", "keys", "heads", "kv_heads", "head_size"]
+NAMES = {"auto": "ours", "cudnn": "cuDNN", "flash_3": "FlashAttention-3", "pytorch": "PyTorch"}
+STEPS = {
+    "mma": "Online softmax, mma.sync",
+    "wgmma_tma": "wgmma and TMA",
+    "specialised": "Specialised warps",
+    "overlapped": "Overlapped softmax",
+    "ping_pong": "Ping-pong",
+    "persistent": "Persistent blocks",
+}
+
+# %% [markdown]
+# Each timing gets a column for each of its sizes.
+
+
+# %%
+def timings(dataset: Dataset, *problems: str, regime: str = "cold") -> pd.DataFrame:
+    rows = dataset.timed(regime).query("problem in @problems")
+    sizes = pd.DataFrame([parse_case(case) for case in rows["case"]], rows.index, SIZES)
+    return rows.join(sizes).assign(name=rows["kernel"].str.removeprefix("attention/"))
+
+
+def ours(dataset: Dataset, *problems: str, regime: str = "cold") -> pd.DataFrame:
+    return timings(dataset, *problems, regime=regime).query("name == 'auto' and speedup > 0")
+
+
+def named(kernels: pd.Series) -> pd.Series:
+    return kernels.str.removeprefix("attention/").map(NAMES)
+
+
+# %% [markdown]
+# ## The forward pass
+# The rival of each case is whichever baseline was fastest on it.
+
+# %%
+for dataset in section.about(d for d in datasets if len(ours(d, *SWEEP))):
+    swept, drawn = ours(dataset, *SWEEP), ours(dataset, *DRAWN)
+    worst, rivals = swept.loc[swept["speedup"].idxmin()], named(swept["baseline"]).value_counts()
+    result = (
+        f"forward attention has {mean_with_interval(swept['speedup'])} times the speed of the fastest "
+        f"library on {counted(len(swept), 'case')}"
+        + (
+            f", and {mean_with_interval(drawn['speedup'])} on {len(drawn)} drawn afterwards."
+            if len(drawn)
+            else "."
+        )
+    )
+    section.finding(dataset, f"Our {result}")
+    section.text(
+        f"In BF16 on the {dataset.name}, cold, our {result} That library is",
+        listing([f"{name} in {count}" for name, count in rivals.items()]) + ".",
+        f"Our rates are {span(swept['tops'], '.0f')} TFLOP/s, where a causal mask halves the count.",
+        f"The lowest ratio is {worst['speedup']:.3f}, at head size {worst['head_size']} and {worst['keys']} keys.",
+        f"Our error is {span(swept['error'] / swept['baseline_error'], '.2f')} times the library's.",
+    )
+    rows = timings(dataset, *SWEEP).query("name in @NAMES")
+    groups = rows.assign(name=named(rows["kernel"])).groupby(["problem", "head_size"], sort=False)
+    figure, grid = panels(groups.ngroups, height=1.35, columns=3, width=PAGE_INCHES)
+    for axes, ((problem, head_size), points) in zip(grid, groups, strict=True):
+        plot_series(axes, points, "name", "keys", "tops")
+        axes.set(
+            title=f"Head size {head_size}, {SWEEP[problem]}", xscale="log", xlabel="Sequence length"
+        )
+        axes.set_ylim(0, 1.08 * rows["tops"].max())
+        plain_log_ticks(axes.xaxis)
+        axes.set_xticks(lengths := sorted(set(points["keys"])), [str(each) for each in lengths])
+    grid[0].set_ylabel("TFLOP/s")
+    figure.legend(
+        *grid[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False
+    )
+    caption = f"Forward attention on 16,384 tokens and 2,048 hidden units: {dataset.name}, cold."
+    section.figure(figure, f"forward_{dataset.id}", caption)
+
+# %% [markdown]
+# Does the result hold at the power limit, and what does a call cost in energy?
+
+# %%
+for dataset in section.about(d for d in datasets if len(ours(d, *SWEEP, regime="sustained"))):
+    rows = timings(dataset, *SWEEP, regime="sustained").set_index("kernel")
+    own = rows.loc["attention/auto"]
+    rival = rows.loc[own["baseline"]]
+    section.text(
+        f"Sustained, at head size {own['head_size']} and {own['keys']} keys, it gives {own['tops']:.0f} TFLOP/s,",
+        f"which is {with_interval(own, 'speedup')} times the speed of {NAMES[rival['name']]}.",
+        f"A call takes about {own['joules']:.2f} J, and the library's {rival['joules']:.2f} J; the meter is good "
+        "to a few percent."
+        if own["joules"] > 0 and rival["joules"] > 0
+        else "",
+    )
+
+# %% [markdown]
+# What does each step of the ladder add?
+
+# %%
+for dataset in section.about(d for d in datasets if set(STEPS) & set(timings(d, *SWEEP)["name"])):
+    rows = timings(dataset, *SWEEP).query("name in @STEPS")
+    rates = rows.pivot_table(
+        index="name", columns=["problem", "head_size"], values="tops", sort=False
+    )
+    section.table(
+        {
+            "Step": rates.index.map(STEPS),
+            **{
+                f"{size}, {SWEEP[problem]}": numbers(rates[problem, size], ".0f")
+                for problem, size in rates
+            },
+        },
+        f"The steps to our forward kernel at 4,096 keys, by head size and mask: cold TFLOP/s on the {dataset.name}.",
+        wide=True,
+        appendix=True,
+    )
+
+# %% [markdown]
+# ## Decoding
+# Its time is that of reading the cache, so a plain read of as many bytes is the limit.
+
+# %%
+for dataset in section.about(d for d in datasets if len(ours(d, DECODE))):
+    whole, paged = (ours(dataset, each).set_index(["batch", "keys"]) for each in (DECODE, PAGED))
+    large, cost = whole[whole["bytes"] >= 512e6], (paged["seconds"] / whole["seconds"] - 1).dropna()
+    section.text(
+        f"Decoding one token against a KV cache has {mean_with_interval(whole['speedup'])} times the library's",
+        f"speed on {counted(len(whole), 'case')}, from {span(whole['speedup'], '.2f')}.",
+        f"From 512 MB it runs at {span(large['of_limit'], '.2f')} of a plain read, which leaves little to win."
+        if len(large)
+        else "",
+        f"Pages of 16 tokens add at most {cost.max():.1%} to its time." if len(cost) else "",
+    )
+    section.table(
+        {
+            **{name.title(): whole.index.get_level_values(name) for name in whole.index.names},
+            "Time": whole["seconds"].map(duration),
+            "Of a read": numbers(whole["of_limit"], ".2f"),
+            "Over the library": [with_interval(row, "speedup") for _, row in whole.iterrows()],
+            "Paged": numbers(cost.reindex(whole.index), "+.1%"),
+        },
+        f"Decoding with 32 query and 8 KV heads of 128 on the {dataset.name}, cold. Paged is the time that pages add.",
+        appendix=True,
+    )
+
+# %% [markdown]
+# The drawn shapes, a sliding window and packed sequences, each beside its own fastest rival.
+
+# %%
+for dataset in section.about(d for d in datasets if len(ours(d, *DRAWN))):
+    rows = ours(dataset, *DRAWN, "attention_fwd_bf16_window", "attention_fwd_bf16_packed_causal")
+    section.table(
+        {
+            "Problem": rows["problem"].str.replace(r"attention_|fwd_bf16_", "", regex=True),
+            **{size.replace("_", " ").title().replace("Kv", "KV"): rows[size] for size in SIZES},
+            "TFLOP/s": numbers(rows["tops"], ".0f"),
+            "Ratio": [with_interval(row, "speedup") for _, row in rows.iterrows()],
+            "Over": named(rows["baseline"]),
+        },
+        f"Forward attention on other shapes: {dataset.name}, cold.",
+        wide=True,
+        appendix=True,
+    )
+
+section.save()
