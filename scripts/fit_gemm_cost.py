@@ -1,4 +1,4 @@
-"""Refits gemm/general's cost model.
+"""Refits gemm/auto's cost model.
 
 `sweep` needs a GPU. On drawn shapes it validates and times the strategies that the model ranks highest,
 beside cuBLASLt, and writes them to a CSV file. `build` compiles what a sweep of an H100 will launch, with
@@ -46,6 +46,8 @@ MOST_MULTIPLY_ADDS = 2**37
 EACH_KIND, MOST_EXCESS = 4, 0.5
 # A rule needs only the order of a shape's strategies, so an error that they share counts less.
 SHARED_ERROR_WEIGHT = 0.3
+# Above all it must choose well, among strategies whose predictions differ by more than about this share.
+REGRET_WEIGHT, DOUBT = 0.5, 0.015
 # Holds a constant that the sweep says little about near its old value.
 PRIOR_WEIGHT = 0.05
 BASELINE = "cublaslt"
@@ -164,8 +166,12 @@ class Shape:
         return np.concatenate([*whole, [rule.predicted(each, *given) for each in self._tailed]])
 
     def errors(self, constants: Any) -> Any:
-        errors = np.log(self.predicted(constants) / self.measured)
-        return errors - (1 - SHARED_ERROR_WEIGHT) * errors.mean()
+        """Each prediction's, and last what a choice that trusted them a little would lose."""
+        predicted, measured = np.log(self.predicted(constants)), np.log(self.measured)
+        errors, chances = predicted - measured, np.exp((predicted.min() - predicted) / DOUBT)
+        regret = chances @ (measured - measured.min()) / chances.sum()
+        errors = (errors - (1 - SHARED_ERROR_WEIGHT) * errors.mean()) / math.sqrt(len(errors))
+        return np.append(errors, math.sqrt(REGRET_WEIGHT * regret + 1e-6))
 
     def chosen(self, constants: Any) -> float:
         return float(self.measured[self.predicted(constants).argmin()])
@@ -186,9 +192,7 @@ def fitted(shapes: Sequence[Shape], old: Any) -> Any:
     def residuals(logarithms: Any) -> Any:
         return np.concatenate([errors(scaled(logarithms)), PRIOR_WEIGHT * logarithms])
 
-    found = least_squares(
-        residuals, np.zeros(len(free)), bounds=(-2, 2), loss="soft_l1", f_scale=0.05, ftol=1e-3
-    )
+    found = least_squares(residuals, np.zeros(len(free)), bounds=(-2, 2), ftol=3e-3)
     return scaled(found.x)
 
 

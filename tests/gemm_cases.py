@@ -1,4 +1,4 @@
-"""Strategies of gemm/general on small, ragged cases. CI emulates them, and tests/gpu runs them."""
+"""Strategies of gemm/auto on small, ragged cases. CI emulates them, and tests/gpu runs them."""
 
 from conftest import ROOT
 

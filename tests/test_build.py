@@ -1,5 +1,4 @@
 import shutil
-from dataclasses import replace
 
 import header_cases
 import pytest
@@ -11,8 +10,9 @@ from rooftile.build.families import Catalogue
 from rooftile.build.manifest import Manifest, build, is_built
 from rooftile.build.modules import INCLUDE
 from rooftile.build.toolchain import Toolchain
-from rooftile.build.variants import common_cards, launched
+from rooftile.build.variants import common_cards, launched, listed
 from rooftile.errors import RooftileError
+from rooftile.measure.provenance import function_rows
 from rooftile.runtime import argument_bytes
 from rooftile.spec import TARGETS, Cuda, CudaLibrary, Function, Hardware, Plan, Ptx
 
@@ -47,6 +47,12 @@ def test_every_kernel_builds_with_its_opcode_and_fits_its_launches(
     for kernel in (entrant.kernel for entrant in lineup.entrants if entrant.kernel.plan):
         for case in (*kernel.problem.probe_cases("full"), *kernel.problem.cold_cases("full")):
             if any(target in f.opcodes and id(f) not in compiled for f in kernel.functions):
+                continue
+            # A rule's other variants are compiled by the tests that emulate them.
+            plan = kernel.plan(kernel.task(case)[1], hardware) if target in kernel.targets else None
+            if isinstance(plan, Plan) and not all(
+                manifest.holds(e.function) for e in plan.launches
+            ):
                 continue
             plan = manifest.plan(kernel, case, hardware)
             assert isinstance(plan, Plan) or plan.reason
@@ -107,14 +113,23 @@ def test_an_edited_header_makes_the_build_out_of_date(twice, tmp_path):
     assert not is_built([twice], "sm_90a", tmp_path)
 
 
-def test_only_the_variants_that_a_case_launches_are_built(catalogue):
-    lineup = catalogue.lineup("gemm", ["gemm_bf16"])
-    built = launched(
-        replace(lineup, experiments=()),
-        common_cards("sm_90a"),
-        lambda _: [{"m": 4096, "n": 4096, "k": 4096}],
-    )
-    assert 0 < len(built) < len(lineup.functions()) / 2
+def test_a_rules_variants_are_left_for_the_job_that_launches_them(catalogue):
+    lineup, cards = catalogue.lineup("gemm", ["gemm_bf16"]), common_cards("sm_90a")[:1]
+    one_case = launched(lineup, cards, lambda _: [{"m": 4096, "n": 4096, "k": 4096}])
+    assert [each.symbol for each in one_case] == ["gemm_persistent"]
+    assert [each.symbol for each in listed(lineup, cards)] == ["gemm_direct"]
+
+
+def test_a_runs_record_stands_in_only_for_the_same_unbuilt_source(twice, tmp_path):
+    built = build([twice], "sm_90a", tmp_path / "then")
+    rows = [
+        {key: str(value) for key, value in row.items()} for row in function_rows([twice], built)
+    ]
+    recalled = build([], "sm_90a", tmp_path / "now").recalling(rows).inspection(twice)
+    assert recalled.code_hash == built.inspection(twice).code_hash
+    edit(twice, "2 * x[index]", "1 + x[index]")
+    with pytest.raises(RooftileError, match="holds no build"):
+        Manifest(tmp_path / "now", "sm_90a").recalling(rows).inspection(twice)
 
 
 def test_an_up_to_date_build_needs_no_compiler(twice, tmp_path, monkeypatch):

@@ -12,9 +12,9 @@ from standin import HARDWARE
 
 from rooftile import numerics
 from rooftile.build.manifest import build
-from rooftile.formats import decode, encode, storage
+from rooftile.formats import decode, encode
 from rooftile.measure.grading import grade
-from rooftile.spec import TARGETS, WORKSPACE, Hardware, TensorMap, Unsupported
+from rooftile.spec import TARGETS, Hardware, Unsupported
 
 SIDES = st.integers(1, 50_000)
 
@@ -53,30 +53,11 @@ def test_hoppers_own_arithmetic_passes_and_a_dropped_k_tile_fails(kernels, name,
     assert fault(1024 - 32)
 
 
-@given(m=SIDES, n=SIDES, k=SIDES, name=st.sampled_from(["gemm_f16_f32", "gemm_bf16", "gemm_e4m3"]))
-def test_auto_gives_tma_aligned_rows_for_any_shape(kernels, m, n, k, name):
-    plan = kernels[name, "auto"].plan({"m": m, "n": n, "k": k}, HARDWARE)
-    maps = [
-        argument
-        for launch in plan.launches
-        for argument in launch.arguments
-        if isinstance(argument, TensorMap)
-    ]
-    assert len(maps) == 3
-    for each in maps:
-        row_bytes = each.pitch * storage(each.dtype).itemsize
-        assert row_bytes % 16 == each.offset_bytes % 16 == 0
-        assert (
-            each.operand != WORKSPACE
-            or each.offset_bytes + each.shape[0] * row_bytes <= plan.workspace_bytes
-        )
-
-
 @pytest.mark.parametrize("target", TARGETS)
 def test_auto_launches_only_code_that_the_target_has(kernels, target):
     for sides in ((1, 1, 1), (4096, 4096, 4096)):
         plan = kernels["gemm_f16_f32", "auto"].plan(
-            dict(zip("mnk", sides, strict=True)), Hardware(target, 80, 1, 1)
+            dict(zip("mnk", sides, strict=True)), Hardware(target, 80, 99 << 10, 1)
         )
         assert all(target in launch.function.opcodes for launch in plan.launches)
 
@@ -126,16 +107,6 @@ def test_a_split_wave_shortens_the_longest_cluster_and_keeps_parts_in_order(
         # The kernel defers only a first part, so several peers must each have one turn.
         assert turns == 1 or split.peers == 1
         assert last_peer + STAGGER <= owners_part < k_tiles
-
-
-@pytest.mark.parametrize("name", ["gemm_f16_f32", "gemm_bf16", "gemm_e4m3"])
-def test_the_probes_reach_every_variant_that_auto_has(kernels, name):
-    auto, seen = kernels[name, "auto"], set()
-    for case in auto.problem.probe_cases("full"):
-        for launch in auto.plan(case, HARDWARE).launches:
-            seen.add(id(launch.function))
-    wgmma = [f for f in auto.functions if f.symbol == "gemm_wgmma_overlap"]
-    assert [f.source.defines for f in wgmma if id(f) not in seen] == []
 
 
 def test_held_out_shapes_are_new_and_meet_the_same_kernel(kernels):

@@ -1,4 +1,4 @@
-"""gemm/general's kernels on the emulator, with blocks that start in any order."""
+"""gemm/auto's kernels on the emulator, with blocks that start in any order."""
 
 import numpy as np
 import pytest

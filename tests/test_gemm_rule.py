@@ -1,4 +1,4 @@
-"""What gemm/general plans for any shape and view, and the script that fits its cost model."""
+"""What gemm/auto plans for any shape and view, and the script that fits its cost model."""
 
 import csv
 import json
@@ -101,6 +101,18 @@ def test_fit_recovers_each_probes_arrays(name):
         assert shape == tensors["out"].shape
 
 
+def test_the_released_fp8_product_still_takes_a_scale_of_any_shape():
+    kernel = KERNELS["e4m3"]
+    tensors = {**kernel.problem.tensors(sized(8, 16, 32)), "scale_a": Tensor("f32", ())}
+    assert kernel.takes.fit(tensors) == kernel.problem.fit(tensors)
+
+
+def test_a_batch_whose_stack_is_tall_still_gets_whole_inputs():
+    problem, case = PRODUCTS["bf16_batched"], sized(128, 128, 8, batch=512)
+    inputs = problem.inputs(np, np.random.default_rng(1), case, "exact")
+    assert inputs["a"].shape == inputs["b"].shape == (512, 128, 8)
+
+
 @pytest.mark.parametrize(("chain", "passes"), [(128, True), (4096, False)])
 def test_fp8_with_fp32_sums_is_held_to_short_chains(chain, passes):
     problem, case = PRODUCTS["e4m3_fp32_sums"], sized(12, 20, 4096)
@@ -114,16 +126,13 @@ def test_fp8_with_fp32_sums_is_held_to_short_chains(chain, passes):
 
 def test_a_draft_runs_only_when_it_is_named():
     def entered(*only):
-        return {(e.id, e.kernel.problem.name) for e in CATALOGUE.lineup("gemm", only).entrants}
+        return {e.id for e in CATALOGUE.lineup("rows", only).entrants}
 
-    for only in ((), ("gemm",), ("gemm/*",), ("gemm_bf16",)):
-        assert not {each for each in entered(*only) if "general" in each[0] or "tf32" in each[1]}
-    assert entered("gemm_tf32") == {("gemm/general", "gemm_tf32"), ("gemm/cublaslt", "gemm_tf32")}
-    assert {("gemm/general", "gemm_bf16"), ("gemm/cublaslt", "gemm_s8")} <= entered("gemm/general")
-    assert not CATALOGUE.lineup("rows").entrants
-    assert "rows/general" in {e.id for e in CATALOGUE.lineup("rows", ["rows"]).entrants}
+    assert not entered() and not entered("rows/*")
+    for only in ("rows", "softmax_bf16", "rows/general"):
+        assert {"rows/general", "rows/pytorch"} <= entered(only)
     with pytest.raises(RooftileError, match="cannot be a draft"):
-        replace(KERNELS["bf16"], name="auto")
+        replace(KERNELS["bf16"], draft=True)
 
 
 def test_a_refit_finds_a_gpu_that_differs_from_the_constants(tmp_path):

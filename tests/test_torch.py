@@ -11,7 +11,6 @@ from torch_device import GPU, beside_float64, device, samples_of  # noqa: E402, 
 from rooftile.torch import linear, matmul  # noqa: E402
 
 # ruff: noqa: F811  (the fixture is imported)
-pytestmark = pytest.mark.filterwarnings("ignore:.*is a draft")
 FUNCTIONS = {"nn.functional.linear": linear, "matmul": matmul}
 F = torch.nn.functional
 

@@ -9,7 +9,6 @@ from torch_device import beside_float64, device  # noqa: E402, F401
 from rooftile.torch import scaled_dot_product_attention as attention  # noqa: E402
 
 # ruff: noqa: F811  (the fixture is imported)
-pytestmark = pytest.mark.filterwarnings("ignore:.*is a draft")
 THEIRS = torch.nn.functional.scaled_dot_product_attention
 
 

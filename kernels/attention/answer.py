@@ -39,7 +39,7 @@ class Mask:
     def cuts(self, queries: slice, keys: slice) -> bool:
         """Whether it hides any of these scores."""
         nearest, furthest = queries.start - keys.stop + 1, queries.stop - 1 - keys.start
-        return self.diagonal + nearest < 0 or self.diagonal + furthest >= self.window
+        return bool(self.diagonal + nearest < 0 or self.diagonal + furthest >= self.window)
 
     def hides(self, xp: ArrayModule, queries: slice, keys: slice) -> Array:
         behind = xp.arange(queries.start, queries.stop)[:, None] + self.diagonal

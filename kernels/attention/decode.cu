@@ -5,12 +5,13 @@
 // a cp.async pipeline of its own, so that they meet only at the end. With several splits,
 // combine.cu joins their results.
 //
-// `lengths`, if given, holds each sequence's count of keys, and nothing past that is read. With a
-// `page_table`, K and V are pages x token x head, and a page is whole steps.
+// `lengths`, if given, holds each sequence's count of keys, and nothing past that is read. With
+// PAGE_STEPS, K and V are pages x token x head, and a page is that many steps.
 
 #include "partial.cuh"
 #include "warp_products.cuh"
 
+constexpr unsigned DIVISOR = PAGE_STEPS ? PAGE_STEPS : 1;
 constexpr int STEP = 16, STEP_BYTES = STEP * KEY_BYTES, WARP_BYTES = STAGES * 2 * STEP_BYTES;
 static_assert(WARPS * WARP_BYTES == SHARED_BYTES && 16 * 4 * PARTIAL_FLOATS <= WARP_BYTES,
               "a warp's result takes the place of its pipeline");
@@ -18,7 +19,7 @@ static_assert(WARPS * WARP_BYTES == SHARED_BYTES && 16 * 4 * PARTIAL_FLOATS <= W
 extern "C" __global__ void __launch_bounds__(32 * WARPS)
     attention_decode(HEADS_PARAMETERS(const Element, q), HEADS_PARAMETERS(const Element, k),
                      HEADS_PARAMETERS(const Element, v), const int* lengths, const int* page_table,
-                     unsigned page_steps, int table_pitch, float* partials, ATTENTION_PARAMETERS) {
+                     int table_pitch, float* partials, ATTENTION_PARAMETERS) {
   extern __shared__ __align__(128) uint8_t shared[];
   const Attention attention = ATTENTION;
   const Heads<const Element> all_q HEADS(q), operands[] = {HEADS(k), HEADS(v)};
@@ -29,13 +30,19 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
   const auto head_of = [&](int row) { return kv_head * group + (first_row + row) % group; };
   grid_dependency_wait(), grid_launch_dependents();
 
+  // Which entries it needs depends on the length, so the table's row comes to L1 meanwhile.
+#pragma unroll
+  for (int i = 0; PAGE_STEPS && i < 2; ++i)
+    if (const int entry = 8 * (threadIdx.x + 32 * WARPS * i); entry < table_pitch)
+      asm volatile(
+          "prefetch.global.L1 [%0];" ::"l"(page_table + int64_t(batch) * table_pitch + entry));
   const int length = lengths ? min(max(lengths[batch], 0), keys) : keys,
             diagonal = attention.diagonal(queries, length),
             seen = max(0, min(length, diagonal + queries));
   const int steps = (seen + STEP - 1) / STEP, share = (steps + gridDim.y - 1) / gridDim.y,
             first = blockIdx.y * share + warp, end = min(steps, int(blockIdx.y + 1) * share);
   const auto page_of = [&](int step) {
-    return page_table && step < end ? page_table[int64_t(batch) * table_pitch + step / page_steps]
+    return PAGE_STEPS && step < end ? page_table[int64_t(batch) * table_pitch + step / DIVISOR]
                                     : batch;
   };
   const uint32_t base = shared_address(shared) + warp * WARP_BYTES;
@@ -48,7 +55,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
       for (int i = 0; i < 2; ++i)
         copy_keys<STEP, 32>(
             stage + i * STEP_BYTES,
-            operands[i].at(page, (page_table ? step % page_steps : step) * STEP, kv_head),
+            operands[i].at(page, (PAGE_STEPS ? step % DIVISOR : step) * STEP, kv_head),
             operands[i].token_stride, seen - step * STEP, head_size);
     cp_async_commit();
   };
@@ -87,10 +94,10 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     float* own = result(warp, lane / 4 + 8 * half);
-    const float sum = softmax.total(half);
+    const float unit = softmax.unit(half), sum = softmax.total(half) * unit;
 #pragma unroll
     for (int i = 0; i < HEAD_DIM / 4; ++i)
-      own[i / 2 * 8 + lane % 4 * 2 + i % 2] = products.output[i / 2 * 4 + 2 * half + i % 2];
+      own[i / 2 * 8 + lane % 4 * 2 + i % 2] = products.output[i / 2 * 4 + 2 * half + i % 2] * unit;
     if (lane % 4 == 0) own[HEAD_DIM] = softmax.largest[half], own[HEAD_DIM + 1] = sum;
   }
   __syncthreads();

@@ -234,13 +234,14 @@ def decode(work: Work) -> Plan:
         splits = 2 * hardware.sm_count // tiles
     splits = max(1, min(splits, case["keys"] // (warps * DECODE_STEP)))
     is_paged = isinstance(work.problem, Decode) and work.problem.paged
-    pages = (case["page"] // DECODE_STEP, case["keys"] // case["page"]) if is_paged else (1, 0)
+    page = case["page"] if is_paged else 0
     launches = [
         Launch(
             work.function(
                 "decode",
                 "HMMA.16816.F32",
                 WARPS=warps,
+                PAGE_STEPS=page // DECODE_STEP,
                 STAGES=DECODE_STAGES,
                 SHARED_BYTES=shared_bytes,
             ),
@@ -248,7 +249,11 @@ def decode(work: Work) -> Plan:
             (32 * warps,),
             (
                 *(*work.arrays(*"qkv"), work.pointer("lengths"), work.pointer("page_table")),
-                *(*integers(*pages), Pointer(WORKSPACE) if splits > 1 else NULL, *work.attention()),
+                *(
+                    *integers(page and case["keys"] // page),
+                    Pointer(WORKSPACE) if splits > 1 else NULL,
+                    *work.attention(),
+                ),
             ),
             shared_bytes,
             dependent=work.is_dependent,

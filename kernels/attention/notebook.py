@@ -112,10 +112,7 @@ for dataset in section.about(d for d in datasets if len(ours(d, *SWEEP, regime="
     section.text(
         f"Sustained, at head size {own['head_size']} and {own['keys']} keys, it gives {own['tops']:.0f} TFLOP/s,",
         f"which is {with_interval(own, 'speedup')} times the speed of {NAMES[rival['name']]}.",
-        f"A call takes about {own['joules']:.2f} J, and the library's {rival['joules']:.2f} J; the meter is good "
-        "to a few percent."
-        if own["joules"] > 0 and rival["joules"] > 0
-        else "",
+        f"A call takes about {own['joules']:.2f} J." if own["joules"] > 0 else "",
     )
 
 # %% [markdown]

@@ -19,6 +19,12 @@ struct QueryTile {
     return row < rows ? max(1, (min(keys, diagonal + row + 64) + TILE_N - 1) / TILE_N) : 1;
   }
 
+  // The blocks from `x` up to `y` are those that all of these 64 rows see whole.
+  __device__ int2 whole_blocks(int row, int window) const {
+    return {WINDOW ? (max(0, diagonal + row + 64 - window) + TILE_N - 1) / TILE_N : 0,
+            min(keys, diagonal + row + 1) / TILE_N};
+  }
+
   // Normalises the warp's rows and stores them, straight from its registers.
   __device__ void store(const Attention& attention, int row, const Softmax& softmax,
                         const float (&output)[HEAD_DIM / 2]) const {
@@ -28,7 +34,8 @@ struct QueryTile {
       const float sum = softmax.total(half), factor = normaliser(sum);
       Element* to = attention.out.at(batch, token + row, head) + 8 * lane;
       if (row < rows && lane == 0)
-        attention.store_lse(batch, token + row, head, softmax.largest[half], sum);
+        attention.store_lse(batch, token + row, head, softmax.largest[half],
+                            sum * softmax.unit(half));
 #pragma unroll
       for (int column = 0; column < HEAD_DIM; column += 32) {
         Vector<uint32_t, 4> words;

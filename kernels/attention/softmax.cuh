@@ -6,9 +6,9 @@
 
 #include "attention.cuh"
 
-// Below this, an FMA that scales a score and subtracts the scaled maximum is off by at most 2^-13.
-// Far above it, that residue would overflow the exponential.
-constexpr float MOST_FUSED_OFFSET = 4096.f;
+// One FMA scales a score and subtracts the scaled maximum, whose rounding leaves a residue of at
+// most 1/2 below this. Far above it, the residue would overflow the exponential.
+constexpr float MOST_ROUNDED_OFFSET = 0x1p24f;
 
 // What to subtract from a row's scores. -inf would give NaN.
 __device__ inline float base_of(float largest) { return largest == -INFINITY ? 0.f : largest; }
@@ -37,35 +37,39 @@ struct Visible {
 
 struct Softmax {
   float log2_scale;
-  // A sum is of this thread's columns alone, until `total`.
-  float largest[2] = {-INFINITY, -INFINITY}, sum[2] = {}, correction[2] = {};
+  // A sum is of this thread's columns alone, until `total`. It and the output are too large by
+  // 2^residue.
+  float largest[2] = {-INFINITY, -INFINITY}, sum[2] = {}, correction[2] = {}, residue[2] = {};
 
-  // Turns a block's scores into weights. The output so far then needs `rescale`.
+  // Turns a block's scores into weights. The output so far then needs `rescale`. It has no branch,
+  // so that ptxas can put all else between the exponentials, which take the longest.
   template <int Count>
   __device__ void weigh(float (&scores)[Count]) {
-    float offset[2];
+    // Scores that huge are a whole unit apart at least, so this can stand in, and rounds nothing.
+    const float power_of_two = __uint_as_float(__float_as_uint(log2_scale) & 0x7F800000) * 2.f;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
+      const auto own = [&](int i) -> float& { return scores[i / 2 * 4 + 2 * half + i % 2]; };
       // Two chains, so that one's latency hides behind the other.
-      float most[2] = {largest[half], -INFINITY};
+      float most[2] = {fmaxf(largest[half], own(0)), own(1)};
 #pragma unroll
-      for (int i = 0; i < Count / 2; ++i)
-        most[i % 2] = fmaxf(most[i % 2], scores[i / 2 * 4 + 2 * half + i % 2]);
+      for (int i = 2; i < Count / 2; ++i) most[i % 2] = fmaxf(most[i % 2], own(i));
       float row = fmaxf(most[0], most[1]);
       for (int lanes : {1, 2}) row = fmaxf(row, __shfl_xor_sync(~0u, row, lanes));
-      correction[half] = fast_exp2((largest[half] - base_of(row)) * log2_scale);
-      largest[half] = row, offset[half] = base_of(row) * log2_scale;
-    }
-    if (fmaxf(fabsf(offset[0]), fabsf(offset[1])) > MOST_FUSED_OFFSET) [[unlikely]] {
+      const float base = base_of(row),
+                  scale =
+                      fabsf(base * log2_scale) < MOST_ROUNDED_OFFSET ? log2_scale : power_of_two,
+                  offset = __fmul_rn(base, scale), left = fmaf(base, scale, -offset);
+      correction[half] = fast_exp2(fmaf(largest[half] - base, scale, left - residue[half]));
+      largest[half] = row, residue[half] = left, sum[half] *= correction[half];
 #pragma unroll
-      for (int i = 0; i < Count; ++i) scores[i] -= base_of(largest[i / 2 % 2]);
-      offset[0] = offset[1] = 0.f;
+      for (int i = 0; i < Count / 2; ++i)
+        sum[half] += own(i) = fast_exp2(fmaf(own(i), scale, -offset));
     }
-    sum[0] *= correction[0], sum[1] *= correction[1];
-#pragma unroll
-    for (int i = 0; i < Count; ++i)
-      sum[i / 2 % 2] += scores[i] = fast_exp2(fmaf(scores[i], log2_scale, -offset[i / 2 % 2]));
   }
+
+  // What takes the residue out of a sum or an output.
+  __device__ float unit(int half) const { return fast_exp2(-residue[half]); }
 
   __device__ void rescale(float (&output)[HEAD_DIM / 2]) const {
 #pragma unroll

@@ -11,6 +11,10 @@
 
 #include "warpgroup_products.cuh"
 
+#ifndef X_HOLD
+#define X_HOLD (CONSUMERS == 2 ? 3 : 1)
+#define X_SPLIT 1
+#endif
 constexpr int THREADS = 128 * (CONSUMERS + 1);
 // More consumers hide each other's first and last blocks, and gain more by skipping.
 constexpr bool CHAINED = OVERLAP && CONSUMERS == 2 && Q_STAGES > 1;
@@ -103,7 +107,7 @@ class Consumer {
           products_.attend(output, block * TILE_N, visible_, softmax);
       }
       const QueryTile tile = release_tile();
-      if (OVERLAP) products_.start_output(output, weights_), products_.finish_output(output);
+      if (OVERLAP) products_.add_output(output, weights_);
       // A ragged tile or a mask's edge may leave this consumer less to do than the others.
 #pragma unroll 1
       for (int block = blocks; block < all_blocks; ++block)
@@ -123,12 +127,11 @@ class Consumer {
       later_blocks(blocks, softmax, output);
       const QueryTile tile = release_tile();
       if (!(blocks = await_tile())) {
-        products_.start_output(output, weights_), products_.finish_output(output);
+        products_.add_output(output, weights_);
         return tile.store(attention_, row_, softmax, output);
       }
       Softmax next{softmax.log2_scale};
-      products_.k.consumer_wait();
-      step(0, blocks, next, output);
+      step<true>(0, next, output);
       tile.store(attention_, row_, softmax, output), softmax = next;
     }
   }
@@ -154,29 +157,42 @@ class Consumer {
 
   __device__ __forceinline__ void first_block(Softmax& softmax) {
     float scores[TILE_N / 2];
-    products_.k.consumer_wait(), products_.start_scores(scores), products_.finish_scores<0>(scores);
+    products_.make_scores(scores);
     visible_.mask(scores, 0), softmax.weigh(scores), weights_.round(scores);
   }
 
   __device__ __forceinline__ void later_blocks(int blocks, Softmax& softmax,
                                                float (&output)[HEAD_DIM / 2]) {
-    if (blocks > 1) products_.k.consumer_wait();
+    int2 whole = shared_tile(q_stage_).whole_blocks(64 * turns_.consumer, attention_.window);
+    whole = {__shfl_sync(~0u, whole.x, 0), __shfl_sync(~0u, min(blocks, whole.y), 0)};
 #pragma unroll 1
-    for (int block = 1; block < blocks; ++block)
-      step(block, blocks, softmax, output), softmax.rescale(output), pin(output);
+    for (int block = 1; block < blocks; ++block) {
+      if (X_SPLIT && (!WINDOW || block >= whole.x)) {
+#pragma unroll 1
+        for (; block < whole.y; ++block)
+          step<false>(block, softmax, output), softmax.rescale(output), pin(output);
+        if (block == blocks) break;
+      }
+      step<true>(block, softmax, output), softmax.rescale(output), pin(output);
+    }
   }
 
-  // Weighs this block, whose K has come, while the block before is added to `output`.
-  __device__ __forceinline__ void step(int block, int blocks, Softmax& softmax,
-                                       float (&output)[HEAD_DIM / 2]) {
+  // Weighs this block while the block before is added to `output`.
+  template <bool Masked>
+  __device__ __forceinline__ void step(int block, Softmax& softmax, float (&output)[HEAD_DIM / 2]) {
     float scores[TILE_N / 2];
+    products_.k.consumer_wait();
     turns_.wait();
-    products_.start_scores(scores), products_.start_output(output, weights_);
-    turns_.pass();
+    if (X_VEARLY) products_.v.consumer_wait();
+    wgmma_fence();
+    products_.start_scores(scores);
+    if (!X_VEARLY) products_.v.consumer_wait(), wgmma_fence();
+    products_.start_output(output, weights_, [&] { turns_.pass(); });
     products_.finish_scores<1>(scores);
-    visible_.mask(scores, block * TILE_N), softmax.weigh(scores), pin(scores);
-    // This wait is a branch, which stops ptxas from lifting the next one above the exponentials.
-    if (block + 1 < blocks) products_.k.consumer_wait();
+    if (X_HOLD == 0) products_.release_keys();
+    if (Masked) visible_.mask(scores, block * TILE_N);
+    softmax.weigh(scores);
+    products_.release_keys(X_HOLD == 1 ? softmax.correction[0] : X_HOLD == 2 ? softmax.correction[1] : X_HOLD == 3 ? softmax.sum[0] : X_HOLD == 5 ? scores[TILE_N / 4] : scores[TILE_N / 2 - 4]);
     products_.finish_output(output);
     weights_.round(scores);
   }

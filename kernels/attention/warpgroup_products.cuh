@@ -11,6 +11,11 @@
 
 #include "query_tile.cuh"
 
+#ifndef X_PASS
+#define X_PASS 0
+#define Q_IN_REGISTERS 0
+#define X_VEARLY 0
+#endif
 constexpr int CONSUMERS = TILE_M / 64, Q_BYTES = 2 * TILE_M * HEAD_DIM,
               BLOCK_BYTES = 2 * TILE_N * HEAD_DIM;
 constexpr int BARRIERS = Q_STAGES * Q_BYTES + 2 * STAGES * BLOCK_BYTES,
@@ -67,13 +72,19 @@ struct WarpgroupProducts {
   static constexpr Input INPUT = Input::DTYPE;
   static constexpr int FIRST_OWN_BARRIER = 8;
 
-  // Of the warpgroup's rows of Q.
-  uint64_t q;
+  // The warpgroup's rows of Q: in registers if there is room, which spares shared memory's
+  // bandwidth, or else their address.
+  uint32_t queries[Q_IN_REGISTERS ? HEAD_DIM / 16 : 1][4], q;
   KStages k = {};
   VStages v = {};
 
   __device__ void take_queries(const QStage& stage, int consumer) {
-    q = swizzled_descriptor(stage.buffer() + consumer * 64 * 128);
+    q = stage.buffer() + consumer * 64 * 128;
+    const int lane = threadIdx.x % 32, row = threadIdx.x % 128 / 32 * 16 + lane % 16;
+#pragma unroll
+    for (int step = 0; Q_IN_REGISTERS && step < HEAD_DIM / 16; ++step)
+      ldmatrix_x4(queries[step], q + (step / 4 * TILE_M + row) * 128 +
+                                     ((step % 4 * 2 + lane / 16) ^ lane % 8) * 16);
   }
 
   // For a block of which the warpgroup sees nothing.
@@ -85,33 +96,55 @@ struct WarpgroupProducts {
     VStages::consumer_release(v.empty()), v.advance();
   }
 
-  // K's stage must be full.
-  __device__ void start_scores(float (&scores)[TILE_N / 2]) const {
-    const uint64_t keys = swizzled_descriptor(k.buffer());
-    wgmma_fence();
+  // K's stage must be full, and a fence must come first.
+  __device__ void start_scores(float (&scores)[TILE_N / 2]) {
+    const uint64_t rows = swizzled_descriptor(q), keys = swizzled_descriptor(k.buffer());
 #pragma unroll
-    for (int step = 0; step < HEAD_DIM / 16; ++step)
-      wgmma<WgmmaForm{INPUT}>(scores, q + step / 4 * TILE_M * 8 + step % 4 * 2,
-                              keys + step / 4 * TILE_N * 8 + step % 4 * 2, step > 0);
+    for (int step = 0; step < HEAD_DIM / 16; ++step) {
+      const uint64_t b = keys + step / 4 * TILE_N * 8 + step % 4 * 2;
+      if constexpr (Q_IN_REGISTERS)
+        wgmma<WgmmaForm{INPUT}>(scores, queries[Q_IN_REGISTERS ? step : 0], b, step > 0);
+      else
+        wgmma<WgmmaForm{INPUT}>(scores, rows + step / 4 * TILE_M * 8 + step % 4 * 2, b, step > 0);
+    }
     wgmma_commit();
+  }
+
+  // A block's scores, with nothing to overlap them.
+  __device__ void make_scores(float (&scores)[TILE_N / 2]) {
+    k.consumer_wait(), wgmma_fence();
+    start_scores(scores), finish_scores<0>(scores), release_keys();
   }
 
   // `Pending` later groups of wgmmas may stay in flight.
   template <int Pending>
   __device__ void finish_scores(float (&scores)[TILE_N / 2]) {
     wgmma_wait<Pending>(), pin(scores);
-    KStages::consumer_release(k.empty()), k.advance();
   }
 
-  __device__ void start_output(float (&output)[HEAD_DIM / 2], Weights<TILE_N>& weights) const {
+  // ptxas keeps this in order with the waits for wgmma. So it holds the next of those back until
+  // `witness`, which is never negative, is known.
+  __device__ void release_keys(float witness = 0.f) {
+    KStages::consumer_release(k.empty() + 8 * (witness < 0.f)), k.advance();
+  }
+
+  // V's stage must be full, and a fence must come first.
+  __device__ void start_output(float (&output)[HEAD_DIM / 2], Weights<TILE_N>& weights,
+                               auto near_end) const {
     const uint64_t values = swizzled_descriptor(v.buffer(), TILE_N * 128);
-    v.consumer_wait();
-    wgmma_fence();
 #pragma unroll
-    for (int step = 0; step < TILE_N / 16; ++step)
+    for (int step = 0; step < TILE_N / 16; ++step) {
+      if (step == max(0, TILE_N / 16 - X_PASS)) near_end();
       wgmma<WgmmaForm{.a = INPUT, .b = INPUT, .b_major = SmemMajor::MN}>(
           output, weights.steps[step], values + step * 128, 1);
+    }
     wgmma_commit();
+    if (X_PASS == 0) near_end();
+  }
+
+  __device__ void add_output(float (&output)[HEAD_DIM / 2], Weights<TILE_N>& weights) {
+    v.consumer_wait(), wgmma_fence();
+    start_output(output, weights, [] {}), finish_output(output);
   }
 
   __device__ void finish_output(float (&output)[HEAD_DIM / 2]) {
@@ -124,10 +157,10 @@ struct WarpgroupProducts {
                          Softmax& softmax) {
     float scores[TILE_N / 2];
     Weights<TILE_N> weights;
-    k.consumer_wait(), start_scores(scores), finish_scores<0>(scores);
+    make_scores(scores);
     visible.mask(scores, first_key);
     softmax.weigh(scores), softmax.rescale(output), weights.round(scores);
     pin(output);
-    start_output(output, weights), finish_output(output);
+    add_output(output, weights);
   }
 };

@@ -34,6 +34,7 @@ HOPPER_STEPS = {
     "wgmma_multicast": Wgmma(GEMM_F16_F32, "wgmma_specialised"),
     "wgmma_overlap": Wgmma(GEMM_F16_F32, "wgmma_overlap"),
     "wgmma_staggered": Wgmma(GEMM_F16_F32, "wgmma_overlap", staggered=True),
+    "wgmma_stream_k": Wgmma(GEMM_F16_F32, "wgmma_overlap", staggered=True, stream_k=True),
 }
 
 

@@ -59,10 +59,7 @@ def cluster_tiles(m: int, n: int, tile_m: Any, tile_n: Any, cluster: Any) -> Any
 
 @dataclass(frozen=True)
 class Wgmma:
-    """With `one_tile`, a block makes only one, and the code for more is left out.
-
-    That saves about 0.7 us, because a cold kernel fetches its instructions from DRAM.
-    """
+    """A step of the ladder. With `stream_k`, the last wave is split along K where that helps."""
 
     problem: Gemm
     source: str = "wgmma_overlap"
@@ -70,14 +67,7 @@ class Wgmma:
     cluster: int = 2
     persistent: bool = True
     staggered: bool = False
-    one_tile: bool = False
-
-    @property
-    def splits(self) -> bool:
-        """Parts of a split tile meet in C, which must therefore be FP32."""
-        return (
-            self.source == "wgmma_overlap" and self.problem.out_dtype == "f32" and not self.one_tile
-        )
+    stream_k: bool = False
 
     @cached_property
     def _stages(self) -> tuple[int, int]:
@@ -89,11 +79,10 @@ class Wgmma:
         out_bytes = storage(self.problem.out_dtype).itemsize
         defines: dict[str, int | str] = {
             **{"TILE_M": tile_m, "TILE_N": tile_n, "CLUSTER": self.cluster},
-            "ONE_TILE": int(self.one_tile),
             **{"INPUT": self.problem.dtype.upper(), "OUTPUT": self.problem.out_dtype.upper()},
             **{"B_MAJOR": "K" if self.problem.linear else "MN", "SCALED": int(self.problem.scaled)},
             **dict(zip(("STAGES", "SHARED_BYTES"), self._stages, strict=True)),
-            **{"STAGGERED": int(self.staggered), "SPLIT_STAGGER": STAGGER * self.splits},
+            **{"STAGGERED": int(self.staggered), "SPLIT_STAGGER": STAGGER * self.stream_k},
             "HELD_BOXES": min(HELD_BOXES, tile_n * out_bytes // 128),
         }
         source = Cuda(Path(__file__).with_name(f"{self.source}.cu"), defines)
@@ -108,13 +97,10 @@ class Wgmma:
     def k_tiles(self, case: Case) -> int:
         return ceil_div(case["k"] * storage(self.problem.dtype).itemsize, 128)
 
-    def schedules(self, case: Case, hardware: Hardware) -> list[Schedule]:
-        """Whole tiles only, and then a split last wave where there can be one."""
+    def schedule(self, case: Case, hardware: Hardware) -> Schedule:
         tiles, room = self.tiles(case), hardware.sm_count // self.cluster
-        if self.one_tile and tiles > room:
-            return []
-        split = self.splits and split_last_wave(tiles, self.k_tiles(case), room)
-        return [whole_tiles(tiles, room if self.persistent else tiles), *([split] if split else [])]
+        split = split_last_wave(tiles, self.k_tiles(case), room) if self.stream_k else None
+        return split or whole_tiles(tiles, room if self.persistent else tiles)
 
     def _launch(self, case: Case, schedule: Schedule, matrices: Matrices) -> Launch:
         tile_m, tile_n = self.tile
@@ -143,9 +129,7 @@ class Wgmma:
     def plan(self, case: Case, hardware: Hardware) -> Plan | Unsupported:
         if not all(map(is_aligned, in_place(self.problem, case).values())):
             return UNALIGNED
-        return self.plan_padded(case, hardware, self.schedules(case, hardware)[0])
-
-    def plan_padded(self, case: Case, hardware: Hardware, schedule: Schedule) -> Plan:
+        schedule = self.schedule(case, hardware)
         # The wave barrier's counter, and a split-K semaphore for each consumer warp.
         used = self.source == "wgmma_overlap" and schedule.needs_counters
         counters = 1 + 8 * hardware.sm_count if used else 0

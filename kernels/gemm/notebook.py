@@ -9,7 +9,7 @@ results_folder = "results"
 import pandas as pd
 from matplotlib.figure import Figure
 
-from rooftile.analysis.results import TIMING_KEYS, Dataset, Results
+from rooftile.analysis.results import Dataset, Results
 from rooftile.analysis.section import Section
 from rooftile.analysis.statistics import geometric_mean
 from rooftile.analysis.style import GREY, PALETTE, panels, plain_log_ticks
@@ -20,7 +20,6 @@ from rooftile.analysis.wording import (
     numbers,
     span,
     tally,
-    type_name,
     with_interval,
 )
 from rooftile.spec import parse_case
@@ -29,7 +28,7 @@ results = Results(results_folder)
 section = Section(results, "gemm", "GEMM: the wins and the losses", order=50, families=("gemm",))
 datasets = [dataset for dataset in results.datasets("gemm") if len(dataset.timed())]
 MAIN, HELD_OUT, LADDER_CASE = "gemm_f16_f32", "gemm_held_out", "m=4096 n=4096 k=4096"
-MODELS = "gemm_models"
+MODELS, LADDER_PROBLEMS = "gemm_models", [MAIN, "gemm_bf16", "gemm_e4m3"]
 STEPS = {
     "simt": "No tensor cores",
     "wmma": "WMMA",
@@ -108,7 +107,7 @@ for dataset in section.about(d for d in datasets if len(auto(d, MAIN))):
 
 # %%
 for dataset in section.about(d for d in datasets if len(auto(d, MAIN))):
-    ours = dataset.timed().query("kernel == 'gemm/auto' and problem not in [@HELD_OUT, @MODELS]")
+    ours = dataset.timed().query("kernel == 'gemm/auto' and problem in @LADDER_PROBLEMS")
     cases = list(dict.fromkeys(ours["case"]))
     columns: dict[str, list[str | None]] = {
         "M\N{MULTIPLICATION SIGN}N\N{MULTIPLICATION SIGN}K": [shape(case) for case in cases]
@@ -131,8 +130,8 @@ if datasets:
         "first four run on any recent GPU. The rest use Hopper's asynchronous pair: TMA fills a",
         "pipeline of K tiles in shared memory, and wgmma multiplies them there. A producer warp then",
         "takes over the loading; blocks stay on their SMs from tile to tile; and pairs of blocks",
-        "multicast their common operand. gemm/auto is the last step, with a tile chosen by a cost model and",
-        "the last wave split along K (stream-K), so that no SM idles.",
+        "multicast their common operand. gemm/auto builds on the last step. A fitted cost model chooses its tile,",
+        "whether to swap the operands or split K, and whether a second kernel makes the last wave's tiles.",
     )
 for dataset in section.about(d for d in datasets if LADDER_CASE in rates(d)):
     at_case = rates(dataset)[LADDER_CASE].dropna()
@@ -228,61 +227,58 @@ for dataset in section.about(
 
 # %% [markdown]
 # ## The losses
-# For each case that we lose, how much of the tiles' area lies outside the matrix? The tile comes from the launch.
-
-
-# %%
-def with_padding(dataset: Dataset) -> pd.DataFrame:
-    rows = (
-        dataset.timed()
-        .query("kernel == 'gemm/auto' and problem != @MODELS")
-        .dropna(subset="speedup")
-    )
-    rows = rows.merge(dataset.table("details")[[*TIMING_KEYS, "launches"]])
-    tiles = (
-        rows["launches"]
-        .astype(str)
-        .str.extract(r"-DTILE_M=(?P<m>\d+) -DTILE_N=(?P<n>\d+)")
-        .astype(float)
-    )
-    sides = pd.DataFrame([parse_case(case) for case in rows["case"]], rows.index, ["m", "n", "k"])
-    filled = (sides / (-(-sides // tiles) * tiles))[["m", "n"]].prod(axis=1, skipna=False)
-    return rows.assign(padding=1 - filled)[sides["k"] % 2 == 0].dropna(subset="padding")
-
+# Which cases do we lose, and what do they have in common? A row that is not whole 128-byte lines takes two
+# requests to load.
 
 # %%
-for dataset in section.about(d for d in datasets if "slower" in set(with_padding(d)["verdict"])):
-    rows = with_padding(dataset)
-    lost, rest = (
-        rows[rows["verdict"] == "slower"].sort_values("speedup"),
-        rows[rows["verdict"] != "slower"],
-    )
-    is_padded = lost["padding"] >= (1 - lost["speedup"]) / 2
-    causes = (
-        (lost["bound_by"] == "memory")
-        .map({True: "not known; memory-bound", False: "not known"})
-        .mask(is_padded, "padding")
-    )
+for dataset in section.about(d for d in datasets if len(auto(d, MAIN))):
+    rows = dataset.timed().query("kernel == 'gemm/auto'").dropna(subset="speedup")
+    sides = pd.DataFrame([parse_case(case) for case in rows["case"]], rows.index)
+    rows = rows.assign(ragged=sides["k"] % 64 > 0)[sides["k"] % 2 == 0]
+    if (lost := rows[rows["verdict"] == "slower"].sort_values("speedup")).empty:
+        continue
     section.text(
-        f"We lose {len(lost)} of {counted(len(rows), 'case')}. Our tiles come in steps of 64, so a side "
-        "that is short and just",
-        "past a multiple leaves part of each tile multiplying padding.",
-        f"That is {lost['padding'].median():.0%} of the work in the median loss, and "
-        f"{rest['padding'].median():.0%} elsewhere." * bool(len(rest)),
-        f"It is large enough to explain half or more of the loss in {counted(int(is_padded.sum()), 'case')}.",
-        "For the rest we have not found the cause." * (not is_padded.all()),
+        f"Over all our products we lose {len(lost)} of {counted(len(rows), 'case')}.",
+        f"In {lost['ragged'].sum()} of them K is no multiple of 64, so that rows straddle cache lines and take",
+        "longer to load; that is so of",
+        f"{rows['ragged'].sum() - lost['ragged'].sum()} of the others. We have not profiled these cases one by one.",
     )
     shown = lost.head(12)
     section.table(
         {
-            "Type": shown["dtype"].map(type_name),
+            "Problem": shown["problem"].str.removeprefix("gemm_"),
             "Shape": shown["case"].map(shape),
             "Ratio": numbers(shown["speedup"], ".3f"),
-            "Padding": numbers(shown["padding"], ".0%"),
-            "Likely cause": causes[shown.index],
+            "Bound by": shown["bound_by"],
         },
-        f"The worst losses to cuBLASLt on the {dataset.name}. Padding is the share of the tiles' area "
-        "outside the matrix.",
+        f"The worst losses to cuBLASLt on the {dataset.name}.",
+    )
+
+# %% [markdown]
+# ## Other layouts, epilogues and types
+# Each is beside cuBLASLt with the same layout and epilogue.
+
+# %%
+for dataset in section.about(datasets):
+    rows = dataset.timed().query("kernel == 'gemm/auto'").dropna(subset="speedup")
+    layers = rows[~rows["problem"].isin([*LADDER_PROBLEMS, HELD_OUT, MODELS])]
+    if layers.empty:
+        continue
+    ratios = layers.groupby("problem", sort=False)["speedup"]
+    means = ratios.agg(geometric_mean).rename(lambda name: name.removeprefix("gemm_"))
+    section.text(
+        f"The same mainloop makes {counted(len(means), 'other product')}: transposed, batched, fused, and in",
+        f"other types. On the {dataset.name} their means go from {means.min():.2f}, for {means.idxmin()},",
+        f"to {means.max():.2f}, for {means.idxmax()}. {(means < 1).sum()} of them are under 1.",
+    )
+    section.table(
+        {
+            "Product": means.index,
+            "Mean": [mean_with_interval(its) for _, its in ratios],
+            "Worst": numbers(ratios.min(), ".2f"),
+        },
+        f"Our speed over cuBLASLt's on other products, over five shapes each: {dataset.name}, cold.",
+        appendix=True,
     )
 
 # %% [markdown]
@@ -316,18 +312,18 @@ for dataset in section.about(d for d in datasets if len(auto(d, MODELS))):
     )
 
 # %% [markdown]
-# What does each technique gain? `gemm/general_without_...` is the same rule with that one turned off.
+# What does each technique gain? `gemm/without_...` is the same rule with that one turned off.
 
 # %%
-WITHOUT = "gemm/general_without_"
+WITHOUT = "gemm/without_"
 for dataset in section.about(
     d for d in datasets if d.timed()["kernel"].str.startswith(WITHOUT).any()
 ):
     times = dataset.timed().query("problem == @MODELS")
     times = times.pivot_table(index="case", columns="kernel", values="seconds")
-    if "gemm/general" not in times:
+    if "gemm/auto" not in times:
         continue
-    ratios = times.filter(like=WITHOUT).div(times["gemm/general"], axis=0).dropna()
+    ratios = times.filter(like=WITHOUT).div(times["gemm/auto"], axis=0).dropna()
     section.table(
         {
             "Technique": ratios.columns.str.removeprefix(WITHOUT).str.replace("_", " "),

@@ -17,8 +17,9 @@ PRODUCT_EXPONENTS = 100
 
 
 def is_huge(case: Case) -> bool:
-    """Float64 copies of such matrices would need more memory than most GPUs have."""
-    return max(case["m"] * case["n"], case["m"] * case["k"], case["n"] * case["k"]) > 2**31
+    """Float64 copies of such matrices would need more memory than most GPUs have. A batch never repeats."""
+    largest = max(case["m"] * case["n"], case["m"] * case["k"], case["n"] * case["k"])
+    return largest > 2**31 and "batch" not in case
 
 
 def distinct_lines(case: Case, side: str) -> int:

@@ -40,8 +40,8 @@ TIMED = [
 ]
 # The output, A and B in turn have more than 2^31 elements.
 HUGE = shapes((46400, 46400, 16), (131_200, 32, 16400), (32, 131_200, 16400))
-# With the other probes, these lead gemm/auto to each of its variants.
-EVERY_TILE = shapes(
+# These lead gemm/auto to tiles of many sizes.
+MIDDLING = shapes(
     *((800, 3488, 528), (400, 2160, 544), (1680, 272, 576), (544, 992, 2384)),
     *((640, 304, 4480), (2512, 1648, 512), (2512, 400, 1424), (1728, 2048, 1024)),
 )
@@ -121,7 +121,7 @@ class Gemm(Problem):
         if preset == "quick":
             return chosen
         drawn = np.random.default_rng(1).integers(1, 3000, (6, 3))
-        return [*chosen, *EVERY_TILE, *shapes(*drawn[:3], *(drawn[3:] // 16 * 16 + 16)), *HUGE]
+        return [*chosen, *MIDDLING, *shapes(*drawn[:3], *(drawn[3:] // 16 * 16 + 16)), *HUGE]
 
     def cold_cases(self, preset: str) -> Sequence[Case]:
         return cubes(4096) if preset == "quick" else TIMED
@@ -174,7 +174,7 @@ class HeldOut(MoreShapes):
     Never tune on these. Whoever does must draw new ones, by changing the seed.
     """
 
-    SEED = 20261226
+    SEED = 20261227
 
     def full_cases(self) -> Sequence[Case]:
         """Twenty with dimensions that are multiples of 8, and five with odd dimensions."""

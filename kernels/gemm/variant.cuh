@@ -17,7 +17,6 @@ constexpr GemmConfig CONFIG{
     .shared_bytes = SHARED_BYTES,
     .cluster = CLUSTER,
     .b_major = SmemMajor::B_MAJOR,
-    .one_tile = ONE_TILE,
     .staggered = STAGGERED,
     .split_stagger = SPLIT_STAGGER,
     .held_boxes = HELD_BOXES,

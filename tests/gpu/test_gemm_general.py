@@ -1,4 +1,4 @@
-"""gemm/general's strategies, and every variant that its rule can choose for BF16."""
+"""gemm/auto's strategies, and every variant that its rule can choose for BF16."""
 
 from dataclasses import replace
 

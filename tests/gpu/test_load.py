@@ -46,6 +46,12 @@ def test_gemm_fills_out_or_returns_a_new_array_each_time(load, cupy, m, n, k):
         np.testing.assert_array_equal(result.get(), expected)
 
 
+def test_gemm_takes_views_and_a_batch(load, cupy):
+    a, b = cupy.asarray(whole(3 * 70, 136)).reshape(3, 70, 136), cupy.asarray(whole(50, 135))
+    out = load("gemm_f16_f32")(a[..., 1:], b.T)
+    assert (out == a[..., 1:].astype("f4") @ b.T.astype("f4")).all()
+
+
 def test_a_scan_runs_along_the_last_axis(load, cupy):
     for x in (whole(3, 5, 256), whole(100_003)):
         np.testing.assert_array_equal(
@@ -125,7 +131,7 @@ def test_a_mistake_raises_and_leaves_the_output_alone(load, cupy, torch):
         (tensor, ValueError, "not on a GPU"),
         (tensor.cuda(), TypeError, "not both"),
         ([1], TypeError, "must be a CuPy array"),
-        (a.T, ValueError, "contiguous"),
+        (a[::-1], ValueError, "contiguous"),
         (a[:, :32].copy(), ValueError, "M x K"),
     ):
         with pytest.raises(error, match=words):

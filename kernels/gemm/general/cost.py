@@ -56,6 +56,8 @@ class Constants:
     dram_straddle: float  # the share of that which DRAM feels
     l2_row: float  # 128 bytes out of L2, which serves all the SMs
     l2_merged: float  # the share that is left where a GPC's blocks ask for the same rows
+    merged_along_y: float  # the same in split_k, for the rows that go with the grid's y
+    gpc_tiles: float  # along x, from which nothing is merged
     loaded_latency: float  # of a K tile from a busy DRAM, which the stages must cover
     stage: float  # initialising its barriers
     rounded_rate: float  # writing a finished 16-bit tile to shared memory
@@ -64,6 +66,9 @@ class Constants:
     scatter: float  # what DRAM loses when a block reads its lines in short runs
     small_setup: float  # of the kernels with no TMA
     warp_sum: float  # in few_rows
+    block_turn: float  # from one of its blocks to the next
+    part: float  # each further block that splits K
+    epilogue_setup: float  # of the persistent kernel
     tail_overlap: float  # of a tail's start with the main part's end
 
 
@@ -192,18 +197,30 @@ def _few_rows(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
     # Registers let an SM hold 28 warps, or 16 of those for sixteen rows.
     resident: Array = np.where(table.tile_m > 8, 16, 28) // table.group
     rounds = np.maximum(1, blocks / (resident * sms))
-    waits = rounds * (np.ceil(sizes.k / (128 * table.group)) * c.latency + table.group * c.warp_sum)
+    waits = rounds * np.ceil(sizes.k / (128 * table.group)) * c.latency
     loading = ceil_div(blocks, sms) * (16 * row_cost + sizes.m) * sizes.k_bytes / c.sm_rate
     dram = sizes.dram_bytes / c.dram_rate * (1 + c.scatter * row_cost**2 / table.group)
     time = c.small_setup + _overlapped(_overlapped(waits, loading), dram)
+    # With few blocks on an SM, nothing hides each one's start and end.
+    time += (np.ceil(rounds) * c.block_turn + table.group * c.warp_sum) / resident
     fits = sizes.k % 8 == 0 and sizes.batches <= MOST_GRID_ROWS
     return np.where((sizes.m <= table.tile_m) & fits, time, np.inf)
 
 
 def _mainloop(
-    table: Table, sizes: Sizes, c: Constants, sharers: Array, busiest: Array, total: Array, sms: int
+    table: Table,
+    sizes: Sizes,
+    c: Constants,
+    sharers: Array,
+    unmerged: Array,
+    busiest: Array,
+    total: Array,
+    sms: int,
 ) -> Array:
-    """`busiest` is the most K tiles of an SM, and `total` those of all. No row past an edge is loaded."""
+    """`busiest` is the most K tiles of an SM, and `total` those of all. No row past an edge is loaded.
+
+    `unmerged` is the share of the loads that L2 must serve.
+    """
     of_a, of_b = _row_costs(sizes, c)
     rows = np.minimum(table.rows, sizes.m) * of_a
     rows = rows + np.minimum(table.columns, sizes.n) * of_b / sharers
@@ -213,9 +230,7 @@ def _mainloop(
     # Idle SMs leave power, and so clock, to the busy ones. Loads gain nothing from that.
     busy = np.minimum(1, total / (sms * busiest))
     own = each * busiest * (1 - c.idle_refund * multiply / each * busy * (1 - busy))
-    # The blocks of a cluster that splits K have no rows in common.
-    is_split = (table.group > 1) & (table.kernel == "split_k")
-    from_l2 = total * rows * c.l2_row * np.where(is_split, 1, c.l2_merged)
+    from_l2 = total * rows * c.l2_row * unmerged
     return _overlapped(_overlapped(own, from_l2), _dram(sizes, c))
 
 
@@ -231,10 +246,10 @@ def _persistent(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
     down = np.ceil(sizes.m / table.tile_m)
     sharers = table.group / (1 + (table.group - 1) * (down % 2) * np.maximum(1 / waves, 1 / down))
     total = tiles * table.group * k_tiles
-    mainloop = _mainloop(table, sizes, c, sharers, waves * k_tiles, total, sms)
+    mainloop = _mainloop(table, sizes, c, sharers, c.l2_merged, waves * k_tiles, total, sms)
     store = _stored_bytes(table, sizes) / c.store_rate
     time = c.tma_setup + _overlapped(mainloop, (waves - 1) * store) + store + (waves - 1) * c.wave
-    time += (waves > 1) * c.loop_code + (table.group > 1) * c.cluster_launch
+    time += c.epilogue_setup + (waves > 1) * c.loop_code + (table.group > 1) * c.cluster_launch
     if not sizes.fits_tma:
         time += c.next_kernel + 2 * sizes.out_bytes / c.dram_rate
     return np.where((waves == 1) | (table.group > 1), time, np.inf)
@@ -247,12 +262,19 @@ def _one_tile_a_block(table: Table, sizes: Sizes, sms: int, c: Constants) -> Arr
     blocks, own_k_tiles = tiles * parts, np.ceil(k_tiles / parts)
     waves = np.ceil(blocks / np.maximum(table.group, table.room))
     turns = np.maximum(waves, np.ceil(blocks * table.per_sm / np.maximum(table.group, table.room)))
-    mainloop = _mainloop(table, sizes, c, 1, turns * own_k_tiles, tiles * k_tiles, sms)
+    # A GPC asks L2 once for rows that its blocks want together. Those mostly differ along the grid's y, and
+    # along x the more the longer that is. The blocks of a cluster that splits K have no rows in common.
+    along_x: Array = np.where(down < across, table.rows, table.columns) / (
+        table.rows + table.columns
+    )
+    shared_x = np.minimum(1, np.minimum(down, across) * table.slices / c.gpc_tiles)
+    unmerged = np.where(table.group > 1, 1, along_x * shared_x + (1 - along_x) * c.merged_along_y)
+    mainloop = _mainloop(table, sizes, c, 1, unmerged, turns * own_k_tiles, tiles * k_tiles, sms)
     sums, stored = 4 * table.rows * table.columns, _stored_bytes(table, sizes)
     is_rounded = (parts == 1) & (sizes.out_size == 2 and not sizes.traits.gated)
     epilogue = c.block + sums / np.where(is_rounded, c.rounded_rate, c.shared_rate)
     epilogue += stored / table.group / c.store_rate
-    epilogue += (table.group > 1) * (c.cluster_sum + sums / c.cluster_rate)
+    epilogue += (table.group > 1) * (c.cluster_sum + sums / c.cluster_rate + table.group * c.part)
     time = c.tma_setup + mainloop + waves * epilogue + (waves - 1) * c.tma_setup / table.per_sm
     time += (table.group > 1) * c.cluster_launch + table.stages * c.stage + table.tile_n * c.column
     # The first K tile comes no sooner than DRAM has served a share of all that was asked for.

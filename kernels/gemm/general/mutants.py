@@ -1,4 +1,4 @@
-"""Layers' products with one plausible fault each, and honest ones. Only the tests grade them so far."""
+"""Layers' products with one plausible fault each, and honest ones. The tests grade them."""
 
 from typing import Any
 

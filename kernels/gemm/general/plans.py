@@ -121,5 +121,5 @@ def plan_of(work: Work, strategy: Strategy, hardware: Hardware, *, dependent: bo
     if work.out is not out:
         builder.steps.append(launches.pack(work.out, out))
     dependent &= hardware.target in ("sm_90a", "sm_100", "sm_120")
-    steps = tuple(Launch(**vars(step) | {"dependent": dependent}) for step in builder.steps)
+    steps = tuple(replace(step, dependent=dependent) for step in builder.steps)
     return Plan(steps, max(builder.used, builder.zeroed_bytes), builder.zeroed_bytes)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -105,7 +105,13 @@ class Product(Problem):
         case = {"m": m, "n": lines // spread, "k": k}
         if batch:
             case |= {"batch": batch[0], "shared_a": int(len(a) == 2), "shared_b": int(len(b) == 2)}
-        case |= view_sizes(arrays, self.tensors(case), MATRICES)
+        # A tensor's one scale may have any shape.
+        scales = {
+            n: replace(t, shape=(1,), strides=None)
+            for n, t in arrays.items()
+            if "scale" in n and t.size == 1
+        }
+        case |= view_sizes({**arrays, **scales}, self.tensors(case), MATRICES)
         return case, (*batch, m, case["n"])
 
     def _misfit(self, a: Shape, b: Shape) -> ValueError:
@@ -136,7 +142,7 @@ class Product(Problem):
             t.shape[0] if len(t.shape) == 3 and t.element_strides[0] else 1
             for t in (tensors["a"], tensors["b"])
         ]
-        tall = {**sizes, "m": sizes["m"] * counts[0], "n": sizes["n"] * counts[1]}
+        tall = {**case, **sizes, "m": sizes["m"] * counts[0], "n": sizes["n"] * counts[1]}
         made = {}
         for name, side, count, lines in zip(
             "ab", "mn", counts, self._operands(xp, rng, tall, dataset), strict=True

@@ -11,7 +11,7 @@ from rooftile.build.manifest import Manifest
 from rooftile.config import VARIANTS
 from rooftile.errors import RooftileError
 from rooftile.runs import Row, Run
-from rooftile.spec import Hardware, parse_case
+from rooftile.spec import Hardware, Plan, parse_case
 
 
 @cache
@@ -35,6 +35,23 @@ def staleness(catalogue: Catalogue, build_root: Path, run: Run) -> Callable[[Row
     kernels = {(e.id, e.kernel.problem.name): e.kernel for e in lineup.entrants}
     experiments = {lineup.family.id_of(e): e for e in lineup.experiments}
 
+    symbols = {function["symbol"] for function in run.rows("functions")}
+
+    def launches_what_never_ran(row: Row) -> bool:
+        with suppress(Exception):
+            kernel = kernels.get((row["kernel"], row.get("problem", "")))
+            tasks = (
+                [(kernel, parse_case(row["case"]))]
+                if kernel
+                else experiments[row["kernel"]].contestants
+            )
+            plans = (each.plan(each.task(case)[1], hardware) for each, case in tasks if each.plan)
+            launches = (
+                launch for plan in plans if isinstance(plan, Plan) for launch in plan.launches
+            )
+            return any(launch.function.symbol not in symbols for launch in launches)
+        return False
+
     def is_stale(row: Row) -> bool | None:
         try:
             if kernel := kernels.get((row["kernel"], row.get("problem", ""))):
@@ -45,7 +62,7 @@ def staleness(catalogue: Catalogue, build_root: Path, run: Run) -> Callable[[Row
                 return True
         except Exception:
             # The build is out of date, or the family's code cannot plan this case any more.
-            return None
+            return True if launches_what_never_ran(row) else None
         return not same_measurement(row["hash"], today)
 
     return is_stale

@@ -17,6 +17,7 @@ from rooftile.formats import public_name, storage
 from rooftile.spec import Tensor
 
 _DLPACK_CUDA = 2
+_CUPY_KINDS = {cupy.ndarray, type(None)}
 
 
 def is_torch(value: object) -> bool:
@@ -25,9 +26,15 @@ def is_torch(value: object) -> bool:
 
 def caller_of(arrays: list[Any]) -> Caller:
     """The library that the arrays are from. Any other's are replaced by views in that one."""
-    kinds = set(map(type, arrays)) - {type(None)}
-    if kinds == {cupy.ndarray}:
+    kinds = set(map(type, arrays))
+    if kinds <= _CUPY_KINDS:
         return _CUPY
+    if (
+        "torch" in sys.modules
+        and kinds <= _torch_caller().kinds
+        and getattr(arrays[0], "is_cuda", False)
+    ):
+        return _torch_caller()
     tensors = [array for array in arrays if is_torch(array)]
     caller = _torch_caller() if any(tensor.is_cuda for tensor in tensors) else _CUPY
     if caller is not _CUPY and cupy.ndarray in kinds:
@@ -102,7 +109,15 @@ class _Cupy:
 class _Torch(_Cupy):
     def __init__(self, torch: Any) -> None:
         self._torch, self.array_type = torch, torch.Tensor
-        self.from_dlpack = torch.from_dlpack
+        self.from_dlpack, self.kinds = (
+            torch.from_dlpack,
+            {torch.Tensor, torch.nn.Parameter, type(None)},
+        )
+        # Looking either up takes as long as a tenth of a launch.
+        self._dtype, self._cuda = (
+            cache(lambda dtype: getattr(torch, public_name(dtype))),
+            torch.device("cuda"),
+        )
 
     def stream(self, device: int) -> int:
         # The public current_stream() builds an object, which takes several microseconds.
@@ -111,8 +126,8 @@ class _Torch(_Cupy):
     def form(self, array: Any) -> Any:
         if not (isinstance(array, self.array_type) and array.is_cuda):
             return type(array)
-        layout = array.shape, array.stride(), array.get_device()
-        return array.data_ptr() % ALIGNMENT, array.dtype, *layout, array.is_neg()
+        skew = array.data_ptr() % ALIGNMENT
+        return skew, array.dtype, array.shape, array.stride(), array.get_device(), array.is_neg()
 
     def describe(self, name: str, form: Any) -> Given:
         if isinstance(form, type):
@@ -128,25 +143,23 @@ class _Torch(_Cupy):
         return int(array.data_ptr())
 
     def empty(self, tensor: Tensor) -> Any:
-        dtype = getattr(self._torch, public_name(tensor.dtype))
-        if tensor.strides is None:
-            return self._torch.empty(tensor.shape, dtype=dtype, device="cuda")
-        return self._torch.empty_strided(tensor.shape, tensor.strides, dtype=dtype, device="cuda")
+        strides, dtype = tensor.element_strides, self._dtype(tensor.dtype)
+        return self._torch.empty_strided(tensor.shape, strides, dtype=dtype, device=self._cuda)
 
     def scratch(self, size_bytes: int, stream: int) -> tuple[object, int]:
-        memory = self._torch.empty(size_bytes, dtype=self._torch.uint8, device="cuda")
+        memory = self._torch.empty(size_bytes, dtype=self._torch.uint8, device=self._cuda)
         return memory, memory.data_ptr()
 
     def note_use(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        if self._torch.is_grad_enabled() and any(t.requires_grad for t in (*inputs, *outputs)):
+        if self._torch._C._any_requires_grad(*inputs, *outputs) and self._torch.is_grad_enabled():
             warnings.warn(
                 "a tensor requires a gradient, and a kernel from rooftile.load gives it none; "
                 "call it under torch.no_grad(), or pass the tensor detached",
                 stacklevel=3,
             )
         # So that a backward pass which saved one of them raises, as after any in-place operation.
-        for tensor in outputs:
-            self._torch.autograd.graph.increment_version(tensor)
+        if outputs:
+            self._torch._C._increment_version(outputs)
 
     @contextmanager
     def lent_to_cupy(self, stream: int) -> Iterator[None]:

@@ -21,6 +21,7 @@ from rooftile.spec import WORKSPACE, Case, Plan, Returned, Tensor, Unsupported, 
 
 # What a loaded kernel remembers, the least recently used going first. Both hold only host memory.
 MOST_SHAPES, MOST_ADDRESS_SETS = 4096, 4096
+_NO_SCALARS: tuple[float, ...] = ()
 Outcome = TypeVar("Outcome")
 
 
@@ -45,7 +46,9 @@ def load(
     except RooftileError as error:
         raise RooftileError(f"cannot load {name}: {error}") from None
     if entrant.kernel.draft:
-        warnings.warn(f"{entrant.id} is a draft: it has not yet passed on a GPU", stacklevel=2)
+        warnings.warn(
+            f"{entrant.id} is a draft: it has not yet passed all its probes on a GPU", stacklevel=2
+        )
     return Loaded(entrant, settings)
 
 
@@ -87,21 +90,24 @@ class Loaded:
 
     def __call__(self, *positional: Any, **named: Any) -> Any:
         signature = self._signature
-        arrays = signature.arrange(positional, named)
-        scalars = self._numbers(arrays[self._scalars]) if signature.scalars else ()
-        del arrays[self._scalars]
+        # Every line here is on the path of every call, where it competes with the launch's 5 us.
+        arrays, scalars = signature.arrange(positional, named), _NO_SCALARS
+        if signature.scalars:
+            scalars = self._numbers(arrays[self._scalars])
+            del arrays[self._scalars]
         results = [arrays[slot] for slot in self._outputs]
         caller = self._caller_of(arrays)
-        ordinal = caller.device()
-        forms = [None if array is None else caller.form(array) for array in arrays]
-        prepared = self._prepared(caller, ordinal, *forms)
-        given = [arrays[slot] for slot in self._outputs if arrays[slot] is not None]
-        caller.note_use(arrays[: len(signature.inputs)], given)
+        ordinal, form, given = caller.device(), caller.form, []
+        prepared = self._prepared(
+            caller, ordinal, *[None if a is None else form(a) for a in arrays]
+        )
         for place, slot in enumerate(self._outputs):
             if arrays[slot] is None:
-                arrays[slot] = results[place] = caller.empty(
-                    prepared.tensors[signature.arrays[slot]]
-                )
+                tensor = prepared.tensors[signature.arrays[slot]]
+                arrays[slot] = results[place] = caller.empty(tensor)
+            else:
+                given.append(arrays[slot])
+        caller.note_use(arrays[: len(signature.inputs)], given)
         self._launch(prepared, caller, ordinal, tuple(map(caller.address, arrays)), scalars)
         return results[0] if len(results) == 1 else tuple(results)
 

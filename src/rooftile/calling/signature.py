@@ -43,6 +43,8 @@ class Signature:
     def arrange(self, positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
         """A value for each of `names`. This is on the path of every call."""
         rest = self.names[len(positional) :]
+        if rest and not named:
+            return [*positional, *(None,) * len(rest)]
         if len(positional) > len(self.names) or not all(map(rest.__contains__, named)):
             stray = ", ".join(name for name in named if name not in rest)
             raise TypeError(f"{self} got {f'an extra {stray}' if stray else 'too many arguments'}")

@@ -23,7 +23,7 @@ LEVELS = ("-", "compiled", "stale", "checked", "timed")
 LEGEND = """\
 compiled  the workflow builds and inspects it; no run at hand has it on such a GPU
 library   the same, but it is a library or Python code, so there is nothing to build
-draft     it has yet to pass on a GPU, and runs only when it is named
+draft     it has yet to pass all its probes on a GPU, and runs only when it is named
 checked   it passed its probes on hardware, in recorded/ or results/
 timed     it was also timed there
 stale     it passed, but its code has changed since

@@ -131,10 +131,15 @@ def _record(
                 build.folder, row["kernel"], row["problem"], parse_case(row["case"]), row["variant"]
             )
             path = folder / f"{number}-{row['kernel'].replace('/', '-')}{SUFFIX}"
-            nsight.record(
-                ncu, Request(settings, gpus[label][0], target, [call]), Path(scratch), path
-            )
-            yield name, Report(path, row["bytes"])
+            request = Request(settings, gpus[label][0], target, [call])
+            if nsight.record(ncu, request, Path(scratch), path):
+                yield name, Report(path, row["bytes"])
+            elif row["role"] == "ours":
+                raise RooftileError(
+                    f"Nsight Compute made no report of {name}: it launches no kernel"
+                )
+            else:
+                print(f"{name} launches no kernel, so it has no counters.")
 
 
 def _print(counters: Mapping[str, "Counters"], reports: Mapping[str, Report]) -> None:

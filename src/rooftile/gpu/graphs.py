@@ -67,7 +67,7 @@ def _launched(node: Any) -> Launched:
     launch = succeed(driver.cuGraphKernelNodeGetParams(node))
 
     def attribute(name: str) -> int:
-        key = driver.CUfunction_attribute[f"CU_FUNC_ATTRIBUTE_{name}"]
+        key = getattr(driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
         return int(succeed(driver.cuFuncGetAttribute(key, launch.func)))
 
     return Launched(

@@ -9,7 +9,8 @@ from rooftile.measure.exercise import Request, complaint_of
 _OPTIONS = ("--set", "full", "--clock-control", "none", "--profile-from-start", "off")
 
 
-def record(ncu: str, request: Request, scratch: Path, report: Path) -> None:
+def record(ncu: str, request: Request, scratch: Path, report: Path) -> bool:
+    """False if the call launches no kernel, as a plain memcpy does not."""
     command = request.prepare(scratch / f"{report.stem}.pickle")
     # ncu would expand a % in the name.
     complaint = complaint_of([ncu, *_OPTIONS, "--export", str(report).replace("%", "%%"), *command])
@@ -18,10 +19,11 @@ def record(ncu: str, request: Request, scratch: Path, report: Path) -> None:
             "this user may not read the GPU's counters. Run as root, or have the driver loaded with "
             "NVreg_RestrictProfilingToAdminUsers=0. `rooftile bench` needs no counters"
         )
-    if complaint or not report.exists():
+    if complaint:
         raise RooftileError(
             f"Nsight Compute made no report of {request.calls[0].kernel}:\n{complaint}"
         )
+    return report.exists()
 
 
 def _imported(ncu: str, report: Path, *options: str) -> str:

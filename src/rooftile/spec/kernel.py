@@ -80,8 +80,8 @@ class Kernel:
     `waives` gives, by dataset, why the kernel cannot pass on it, as one that flushes subnormals cannot.
     Those inputs are then left out, and every result of the kernel says so.
 
-    A `draft` has not yet passed on a GPU. It is left out of the workflow unless `only` gives its id, or a
-    problem or family that has nothing but drafts.
+    A `draft` has not yet passed all its probes on a GPU. It is left out of the workflow unless `only`
+    gives its id, or a problem or family that has nothing but drafts.
 
     `takes` is a wider form of its problem, such as one with views, whose cases it plans too. `rooftile.load`
     then accepts that one's arrays.

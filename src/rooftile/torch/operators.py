@@ -27,7 +27,7 @@ def kernel(name: str, problem: str) -> Loaded:
 def launch(name: str, problem: str, *tensors: Any, **named: Any) -> Any:
     """Runs a kernel on its tensors' GPU, which need not be the current one."""
     index = tensors[0].get_device()
-    if index >= 0 and index != torch.cuda.current_device():
+    if index >= 0 and index != torch._C._cuda_getDevice():
         with torch.cuda.device(index):
             return kernel(name, problem)(*tensors, **named)
     return kernel(name, problem)(*tensors, **named)
@@ -75,7 +75,7 @@ def call(operator: Any, run: Function, tensors: tuple[Any, ...], *options: Any) 
 
 def autocast(*tensors: Any) -> tuple[Any, ...]:
     """The operands of a product, in autocast's type if that is on."""
-    kind = tensors[0].device.type
+    kind = "cuda" if tensors[0].is_cuda else tensors[0].device.type
     if kind == "meta" or not torch.is_autocast_enabled(kind):
         return tensors
     return tuple(

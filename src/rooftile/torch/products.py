@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from rooftile.torch.operators import autocast, call, dtype_of, launch, register
+from rooftile.torch.operators import DTYPES, autocast, call, dtype_of, launch, register
 
 KERNEL = "gemm/auto"
 
@@ -62,6 +62,17 @@ def _check_linear(input: Any, weight: Any, bias: Any) -> tuple[str, tuple[int, .
 
 
 def _run_linear(input: Any, weight: Any, bias: Any = None) -> Any:
+    # The usual call, which needs none of the work below. The kernel checks the rest.
+    is_usual = (
+        bias is None and weight.ndim == 2 and 2 <= input.ndim <= 3 and input.dtype is weight.dtype
+    )
+    if (
+        is_usual
+        and input.shape[-1] == weight.shape[1]
+        and input.get_device() == weight.get_device()
+        and (dtype := DTYPES.get(input.dtype))
+    ):
+        return launch(KERNEL, f"gemm_{dtype}_batched", input, weight)
     dtype, shape = _check_linear(input, weight, bias)
     a, b = (
         input if input.ndim in (2, 3) else _rows(input),

@@ -143,8 +143,8 @@ using CharsOf = decltype(chars_of<text>(std::make_integer_sequence<int, text.siz
                "mov.b64 a_descriptor, %0; mov.b64 b_descriptor, %1; setp.ne.b32 keep, %2, 0;\n"   \
                "mov.b32 metadata, %3;\n"                                                          \
                "%" #head " {%8" ROOFTILE_D##count(ROOFTILE_NAME) "}, " A ", %" #tail "; }"        \
-               : "+l"(a), "+l"(b), "+r"(accumulate), "+r"(metadata), "+r"(a0), "+r"(a1), "+r"(a2), \
-                 "+r"(a3) ACCUMULATOR(8) ROOFTILE_D##count(ACCUMULATOR)                           \
+               : "+l"(a), "+l"(b), "+r"(accumulate), "+r"(metadata), "+r"(words[0]), "+r"(words[1]), \
+                 "+r"(words[2]), "+r"(words[3]) ACCUMULATOR(8) ROOFTILE_D##count(ACCUMULATOR)                           \
                : "C"(CharsOf<Text::HEAD>::value), "C"(CharsOf<Text::TAIL>::value))
 #define ROOFTILE_ISSUE_FROM(count, head, tail, A)                                                 \
   if constexpr (std::is_same_v<T, float>) ROOFTILE_ISSUE(count, head, tail, ROOFTILE_FLOAT, A);   \
@@ -156,8 +156,7 @@ using CharsOf = decltype(chars_of<text>(std::make_integer_sequence<int, text.siz
 
 template <WgmmaForm mma, bool FromRegisters, typename T, int Count>
 __device__ inline void issue(T (&d)[Count], uint64_t a, uint64_t b, int accumulate,
-                             uint32_t metadata, uint32_t a0 = 0, uint32_t a1 = 0, uint32_t a2 = 0,
-                             uint32_t a3 = 0) {
+                             uint32_t metadata, uint32_t (&words)[4]) {
   using Text = WgmmaText<mma, T, Count, FromRegisters>;
   static_assert(Count % 4 == 0 && Count <= (Text::HALF ? 64 : 128),
                 "N must be a multiple of 8, or of 16 with FP16 accumulators, up to 256");
@@ -177,14 +176,23 @@ __device__ inline void issue(T (&d)[Count], uint64_t a, uint64_t b, int accumula
 template <WgmmaForm mma, typename T, int Count>
 __device__ inline void wgmma(T (&d)[Count], uint64_t a, uint64_t b, int accumulate,
                              uint32_t metadata = 0) {
-  detail::issue<mma, false>(d, a, b, accumulate, metadata);
+  uint32_t unused[4] = {};
+  detail::issue<mma, false>(d, a, b, accumulate, metadata, unused);
 }
 
 // The same with A in registers, laid out as for mma.sync. They must not change until the wait.
 template <WgmmaForm mma, typename T, int Count>
 __device__ inline void wgmma(T (&d)[Count], const uint32_t (&a)[4], uint64_t b, int accumulate,
                              uint32_t metadata = 0) {
-  detail::issue<mma, true>(d, 0, b, accumulate, metadata, a[0], a[1], a[2], a[3]);
+  uint32_t copy[4] = {a[0], a[1], a[2], a[3]};
+  detail::issue<mma, true>(d, 0, b, accumulate, metadata, copy);
+}
+
+// Registers that serve again must not be const, or their copies would serialise the wgmmas.
+template <WgmmaForm mma, typename T, int Count>
+__device__ inline void wgmma(T (&d)[Count], uint32_t (&a)[4], uint64_t b, int accumulate,
+                             uint32_t metadata = 0) {
+  detail::issue<mma, true>(d, 0, b, accumulate, metadata, a);
 }
 
 // The short form, for a K-major A and a B of the same type.
