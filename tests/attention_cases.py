@@ -28,6 +28,7 @@ CASES = {
     "mma packed": ("fwd_bf16_packed", sized(4, 200, 150, 1, 1, 64), "mma", 2),
     "no key": ("fwd_f16_causal", sized(1, 40, 0, 1, 1, 64), "auto", 2),
     "unspecialised": ("fwd_bf16", sized(1, 130, 390, 1, 1, 64), "wgmma_tma", 2),
+    "unspecialised, Q in registers": ("fwd_bf16", sized(1, 70, 140, 1, 1, 128), "wgmma_tma", 2),
     "no overlap": ("fwd_bf16_causal", sized(1, 130, 390, 1, 1, 64), "specialised", 2),
     "three consumers": (
         "fwd_f16",

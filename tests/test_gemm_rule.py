@@ -139,7 +139,7 @@ def test_a_refit_finds_a_gpu_that_differs_from_the_constants(tmp_path):
     script = runpy.run_path(str(ROOT / "scripts/fit_gemm_cost.py"))
     cost, hardware = script["cost"], replace(HARDWARE, label="other")
     old = cost.constants_of(None)
-    true = replace(old, dram_rate=1.5 * old.dram_rate, cluster_sum=3 * old.cluster_sum)
+    true = replace(old, dram_rate=1.5 * old.dram_rate, cluster_launch=3 * old.cluster_launch)
     rows = []
     for problem, case in script["drawn_cases"](12):
         where = {"hardware": json.dumps(asdict(hardware)), "problem": problem.name, "fault": ""}
@@ -156,5 +156,5 @@ def test_a_refit_finds_a_gpu_that_differs_from_the_constants(tmp_path):
     script["fit"](tmp_path / "sweep.csv", constants)
     stored = yaml.safe_load(constants.read_text())
     assert stored["other"]["dram_rate"] == pytest.approx(true.dram_rate, rel=0.1)
-    assert stored["other"]["cluster_sum"] > 1.5 * old.cluster_sum
+    assert stored["other"]["cluster_launch"] > 1.5 * old.cluster_launch
     assert stored["h100_sxm"]["dram_rate"] == old.dram_rate

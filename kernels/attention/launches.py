@@ -31,8 +31,9 @@ HERE = Path(__file__).parent
 CORNERS = ("none", "top_left", "bottom_right")
 HEADS = (64, 128, 256)
 QUERY_TILE_BYTES = 32
-# What a section's K and V may take of L2. Q and the output pass through it too.
-L2_SHARE = 0.6
+# What a section's K and V may take of L2. Q and the output pass through it too. The last has at least
+# so many waves of tiles.
+L2_SHARE, LAST_SECTION_WAVES = 0.35, 2.5
 # Keys, and the rows of a tile, in decode.cu. Three stages for each warp put 64 KiB of a block in flight.
 DECODE_STEP, DECODE_ROWS, DECODE_STAGES = 16, 16, 3
 COMBINE_THREADS, LEAST_BUSY = 256, 0.9
@@ -145,10 +146,14 @@ class Work:
         case, all_heads = self.case, self.batches * self.case["heads"]
         cached = int(L2_SHARE * self.hardware.l2_bytes) // max(1, 4 * case["keys"] * self.head)
         section = self.group * (1 if self.problem.corner == "none" else max(1, cached))
-        # Sections of one size, so that the last is not too small to even out the SMs' work.
-        section = ceil_div(all_heads // self.group, ceil_div(all_heads, section)) * self.group
+        least = ceil_div(int(LAST_SECTION_WAVES * self.hardware.sm_count), self.slots(tile_m))
+        last = (
+            max(0, all_heads - (section if self.problem.corner == "none" else least))
+            // section
+            * section
+        )
         sizes = integers(
-            case["batch"], self.slots(tile_m), section, self.tiles(tile_m), dtype="u32"
+            case["batch"], self.slots(tile_m), section, last, self.tiles(tile_m), dtype="u32"
         )
         return [self.pointer("q_starts"), self.pointer("k_starts"), *sizes]
 

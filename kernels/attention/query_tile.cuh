@@ -68,7 +68,8 @@ struct QueryTile {
 };
 
 // Numbers the tiles. Heads go in sections whose K and V fit in L2 together, and a section's last
-// queries go first, since under a causal mask they take longest.
+// queries go first, since under a causal mask they take longest. The last section, from head
+// `last_section`, is large enough for its short tiles to even out the SMs' work.
 //
 // If PACKED, the sequences lie end to end in one batch, each from its `starts`. Sequence s then has
 // the slots from q_starts[s] / TILE_M + s on. That leaves a few slots empty, and needs no prefix
@@ -76,12 +77,14 @@ struct QueryTile {
 struct TileOrder {
   const int *q_starts, *k_starts;
   int sequences;
-  unsigned slots, section_heads, count;
+  unsigned slots, section_heads, last_section, count;
 
   __device__ QueryTile locate(const Attention& attention, unsigned index) const {
-    const unsigned first_head = index / (slots * section_heads) * section_heads,
+    const unsigned first_head = min(index / (slots * section_heads) * section_heads, last_section),
                    within = index - first_head * slots,
-                   wide = min(section_heads, attention.batches * attention.heads - first_head),
+                   wide = first_head < last_section
+                              ? section_heads
+                              : attention.batches * attention.heads - first_head,
                    head = first_head + within % wide;
     int slot = slots - 1 - within / wide;
     int first_query = 0, queries = attention.queries, first_key = 0, keys = attention.keys;
@@ -113,6 +116,6 @@ struct TileOrder {
 
 #define ORDER_PARAMETERS                                                                           \
   const int *q_starts, const int *k_starts, int sequences, unsigned slots, unsigned section_heads, \
-      unsigned count
+      unsigned last_section, unsigned count
 #define ORDER \
-  TileOrder { q_starts, k_starts, sequences, slots, section_heads, count }
+  TileOrder { q_starts, k_starts, sequences, slots, section_heads, last_section, count }

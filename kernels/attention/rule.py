@@ -11,12 +11,10 @@ from .problems import ARRAYS, LONGEST, Decode, Forward
 
 # By head size, each with the time for one score on a long sequence, beside the first's.
 HOPPER_TILES = {
-    64: {Tile(192, 128, 2, 4): 1.0, Tile(256, 64, 2, 6): 1.065, Tile(128, 128, 2, 4): 1.2},
-    128: {Tile(128, 176, 1, 2): 1.0, Tile(128, 128, 2, 2): 1.035},
-    256: {Tile(128, 80, 1, 2): 1.0, Tile(128, 64, 1, 2): 1.06},
+    64: {Tile(192, 128, 2, 4): 1.0, Tile(256, 64, 2, 6): 1.12, Tile(128, 128, 2, 4): 1.2},
+    128: {Tile(128, 128, 2, 2): 1.0},
+    256: {Tile(128, 80, 1, 2): 1.0},
 }
-# With one stage for Q, a tile waits for its queries as long as this many keys take.
-QUERY_WAIT = 48
 # Up to this many rows for a KV head, reading K and V takes longer than multiplying them.
 MOST_DECODED_ROWS = 2 * DECODE_ROWS
 MOST_GRID_ROWS = 65535
@@ -36,12 +34,7 @@ def tile_of(work: Work) -> Tile:
         seen = ceil_div(keys, tile.keys) * tile.keys
         if work.problem.corner != "none":
             seen = keys - min(queries, keys) // 2 + tile.keys
-        return (
-            HOPPER_TILES[work.head][tile]
-            * waves
-            * rows
-            * (seen + QUERY_WAIT * (tile.q_stages == 1))
-        )
+        return HOPPER_TILES[work.head][tile] * waves * rows * seen
 
     return min(HOPPER_TILES[work.head], key=cost)
 
@@ -58,8 +51,7 @@ def auto(work: Work) -> Plan:
         return launches.decode(work)
     if work.hardware.target != "sm_90a":
         return launches.mma(work)
-    # At the largest head the products are long enough to hide the softmax without taking turns.
-    return specialised(work, ping_pong=work.head <= 128)
+    return specialised(work)
 
 
 LADDER: dict[str, Step] = {

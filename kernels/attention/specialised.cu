@@ -11,10 +11,6 @@
 
 #include "warpgroup_products.cuh"
 
-#ifndef X_HOLD
-#define X_HOLD (CONSUMERS == 2 ? 3 : 1)
-#define X_SPLIT 1
-#endif
 constexpr int THREADS = 128 * (CONSUMERS + 1);
 // More consumers hide each other's first and last blocks, and gain more by skipping.
 constexpr bool CHAINED = OVERLAP && CONSUMERS == 2 && Q_STAGES > 1;
@@ -167,7 +163,7 @@ class Consumer {
     whole = {__shfl_sync(~0u, whole.x, 0), __shfl_sync(~0u, min(blocks, whole.y), 0)};
 #pragma unroll 1
     for (int block = 1; block < blocks; ++block) {
-      if (X_SPLIT && (!WINDOW || block >= whole.x)) {
+      if (!WINDOW || block >= whole.x) {
 #pragma unroll 1
         for (; block < whole.y; ++block)
           step<false>(block, softmax, output), softmax.rescale(output), pin(output);
@@ -183,16 +179,16 @@ class Consumer {
     float scores[TILE_N / 2];
     products_.k.consumer_wait();
     turns_.wait();
-    if (X_VEARLY) products_.v.consumer_wait();
-    wgmma_fence();
-    products_.start_scores(scores);
-    if (!X_VEARLY) products_.v.consumer_wait(), wgmma_fence();
-    products_.start_output(output, weights_, [&] { turns_.pass(); });
+    products_.start_scores(scores), products_.start_output(output, weights_);
+    turns_.pass();
     products_.finish_scores<1>(scores);
-    if (X_HOLD == 0) products_.release_keys();
     if (Masked) visible_.mask(scores, block * TILE_N);
     softmax.weigh(scores);
-    products_.release_keys(X_HOLD == 1 ? softmax.correction[0] : X_HOLD == 2 ? softmax.correction[1] : X_HOLD == 3 ? softmax.sum[0] : X_HOLD == 5 ? scores[TILE_N / 4] : scores[TILE_N / 2 - 4]);
+    // The wait for the output should come as that ends, with enough exponentials left to hide the
+    // rescaling. More consumers share the tensor cores and MUFU, so theirs ends sooner.
+    products_.release_keys(CONSUMERS > 2    ? softmax.correction[0]
+                           : Q_IN_REGISTERS ? scores[TILE_N / 4]
+                                            : softmax.sum[0]);
     products_.finish_output(output);
     weights_.round(scores);
   }

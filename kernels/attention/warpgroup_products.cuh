@@ -11,11 +11,8 @@
 
 #include "query_tile.cuh"
 
-#ifndef X_PASS
-#define X_PASS 0
-#define Q_IN_REGISTERS 0
-#define X_VEARLY 0
-#endif
+// A shorter head has too little to gain, and a longer one or a wider block leaves no room.
+constexpr bool Q_IN_REGISTERS = HEAD_DIM == 128 && TILE_M == 128 && TILE_N <= 128;
 constexpr int CONSUMERS = TILE_M / 64, Q_BYTES = 2 * TILE_M * HEAD_DIM,
               BLOCK_BYTES = 2 * TILE_N * HEAD_DIM;
 constexpr int BARRIERS = Q_STAGES * Q_BYTES + 2 * STAGES * BLOCK_BYTES,
@@ -78,6 +75,7 @@ struct WarpgroupProducts {
   KStages k = {};
   VStages v = {};
 
+  // The stage must be full.
   __device__ void take_queries(const QStage& stage, int consumer) {
     q = stage.buffer() + consumer * 64 * 128;
     const int lane = threadIdx.x % 32, row = threadIdx.x % 128 / 32 * 16 + lane % 16;
@@ -96,9 +94,10 @@ struct WarpgroupProducts {
     VStages::consumer_release(v.empty()), v.advance();
   }
 
-  // K's stage must be full, and a fence must come first.
+  // K's stage must be full.
   __device__ void start_scores(float (&scores)[TILE_N / 2]) {
     const uint64_t rows = swizzled_descriptor(q), keys = swizzled_descriptor(k.buffer());
+    wgmma_fence();
 #pragma unroll
     for (int step = 0; step < HEAD_DIM / 16; ++step) {
       const uint64_t b = keys + step / 4 * TILE_N * 8 + step % 4 * 2;
@@ -112,8 +111,7 @@ struct WarpgroupProducts {
 
   // A block's scores, with nothing to overlap them.
   __device__ void make_scores(float (&scores)[TILE_N / 2]) {
-    k.consumer_wait(), wgmma_fence();
-    start_scores(scores), finish_scores<0>(scores), release_keys();
+    k.consumer_wait(), start_scores(scores), finish_scores<0>(scores), release_keys();
   }
 
   // `Pending` later groups of wgmmas may stay in flight.
@@ -128,23 +126,19 @@ struct WarpgroupProducts {
     KStages::consumer_release(k.empty() + 8 * (witness < 0.f)), k.advance();
   }
 
-  // V's stage must be full, and a fence must come first.
-  __device__ void start_output(float (&output)[HEAD_DIM / 2], Weights<TILE_N>& weights,
-                               auto near_end) const {
+  __device__ void start_output(float (&output)[HEAD_DIM / 2], Weights<TILE_N>& weights) const {
     const uint64_t values = swizzled_descriptor(v.buffer(), TILE_N * 128);
+    v.consumer_wait();
+    wgmma_fence();
 #pragma unroll
-    for (int step = 0; step < TILE_N / 16; ++step) {
-      if (step == max(0, TILE_N / 16 - X_PASS)) near_end();
+    for (int step = 0; step < TILE_N / 16; ++step)
       wgmma<WgmmaForm{.a = INPUT, .b = INPUT, .b_major = SmemMajor::MN}>(
           output, weights.steps[step], values + step * 128, 1);
-    }
     wgmma_commit();
-    if (X_PASS == 0) near_end();
   }
 
   __device__ void add_output(float (&output)[HEAD_DIM / 2], Weights<TILE_N>& weights) {
-    v.consumer_wait(), wgmma_fence();
-    start_output(output, weights, [] {}), finish_output(output);
+    start_output(output, weights), finish_output(output);
   }
 
   __device__ void finish_output(float (&output)[HEAD_DIM / 2]) {

@@ -26,10 +26,9 @@ extern "C" __global__ void __launch_bounds__(128 * CONSUMERS, 1)
   const int warp = uniform_warp_index(), row = 16 * warp + threadIdx.x % 32 / 4;
   const Visible visible = tile.visible(row, window);
   WarpgroupProducts products;
-  products.take_queries({}, warp / 4);
   Softmax softmax{attention.log2_scale()};
   float output[HEAD_DIM / 2] = {};
-  QStage{}.consumer_wait();
+  QStage{}.consumer_wait(), products.take_queries({}, warp / 4);
 #pragma unroll 1
   for (int block = 0; block < tile.blocks; ++block)
     start(block + 1), products.attend(output, block * TILE_N, visible, softmax);

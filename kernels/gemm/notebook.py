@@ -262,7 +262,14 @@ for dataset in section.about(d for d in datasets if len(auto(d, MAIN))):
 for dataset in section.about(datasets):
     rows = dataset.timed().query("kernel == 'gemm/auto'").dropna(subset="speedup")
     layers = rows[~rows["problem"].isin([*LADDER_PROBLEMS, HELD_OUT, MODELS])]
-    if layers.empty:
+    # A transposed A whose M is no multiple of 8 has misaligned rows.
+    is_odd = layers["problem"].str.contains("_t[nt]$") & layers["case"].map(
+        lambda case: parse_case(case)["m"] % 8 > 0
+    )
+    section.set_aside(
+        dataset, layers[is_odd], "the library's slowness on misaligned rows would flatter us"
+    )
+    if (layers := layers[~is_odd]).empty:
         continue
     ratios = layers.groupby("problem", sort=False)["speedup"]
     means = ratios.agg(geometric_mean).rename(lambda name: name.removeprefix("gemm_"))
@@ -277,7 +284,7 @@ for dataset in section.about(datasets):
             "Mean": [mean_with_interval(its) for _, its in ratios],
             "Worst": numbers(ratios.min(), ".2f"),
         },
-        f"Our speed over cuBLASLt's on other products, over five shapes each: {dataset.name}, cold.",
+        f"Our speed over cuBLASLt's on other products, over five shapes each, or four where the fifth has rows that are misaligned for the library: {dataset.name}, cold.",
         appendix=True,
     )
 

@@ -1,0 +1,43 @@
+# What the paper claims of this family. docs/artifact.md has the format.
+
+attention_forward_mean:
+  says: Over 18 cases, cold, forward attention has at least 0.98 of the fastest library's speed.
+  of: &sweep
+    table: benchmarks
+    where: &cold
+      kernel: attention/auto
+      problem: [attention_fwd_bf16, attention_fwd_bf16_causal]
+      regime: cold
+    rows: 18
+    column: speedup
+    take: geometric_mean
+  at_least: 0.98
+  variation: 0.01
+  gpus: &hopper [h100_sxm, h200]
+
+attention_forward_worst:
+  says: In none of those cases is it under 0.93 of that library.
+  of: { <<: *sweep, take: min }
+  at_least: 0.93
+  variation: 0.02
+  gpus: *hopper
+
+attention_held_out:
+  says: On twelve shapes that it was not tuned on, the mean is at least 0.97 of the fastest library.
+  of: { <<: *sweep, where: { <<: *cold, problem: attention_held_out* }, rows: 12 }
+  at_least: 0.97
+  variation: 0.01
+  gpus: *hopper
+
+attention_decode_mean:
+  says: Over nine cases, decoding is at least 3% faster than the fastest library.
+  of: { <<: *sweep, where: { <<: *cold, problem: attention_decode_bf16 }, rows: 9 }
+  at_least: 1.03
+  variation: 0.01
+  gpus: *hopper
+
+attention_mutants:
+  says: None of the family's 12 mutants passes our check.
+  of: { table: mutants, where: { honest: "False" }, rows: 12, column: ours, take: sum }
+  exactly: 0
+  gpus: *hopper
