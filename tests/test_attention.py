@@ -32,9 +32,9 @@ def test_ptxas_keeps_the_products_asynchronous_and_hardly_spills(toolchain, name
     found = manifest.inspection(launch.function)
     # A few words of a tile's own may wait out its mainloop there.
     assert found.spill_bytes <= 32
-    # Each of the six products ends one group, or waiting for the scores would wait for the output too.
+    # Each product ends one group, or waiting for the scores would wait for the output too.
     sass = toolchain.run("nvdisasm", "-c", manifest.module(launch.function).cubin(tmp_path))
-    assert len(re.findall(r"HGMMA.*gsb0", sass)) == 6
+    assert len(re.findall(r"HGMMA.*gsb0", sass)) == (8 if name == "packed" else 6)
     # setmaxnreg would wait for ever if the block had started with fewer.
     assert found.registers == 65536 // launch.block[0] // 8 * 8
 

@@ -99,3 +99,16 @@ def test_a_time_under_a_profiler_is_invalid(rooftile, toy, tmp_path, standin):
     timings = runs.read_run(tmp_path / "results/bench/1/h100_sxm/toy").rows("timings")
     (row,) = (row for row in timings if row["kernel"] == "toy/auto")
     assert (row["status"], "profiler" in row["reason"]) == ("invalid", True)
+
+
+def test_the_sanitizers_leave_out_a_small_view_that_spans_gigabytes(catalogue):
+    from standin import HARDWARE
+
+    from rooftile.measure.sanitizing import small_cases
+    from rooftile.spec.views import is_far
+
+    (kernel,) = (e.kernel for e in catalogue.matching(["gemm_bf16_bias"]) if e.kernel.plan)
+    probes = kernel.problem.probe_cases("full")
+    far = [case for case in probes if is_far(kernel.problem.tensors(case))]
+    chosen = small_cases(kernel, probes, HARDWARE)
+    assert far and len(chosen) > 10 and not any(case in chosen for case in far)

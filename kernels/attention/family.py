@@ -1,6 +1,7 @@
 """Attention: a ladder from an online softmax on mma.sync to Hopper's fastest, and decoding, against cuDNN."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rooftile.spec import Case, Hardware, Kernel, Plan, Unsupported
 from rooftile.spec.variants import planned_kernel
@@ -10,11 +11,19 @@ from . import rule
 from .cudnn import cudnn_baseline
 from .flash import flash_baselines
 from .mutants import CAUSAL, LONG, MUTANTS
+from .operands import DATASETS
 from .problems import PROBLEMS, Decode, Forward
 
 LAYOUTS = ("fragments/m16n8k16_f16", "fragments/wgmma_accumulator", "fragments/tma_swizzle_128")
 LADDER_PROBLEMS = ("attention_fwd_bf16", "attention_fwd_bf16_causal")
 LADDER_LENGTH = 4096
+# FlashAttention-3 gives zeros on huge scores, and PyTorch an lse of +inf for NaN. cuDNN takes seconds to build
+# its plans for each case and scale.
+WAIVED = {
+    name: "the libraries are held only to the inputs that are timed"
+    for name in DATASETS
+    if name != "random"
+}
 
 
 def ours(name: str, step: rule.Step, problem: Forward) -> Kernel:
@@ -31,11 +40,11 @@ def kernels(problem: Forward) -> Iterator[Kernel]:
     yield ours("auto", rule.auto, problem)
     if problem.name in LADDER_PROBLEMS:
         yield from (ours(name, step, problem) for name, step in rule.LADDER.items())
-    # It takes seconds to build each case's plans.
-    yield Kernel(
-        "cudnn", problem, library=cudnn_baseline(problem), role="baseline", timed_only=True
-    )
-    yield from flash_baselines(problem)
+    cudnn = Kernel("cudnn", problem, library=cudnn_baseline(problem), role="baseline")
+    for baseline in (cudnn, *flash_baselines(problem)):
+        yield replace(
+            baseline, timed_only=True, waives=WAIVED, sustained=baseline.name != "pytorch"
+        )
     if isinstance(problem, Decode):
         yield read_limit(problem)
 

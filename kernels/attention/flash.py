@@ -1,7 +1,6 @@
 """Baselines that compete where they can be imported: PyTorch's FlashAttention-2, and FlashAttention-3."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -70,7 +69,7 @@ def _objection(problem: Forward, module: str, case: Case) -> str | None:
 
 def flash_baselines(problem: Forward) -> Iterator[Kernel]:
     for name, module, body in (("pytorch", "torch", _pytorch), ("flash_3", FLASH_3, _flash_3)):
-        kernel = python_kernel(
+        yield python_kernel(
             name,
             problem,
             partial(body, problem),
@@ -79,4 +78,3 @@ def flash_baselines(problem: Forward) -> Iterator[Kernel]:
             declines=partial(_objection, problem, module),
             returns=True,
         )
-        yield replace(kernel, timed_only=True)

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from rooftile import runs
+from rooftile.formats import storage
 from rooftile.gpu.discovery import VisibleGpu
 from rooftile.measure.claim import exclusive
 from rooftile.measure.exercise import Exercise, Request, complaint_of
@@ -14,6 +15,7 @@ from rooftile.spec import (
     Hardware,
     Kernel,
     Plan,
+    Problem,
     parse_case,
 )
 
@@ -30,6 +32,10 @@ _OPTIONS = (
 )
 
 
+def _spanned_bytes(problem: Problem, case: Case) -> int:
+    return sum(t.span * storage(t.dtype).itemsize for t in problem.tensors(case).values())
+
+
 def small_cases(kernel: Kernel, cases: Sequence[Case], hardware: Hardware) -> list[Case]:
     """Those that are small, and the smallest that launches each other set of functions."""
     problem, chosen, seen = kernel.problem, list[Case](), set()
@@ -39,7 +45,10 @@ def small_cases(kernel: Kernel, cases: Sequence[Case], hardware: Hardware) -> li
             [launch.function for launch in plan.launches] if isinstance(plan, Plan) else None
         )
         is_small = problem.ops(case) <= _SMALL_OPS and problem.bytes(case) <= _SMALL_BYTES
-        if is_small or not chosen or (code not in seen and problem.bytes(case) <= _MOST_BYTES):
+        # The inputs pass through a file, with all the padding of a view.
+        if chosen and _spanned_bytes(problem, case) > _MOST_BYTES:
+            continue
+        if is_small or code not in seen:
             chosen.append(case)
             seen.add(code)
     return chosen
