@@ -284,7 +284,8 @@ for dataset in section.about(datasets):
             "Mean": [mean_with_interval(its) for _, its in ratios],
             "Worst": numbers(ratios.min(), ".2f"),
         },
-        f"Our speed over cuBLASLt's on other products, over five shapes each, or four where the fifth has rows that are misaligned for the library: {dataset.name}, cold.",
+        f"Our speed over cuBLASLt's on other products: {dataset.name}, cold. A shape whose rows are "
+        "misaligned for the library is left out.",
         appendix=True,
     )
 
