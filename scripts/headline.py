@@ -19,6 +19,7 @@ from rooftile.config import gpu_facts, project_root
 
 README = project_root() / "README.md"
 RECORDED, GPUS = project_root() / "recorded", ("h100_sxm", "h200")
+PRODUCTS = ("gemm_f16_f32", "gemm_bf16", "gemm_e4m3", "gemm_held_out", "gemm_models")
 
 
 def recording(gpu: str, families: str = "*") -> list[runs.Run]:
@@ -34,7 +35,7 @@ def auto(gpu: str, family: str) -> pd.DataFrame:
 
 def figures_of(gpu: str) -> dict[str, str]:
     cells = {}
-    for problem, timed in auto(gpu, "gemm").groupby("problem", sort=False):
+    for problem, timed in auto(gpu, "gemm").query(f"problem in {PRODUCTS}").groupby("problem"):
         # A few odd shapes, where the library is far slower, would flatter the held-out mean.
         rows = timed[timed["case"].str.contains("[02468]$")]
         cells[f"`{problem}` over cuBLASLt, {len(rows)} shapes"] = (
@@ -55,7 +56,7 @@ def figures_of(gpu: str) -> dict[str, str]:
 def headline() -> str:
     columns = [figures_of(gpu) for gpu in GPUS]
     rows = [["Cold", *(gpu_facts(gpu).title for gpu in GPUS)], ["---"] * (1 + len(GPUS))]
-    rows += [[name, *(column[name] for column in columns)] for name in columns[0]]
+    rows += [[name, *(column.get(name, "not run") for column in columns)] for name in columns[0]]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 

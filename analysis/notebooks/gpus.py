@@ -26,7 +26,7 @@ LEAST_SECONDS = 40e-6
 
 
 # %% [markdown]
-# Pair the same call on two GPUs, and take the ratio of its times.
+# Pair the same call on two GPUs, and take the ratio of its times. Where only one is stale, the code differs.
 
 
 # %%
@@ -37,8 +37,9 @@ def roof_ratio(base: Dataset, other: Dataset, unit: str, dtype: str = "") -> flo
 
 def paired(base: Dataset, other: Dataset) -> pd.DataFrame:
     keys = ["family", "problem", "kernel", "case"]
-    rows = base.timed().merge(other.timed()[[*keys, "seconds"]], on=keys, suffixes=("", "_other"))
-    rows = rows[rows["seconds"] >= LEAST_SECONDS]
+    rows = base.timed().merge(other.timed(), on=keys, suffixes=("", "_other"))
+    is_same_code = rows["stale"].fillna(False) == rows["stale_other"].fillna(False)
+    rows = rows[is_same_code & (rows["seconds"] >= LEAST_SECONDS)]
     rows = rows[rows["kernel"].str.endswith("/auto") | (rows["role"] == "baseline")]
     return rows.assign(gain=rows["seconds"] / rows["seconds_other"])
 
@@ -125,6 +126,7 @@ for other in datasets[1:]:
         f"The {other.name} has {bandwidth:.2f} times the DRAM roof of the {base.name}, and",
         f"{arithmetic:.2f} times its FP16 roof. A roofline predicts that each kernel follows the roof",
         "that bounds it.",
+        "Calls that are stale on only one of them are left out." * (base.stale or other.stale),
         f"In the median, the speed of our auto kernels changes by a factor of {medians}."
         if medians
         else "",

@@ -25,7 +25,7 @@ PADDING = 72
 FP8_CHAIN = 128
 # Decoding, a batch of requests, and prefill or training, on layers of a few thousand units.
 LAYERS = shapes(
-    (16, 8192, 4096), (256, 5120, 5120), (1500, 3072, 8192), (4096, 4096, 4096), (8192, 11008, 4096)
+    (16, 8192, 4096), (256, 5120, 5120), (1504, 3072, 8192), (4096, 4096, 4096), (8192, 11008, 4096)
 )
 # Attention's two products, experts, and many small matrices.
 BATCHES = [

@@ -12,8 +12,8 @@ from rooftile.analysis.style import GREY, PALETTE, panels, plain_log_ticks
 from rooftile.analysis.wording import shortened
 from rooftile.runs import Row
 
-# A family with more problems than this has one line, and not one for each.
-_MOST_PROBLEMS = 6
+# In a family with more problems than this, those with few cases share a line.
+_MOST_PROBLEMS, _LEAST_CASES = 6, 9
 _LOOKS = {"faster": (PALETTE[0], ">"), "tie": (GREY, "."), "slower": (PALETTE[1], "<")}
 
 
@@ -66,18 +66,26 @@ def headlines(timings: pd.DataFrame) -> Iterator[Headline]:
     for family, rows in ours[ours["set_aside"].isna()].groupby("family") if len(ours) else ():
         auto = rows[rows["kernel"] == f"{family}/auto"]
         shown = auto if len(auto) else rows
-        is_split = shown["problem"].nunique() <= _MOST_PROBLEMS
-        groups = shown.groupby(["kernel", "problem" if is_split else "family"], sort=False)
-        for (kernel, name), its in groups:
+        is_alone = _have_own_lines(shown)
+        rest = f"{family}, the rest" if is_alone.any() else family
+        names = shown["problem"].where(is_alone, rest)
+        for (kernel, name), its in shown.groupby(["kernel", names], sort=False):
             column = "of_limit" if its["of_limit"].notna().all() else "speedup"
             if len(its := its.dropna(subset=column)):
                 label = name if len(auto) else kernel + f", {name}" * (kernel != f"{family}/{name}")
                 against = (
                     "a plain copy" if column == "of_limit" else ", ".join(its["baseline"].unique())
                 )
-                yield Headline(
-                    family, kernel, name if is_split else "all", label, against, column, its
-                )
+                problem = name if is_alone[its.index].all() else "all"
+                yield Headline(family, kernel, problem, label, against, column, its)
+
+
+def _have_own_lines(rows: pd.DataFrame) -> pd.Series:
+    """For each of a family's timings, whether its problem has a line to itself."""
+    if rows["problem"].nunique() <= _MOST_PROBLEMS:
+        return pd.Series(True, rows.index)
+    is_large = rows.groupby("problem")["case"].transform("nunique") >= _LEAST_CASES
+    return is_large & (rows["problem"][is_large].nunique() <= _MOST_PROBLEMS)
 
 
 def headline_figure(lines: Sequence[Headline], width: float | None = None) -> Figure:
