@@ -42,7 +42,9 @@ def test_every_kernel_builds_with_its_opcode_and_fits_its_launches(
             # A stray word is harmless; a spilled accumulator or vector is not.
             # ptxas's own emulation of sparse FP8 goes through the stack, and that is what is measured.
             emulation = function.symbol.startswith("e4m3_f32_mma_m16n8k64_sparse")
-            assert emulation or manifest.inspection(function).spill_bytes <= 16, function.symbol
+            # Heads of 256 fill the registers with Q and the output, and Blackwell's code needs a few more.
+            most = 32 if function.symbol == "attention_mma" else 16
+            assert emulation or manifest.inspection(function).spill_bytes <= most, function.symbol
     hardware, compiled = Hardware(target, 132, 232448, 50 << 20), set(map(id, functions))
     for kernel in (entrant.kernel for entrant in lineup.entrants if entrant.kernel.plan):
         for case in (*kernel.problem.probe_cases("full"), *kernel.problem.cold_cases("full")):

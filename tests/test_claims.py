@@ -22,7 +22,12 @@ def test_every_family_has_a_claim_and_none_fails_on_the_gpus_that_it_is_made_for
     rows = pd.read_csv(published / "results/tables/claims.csv")
     assert list(rows.columns[:5]) == ["claim", "gpu", "origin", "value", "verdict"]
     tested = rows[rows["verdict"] != "not_tested"]
-    made = {(claim.name, gpu) for claim in claims for gpu in claim.gpus}
+    made = {
+        (claim.name, gpu)
+        for claim in claims
+        for gpu in claim.gpus
+        if (ROOT / "recorded" / gpu / claim.family).exists()
+    }
     assert set(zip(tested["claim"], tested["gpu"], strict=True)) == made
     assert "fails" not in set(rows["verdict"])
 

@@ -4,6 +4,7 @@ import re
 import shutil
 from urllib.parse import urlencode
 
+import numpy as np
 import pandas as pd
 import pytest
 from conftest import ROOT, altered, snakemake, succeeded
@@ -111,12 +112,13 @@ def test_a_tip_names_the_point_and_stays_on_the_screen(visit, timings):
     assert 0 <= box["x"] <= 1280 - box["width"]
 
 
-def test_the_axes_follow_the_filter_and_a_zoom_has_a_link_and_a_way_back(visit):
+def test_the_axes_follow_the_filter_and_a_zoom_has_a_link_and_a_way_back(visit, timings):
     page = visit(view="roofline")
     everything = axes(page)
     page.select_option("#family", "gemm")
     filtered = axes(settled(page))
-    assert filtered[0] > everything[0] + 2
+    least = np.log10(timings.query("family == 'gemm'").eval("ops / bytes").min())
+    assert everything[0] < least - 1 < filtered[0] < least
     page.mouse.move(500, 250)
     page.mouse.down()
     page.mouse.move(900, 450, steps=3)

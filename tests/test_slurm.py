@@ -89,7 +89,8 @@ def test_two_types_give_one_paper(submit, tmp_path, standin):
     cards = {"STANDIN_NAME": "NVIDIA H100 80GB HBM3;NVIDIA A100-SXM4-80GB"}
     done, jobs = submit("gpus=[h100_sxm,a100_sxm]", TOY, "only=toy/auto", env=standin | cards)
     succeeded(done)
-    assert [job["JobState"] for job in jobs] == ["COMPLETED"] * 4
+    # Each type has its build, its variants and its measurement.
+    assert [job["JobState"] for job in jobs] == ["COMPLETED"] * 6
     measured = pd.read_csv(tmp_path / "results/tables/runs.csv")
     assert dict(zip(measured["gpu"], measured["target"], strict=True)) == {
         "h100_sxm": "sm_90a",

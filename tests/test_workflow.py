@@ -75,8 +75,8 @@ def test_with_no_gpu_the_default_target_builds_and_publishes_the_recording(catal
     with (folder / "src/rooftile/include/rooftile/pipeline.cuh").open("a") as header:
         header.write("// An edit.\n")
     said = succeeded(run("build", "--dry-run", "--config", "targets=sm_90a"))
-    assert "family=gemm" in said
-    assert "family=memory" not in said
+    assert "output: results/build/sm_90a/gemm/manifest.json" in said
+    assert "output: results/build/sm_90a/memory/manifest.json" not in said
 
     # An edited kernel starts no compiler under `tables`, and is stale once it has been built.
     source = folder / "kernels/memory/streams.py"

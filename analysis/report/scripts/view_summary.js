@@ -17,7 +17,7 @@ function summaryView(dataset) {
   return [
     element("h2", {}, "How fast are our kernels?"),
     standing(dataset),
-    lines.length > 0 && ratioChart("Our speed over the rival's, cold", lines.map((line) => line.label), series, 20),
+    lines.length > 0 && ratioChart("Our speed over the rival's, cold", lines.map((line) => line.label), series, 17),
     lines.length > 0 && table("summary", SUMMARY_COLUMNS, lines, { plain: true }),
   ];
 }
