@@ -15,7 +15,7 @@ from rooftile.analysis.results import Dataset, Results
 from rooftile.analysis.section import Section
 from rooftile.analysis.statistics import geometric_mean
 from rooftile.analysis.style import GREY, PALETTE, panels
-from rooftile.analysis.wording import counted
+from rooftile.analysis.wording import counted, numbers
 
 results = Results(results_folder)
 title = "How far does a shortcut move a result?"
@@ -149,8 +149,55 @@ for dataset in section.about(datasets):
         "the library too, and no mean in this paper includes it."
         if len(odd)
         else "",
-        "We have not measured a warm L2, a short warm-up, the host's clock, or contestants timed one after the",
-        "other; the protocol excludes each by construction.",
+        "This run has no measurement of a warm L2, a short warm-up, the host's clock, or contestants timed one "
+        "after the other; the protocol excludes each by construction."
+        * dataset.observed("shortcuts").empty,
+    )
+
+# %% [markdown]
+# Other shortcuts must be taken to be measured. Each row of `shortcuts` is held beside the protocol's own for
+# the same case and regime, and we show the case that moved most.
+
+# %%
+TAKEN = {
+    "none": "None (the protocol)",
+    "zeros": "Zeros as inputs",
+    "small_integers": "Small integers",
+    "warm_l2": "A warm L2",
+    "host_clock": "The host's clock",
+    "first_heuristic": "The first heuristic",
+    "in_turn": "One after the other",
+    "short_warm_up": "A short warm-up",
+}
+
+
+def largest_moves(rows: pd.DataFrame) -> pd.DataFrame:
+    rows = rows.assign(ratio=rows["baseline_seconds"] / rows["seconds"])
+    both = rows.merge(rows.query("shortcut == 'none'"), on=["case", "regime"], suffixes=("", "_0"))
+    moves = pd.DataFrame(
+        {
+            "Our rate": both["seconds_0"] / both["seconds"] - 1,
+            "Our ratio": both["ratio"] / both["ratio_0"] - 1,
+            "Self": both["again_seconds"] / both["baseline_seconds"] - 1,
+        }
+    )
+    return moves.groupby(both["shortcut"].map(TAKEN), sort=False).agg(lambda x: max(x, key=abs))
+
+
+# %%
+for dataset in section.about(d for d in results.datasets() if len(d.observed("shortcuts"))):
+    taken = largest_moves(dataset.observed("shortcuts"))
+    rate, ratio, itself = (taken[column].abs() for column in taken)
+    section.text(
+        f"We also took {counted(len(taken) - 1, 'shortcut')} on the {dataset.name}, one at a time.",
+        f"The rate moves by up to {rate.max():.0%} ({rate.idxmax().lower()}), and the ratio to cuBLASLt by",
+        f"up to {ratio.max():.1%} ({ratio.idxmax().lower()}). The library beats or loses to itself by up to",
+        f"{itself.max():.1%} ({itself.idxmax().lower()}), and under the protocol by {itself[TAKEN['none']]:.1%}.",
+    )
+    section.table(
+        {"Shortcut": taken.index, **{name: numbers(taken[name], "+.1%") for name in taken}},
+        f"The most that each shortcut moves our FP16 GEMM's rate and its ratio to cuBLASLt, on the {dataset.name}. "
+        "Self is cuBLASLt's win over its own second entry.",
     )
 
 section.save()

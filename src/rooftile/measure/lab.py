@@ -12,6 +12,7 @@ from rooftile.formats import Array, decode
 from rooftile.measure.clock import EFFORTS, Timer, medians
 from rooftile.measure.contest import Contest
 from rooftile.measure.contestants import Watch
+from rooftile.measure.shortcuts import Shortcuts
 from rooftile.runs import Row
 from rooftile.runtime import Runtime
 from rooftile.spec import (
@@ -89,6 +90,19 @@ class DeviceLab:
             )
             got = decode(self.xp, bench.buffers[name].array.reshape(-1), dtype)
             yield got, self.xp.resize(expected.astype(self.xp.float64), got.shape)
+
+    def shortcuts(
+        self, ours: Kernel, baseline: Kernel, case: Case, *, sustained: bool = False
+    ) -> Iterator[Observation]:
+        contest = self._contest([ours, baseline], case)
+        for rows in contest.probe().values():
+            if failed := [row for row in rows if row["status"] != "ok"]:
+                raise WrongResult(f"{failed[0]['status']}: {failed[0]['reason']}")
+        own, *variants = contest.contestants
+        with self._watch(own.entrant.id):
+            shortcuts = Shortcuts(self._timer, own, variants, self._seed)
+            taken = [*shortcuts.cold(), *(shortcuts.sustained() if sustained else ())]
+        yield from taken
 
 
 def observe(

@@ -64,6 +64,11 @@ class Lab(Protocol):
         The output starts as zeros, and the inputs are the same for every kernel.
         """
 
+    def shortcuts(
+        self, ours: Kernel, baseline: Kernel, case: Case, *, sustained: bool = False
+    ) -> Iterable[Observation]:
+        """Once both are validated, their times by the protocol and then with each common shortcut."""
+
 
 @dataclass(frozen=True)
 class Experiment:
