@@ -6,7 +6,7 @@ from conftest import ROOT
 
 from rooftile.build.families import Catalogue
 
-FAMILIES = ("rows", "reduce", "transpose", "broadcast")
+FAMILIES = ("rows", "reduce", "transpose", "broadcast", "scan")
 CATALOGUE = Catalogue([ROOT / "kernels"])
 KERNELS = {
     k.problem.name: k
@@ -26,6 +26,10 @@ def rows(count, length, **views):
 
 def axis(outer, length, inner, **views):
     return {"outer": outer, "length": length, "inner": inner, **views}
+
+
+def segments(count, length):
+    return {"segments": count, "length": length}
 
 
 def images(batch, channels, pixels):
@@ -69,6 +73,11 @@ CASES = {
         f"broadcast {n}": ("broadcast_sub_bf16", case)
         for n, case in enumerate(KERNELS["broadcast_sub_bf16"].problem.probe_cases("full")[:-2])
     },
+    "scan by warps": ("scan_max_exclusive_bf16", segments(301, 7)),
+    "scan by blocks": ("scan_product_f32", segments(5, 1900)),
+    "scan by a grid, in two words": ("scan_exclusive_f64", segments(2, 4501)),
+    "scan of wrapping products": ("scan_product_exclusive_s64", segments(3, 3000)),
+    "scan of integers": ("scan_min_s32", segments(2, 9001)),
     "broadcast power": ("broadcast_pow_f16", case_of((9, 1), (40,))),
     "broadcast in FP32": ("broadcast_fuzzy_xor_f32", case_of((5, 1, 12), (7, 1))),
 }

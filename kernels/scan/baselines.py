@@ -23,10 +23,13 @@ from rooftile.spec import (
 from ..elementwise.cupy_baseline import cupy_version
 from .problems import Sums
 
-CUB = Function(
-    "cub_version",
-    CudaLibrary(Path(__file__).with_name("cub.cu")),
-    dict.fromkeys(TARGETS, "SHFL.UP"),
+CUB, CUB_SHORT = (
+    Function(
+        "cub_version",
+        CudaLibrary(Path(__file__).with_name(name)),
+        dict.fromkeys(TARGETS, "SHFL.UP"),
+    )
+    for name in ("cub.cu", "cub_short.cu")
 )
 
 
@@ -56,18 +59,24 @@ def _bind_cub(cub: ctypes.CDLL, symbol: str, case: Case, operands: Operands) -> 
     return with_workspace
 
 
-def cub_baseline(problem: Sums) -> Native:
+def _forms(case: Case) -> list[str]:
+    """The segmented algorithms give a segment to one block, so one segment needs the others."""
+    if case["segments"] == 1:
+        return ["whole", "widened_whole"]
+    has_vectors, has_keys = case["length"] % 8 == 0, case["segments"] * case["length"] < 2**31
+    return ["segmented", *["warp"] * has_vectors, *["by_key"] * has_keys]
+
+
+def cub_baseline(problem: Sums, function: Function = CUB) -> Native:
     def variants(cub: ctypes.CDLL, case: Case, _: Hardware) -> Mapping[str, Binder]:
-        # The segmented algorithms give a segment to one block, so one segment needs the others.
-        forms = ["segmented"] if case["segments"] > 1 else ["whole", "widened_whole"]
-        symbols = [symbol for form in forms if hasattr(cub, symbol := f"{form}_{problem.name}")]
+        symbols = [s for form in _forms(case) if hasattr(cub, s := f"{form}_{problem.name}")]
         return {symbol: partial(_bind_cub, cub, symbol, case) for symbol in symbols}
 
     def version(cub: ctypes.CDLL) -> str:
         number = cub.cub_version()
         return f"CUB {number // 100_000}.{number // 100 % 1000}.{number % 100}"
 
-    return Native(CUB, lambda cub: Library(partial(variants, cub), partial(version, cub)))
+    return Native(function, lambda cub: Library(partial(variants, cub), partial(version, cub)))
 
 
 def cupy_baseline(problem: Sums) -> Library:

@@ -1,15 +1,12 @@
-// CUB's scans and reductions behind a C interface. Every one accumulates in FP32.
-//
-// As in CUB, a call with no workspace only reports the size that it needs.
+// CUB's device-wide and segmented scans and reductions.
 
-#include <cuda_fp16.h>
-
-#include <cstdint>
 #include <cub/device/device_reduce.cuh>
 #include <cub/device/device_scan.cuh>
 #include <cub/device/device_segmented_reduce.cuh>
 #include <cub/device/device_segmented_scan.cuh>
 #include <cuda/iterator>
+
+#include "cub_entry.cuh"
 
 struct AddInFloat {
   template <typename A, typename B>
@@ -18,18 +15,10 @@ struct AddInFloat {
   }
 };
 
-struct Widen {
-  __host__ __device__ float operator()(half value) const { return value; }
-};
-
 // Computed, not stored, so that CUB reads no more memory than the other contestants do.
 static auto offsets(int64_t first, int64_t length) {
   return cuda::strided_iterator(cuda::counting_iterator<int64_t>(first), length);
 }
-
-#define ENTRY(name, In, Out)                                                                   \
-  extern "C" int name(void* workspace, size_t& bytes, const In* x, Out* out, int64_t segments, \
-                      int64_t length, cudaStream_t stream)
 
 ENTRY(segmented_scan_f16, half, half) {
   return cub::DeviceSegmentedScan::InclusiveSegmentedScanInit(
@@ -70,5 +59,3 @@ ENTRY(segmented_reduce_f16, half, float) {
 ENTRY(whole_reduce_f16, half, float) {
   return cub::DeviceReduce::Reduce(workspace, bytes, x, out, length, AddInFloat{}, 0.f, stream);
 }
-
-extern "C" int cub_version() { return CUB_VERSION; }

@@ -1,13 +1,15 @@
 """Segmented scan and reduction, with and without tensor cores, against CUB and a plain copy."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from rooftile.spec import Experiment, Kernel
 
 from ..memory.streams import copy_limit, read_limit
 from . import studies
-from .baselines import CUB, cub_baseline, cupy_baseline
+from .baselines import CUB, CUB_SHORT, cub_baseline, cupy_baseline
+from .general import SCANS
 from .mutants import MUTANTS, ROWS
 from .problems import REDUCE_F16, SCAN_F16, SCAN_F32, Sums
 from .tiled import MOST_WARPS, SCOPES, WMMA, Tiled, launch_wmma, plan_wmma
@@ -35,6 +37,11 @@ def kernels(problem: Sums) -> Iterator[Kernel]:
                 waives=SPREADS_INFINITY if method == "mma" else {},
             )
     yield Kernel("cub", problem, (CUB,), library=cub_baseline(problem), role="baseline")
+    if not problem.reduces:
+        library = cub_baseline(problem, CUB_SHORT)
+        yield Kernel(
+            "cub_short", problem, (CUB_SHORT,), library=library, role="baseline", draft=True
+        )
     flushes = dict.fromkeys(("range", "significands"), "CuPy flushes FP32 subnormals to zero")
     yield Kernel(
         "cupy",
@@ -62,6 +69,10 @@ KERNELS = [
         for warps in SWEEP
     ),
 ]
+for scan in SCANS:
+    tiled = Tiled(scan, "shuffle")
+    KERNELS.append(Kernel("general", scan, tiled.functions("grid"), tiled.plan_auto, draft=True))
+    KERNELS.append(replace(copy_limit(scan), draft=True))
 
 STUDIED: studies.Planners = {
     "auto": SHUFFLE[SCAN_F16].plan_auto,

@@ -30,6 +30,9 @@ class Sums(Problem):
     """Every inclusive sum in the input's type, or with `reduces` each row's total in FP32."""
 
     reduces: bool = False
+    # For general.py.
+    operator: str = "Add"
+    exclusive: bool = False
 
     def tensors(self, case: Case) -> Mapping[str, Tensor]:
         x = Tensor(self.dtype, (case["segments"], case["length"]))

@@ -9,26 +9,30 @@ struct OneLane {
   static constexpr int LANES = 1, SIZE = Vector<INPUT>::SIZE;
   static constexpr bool WHOLE = Whole;
 
+  template <bool Exclusive = EXCLUSIVE>
   __device__ static void scan(const Vector<INPUT>* pair, const uint32_t (&places)[2],
-                              uint32_t length, const float* before, float (&sums)[2][SIZE]) {
+                              uint32_t length, const Carry* before, Carry (&sums)[2][SIZE]) {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      float sum = before[row];
+      Carry sum = before[row];
       uint32_t left = length - places[row];
 #pragma unroll
       for (int i = 0; i < SIZE; ++i) {
-        sums[row][i] = sum += pair[row][i];
-        if (!Whole && --left == 0) sum = 0, left = length;
+        if (Exclusive) sums[row][i] = sum;
+        sum = join(sum, pair[row][i]);
+        if (!Exclusive) sums[row][i] = sum;
+        if (!Whole && --left == 0) sum = IDENTITY, left = length;
       }
     }
   }
 
   __device__ static void totals(const Vector<INPUT>* pair, const uint32_t (&places)[2],
-                                uint32_t length, float* totals) {
+                                uint32_t length, Carry* totals) {
     // Adding -0 changes nothing, so the compiler drops it.
-    const float nothing[2] = {-0.f, -0.f};
-    float sums[2][SIZE];
-    scan(pair, places, length, nothing, sums);
+    constexpr Carry NOTHING = IDENTITY == 0 ? -IDENTITY : IDENTITY;
+    const Carry nothing[2] = {NOTHING, NOTHING};
+    Carry sums[2][SIZE];
+    scan<false>(pair, places, length, nothing, sums);
     totals[0] = sums[0][SIZE - 1], totals[1] = sums[1][SIZE - 1];
   }
 };

@@ -43,6 +43,8 @@ TUNINGS = {
 }
 # A reduction holds its rows in registers, and waits only where a segment ends.
 REDUCING_GRID = Shape(128, 16, 5)
+# 64-bit carries take twice the registers.
+WIDE_TUNINGS = {"warp": Shape(128, 4, 6), "block": Shape(128, 8, 4), "grid": Shape(128, 8, 4)}
 MOST_WARPS = 8
 WMMA = Function(
     "scan_wmma",
@@ -57,10 +59,13 @@ class Tiled:
     def __init__(
         self, problem: Sums, method: str, shapes: Mapping[str, Shape] | None = None
     ) -> None:
-        self._shapes = shapes or TUNINGS[method] | (
-            {"grid": REDUCING_GRID} if problem.reduces else {}
+        carry = "f32" if problem.dtype in ("f16", "bf16") else problem.dtype
+        self._carry_bytes, self._vector = (
+            storage(carry).itemsize,
+            16 // storage(problem.dtype).itemsize,
         )
-        self._vector = 16 // storage(problem.dtype).itemsize
+        usual = WIDE_TUNINGS if self._carry_bytes == 8 else TUNINGS[method]
+        self._shapes = shapes or usual | ({"grid": REDUCING_GRID} if problem.reduces else {})
         self._group = 16 if method == "mma" else self._vector
         if method == "mma":
             forms, opcodes = ["aligned"], dict.fromkeys(targets_from("sm_80"), "HMMA.16816.F32")
@@ -71,7 +76,8 @@ class Tiled:
             defines: dict[str, int | str] = {
                 "INPUT": CUDA_TYPES[problem.dtype],
                 "OUTPUT": "float" if problem.reduces else CUDA_TYPES[problem.dtype],
-                **{"REDUCE": int(problem.reduces)},
+                **{"REDUCE": int(problem.reduces), "EXCLUSIVE": int(problem.exclusive)},
+                **{"OPERATOR": problem.operator, "CARRY": CUDA_TYPES[carry]},
                 **{name.upper(): value for name, value in shape._asdict().items()},
                 "SCOPE": scope.upper(),
             }
@@ -108,7 +114,8 @@ class Tiled:
         pointers = (Pointer("x"), Pointer(OUTPUT), Pointer(WORKSPACE))
         sizes = (Value("u64", count), Value("u64", length), Value("u32", span))
         launch = Launch(function, (blocks,), (threads,), (*pointers, *sizes))
-        return Plan((launch,), workspace_bytes=8 + 16 * blocks * (scope == "grid"))
+        published = 2 * blocks if scope == "grid" else 0
+        return Plan((launch,), workspace_bytes=2 * self._carry_bytes * (1 + published))
 
     def plan_auto(self, case: Case, hardware: Hardware) -> Plan | Unsupported:
         """The narrowest scope that whole segments nearly fill."""

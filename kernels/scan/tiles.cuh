@@ -1,4 +1,5 @@
-// Segmented sums of a flat array whose segments all have one length. Sums are carried in FP32.
+// Segmented sums of a flat array whose segments all have one length. A sum here is
+// whatever operators.cuh joins.
 //
 // A thread holds ROWS vectors of 16 bytes, and a warp ROWS consecutive rows of 32 vectors. A
 // `Groups` policy sums within a group of one or two lanes. This file joins the groups: along a
@@ -64,7 +65,7 @@ __device__ void sum_segments(const T* __restrict__ x, Out* __restrict__ out, uin
   const uint32_t last_in_group = (GROUP - 1) % length;
 
   // For each row: the sum of its segment's elements in this warp that lie before this group.
-  float before[Rows], totals[Rows], carry = 0;
+  Carry before[Rows], totals[Rows], carry = IDENTITY;
   uint32_t reach;
   Position position = first;
 #pragma unroll
@@ -78,37 +79,37 @@ __device__ void sum_segments(const T* __restrict__ x, Out* __restrict__ out, uin
       // How far back the segment of the group's last element reaches.
       reach = position.place + last_in_group;
       if (!whole_groups && reach >= length) reach -= length;
-      float sum = totals[row];
+      Carry sum = totals[row];
 #pragma unroll
       for (uint32_t back = GROUP; back < ROW; back *= 2) {
         if (scope == WARP && back >= length) break;
-        const float earlier = __shfl_up_sync(~0u, sum, back / SIZE);
-        if (back <= min(in_row, reach)) sum += earlier;
+        const Carry earlier = __shfl_up_sync(~0u, sum, back / SIZE);
+        if (back <= min(in_row, reach)) sum = join(sum, earlier);
       }
-      if (reach >= in_row + GROUP) sum += carry;
-      const float previous = __shfl_up_sync(~0u, sum, Groups::LANES);
-      before[row] = position.place == 0 ? 0 : in_row == 0 ? carry : previous;
+      if (reach >= in_row + GROUP) sum = join(sum, carry);
+      const Carry previous = __shfl_up_sync(~0u, sum, Groups::LANES);
+      before[row] = position.place == 0 ? IDENTITY : in_row == 0 ? carry : previous;
       carry = __shfl_sync(~0u, sum, 31);
     }
   }
 
   // The same for the elements before this warp.
-  float incoming = 0;
+  Carry incoming = IDENTITY;
   if (scope != WARP) {
-    __shared__ float warp_sums[WARPS];
+    __shared__ Carry warp_sums[WARPS];
     __shared__ uint32_t warp_reaches[WARPS];
     if (lane == 31) warp_sums[warp] = carry, warp_reaches[warp] = reach;
     __syncthreads();
-    float tile_sum = 0;
+    Carry tile_sum = IDENTITY;
 #pragma unroll
     for (uint32_t w = 0; w < WARPS; ++w) {
       if (w == warp) incoming = tile_sum;
-      tile_sum = warp_sums[w] + (warp_reaches[w] >= WARP_SPAN ? tile_sum : 0);
+      tile_sum = join(warp_sums[w], warp_reaches[w] >= WARP_SPAN ? tile_sum : IDENTITY);
     }
     if (scope == GRID) {
       const bool needed = !Reduce || start + TILE >= length;
-      const float earlier = look_back(states, id, (begin - behind) / TILE, tile_sum, needed);
-      if (start + warp_begin < length) incoming += earlier;
+      const Carry earlier = look_back(states, id, (begin - behind) / TILE, tile_sum, needed);
+      if (start + warp_begin < length) incoming = join(incoming, earlier);
     }
   }
 
@@ -117,10 +118,11 @@ __device__ void sum_segments(const T* __restrict__ x, Out* __restrict__ out, uin
   for (int r = 0; r < Rows; r += 2) {
     Position pair[2] = {position, position};
     pair[1].advance(step, length);
-    float sums[2][SIZE];
+    Carry sums[2][SIZE];
 #pragma unroll
     for (int i = 0; i < 2; ++i)
-      if (scope != WARP && pair[i].place > (r + i) * ROW + in_row) before[r + i] += incoming;
+      if (scope != WARP && pair[i].place > (r + i) * ROW + in_row)
+        before[r + i] = join(before[r + i], incoming);
     if (!Reduce || !whole_groups) {
       const Vector<T> vectors[2] = {rows.get(r), rows.get(r + 1)};
       Groups::scan(vectors, {pair[0].place, pair[1].place}, length, before + r, sums);
@@ -133,7 +135,7 @@ __device__ void sum_segments(const T* __restrict__ x, Out* __restrict__ out, uin
         store_vector<whole_groups>(out + begin + offset, sums[i], left);
       } else if (whole_groups) {
         if (position.place + GROUP == length && left > 0 && lane % Groups::LANES == 0)
-          out[first_segment + position.segment] = before[r + i] + totals[r + i];
+          out[first_segment + position.segment] = join(before[r + i], totals[r + i]);
       } else {
         Position each = position;
 #pragma unroll

@@ -1,19 +1,28 @@
 // Loading, holding and storing a thread's 16-byte vectors.
 #pragma once
 
+#include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_pipeline.h>
 
 #include <cstdint>
+
+#include "operators.cuh"
 
 template <typename T>
 struct Vector {
   static constexpr int SIZE = 16 / sizeof(T);
   uint32_t words[4];
 
-  __device__ float operator[](int i) const {
-    if (SIZE == 4) return __uint_as_float(words[i]);
-    return __half2float(__ushort_as_half(words[i / 2] >> i % 2 * 16));
+  __device__ Carry operator[](int i) const {
+    if constexpr (SIZE == 2)
+      return __builtin_bit_cast(Carry, Bits(uint64_t(words[2 * i + 1]) << 32 | words[2 * i]));
+    else if constexpr (SIZE == 4)
+      return __builtin_bit_cast(Carry, Bits(words[i]));
+    else if constexpr (std::is_same_v<T, __half>)
+      return __half2float(__ushort_as_half(words[i / 2] >> i % 2 * 16));
+    else
+      return __uint_as_float(words[i / 2] >> i % 2 * 16 << 16);
   }
 };
 
@@ -78,14 +87,17 @@ struct HeldRows {
 };
 
 template <bool Whole, typename T>
-__device__ void store_vector(T* to, const float (&sums)[Vector<T>::SIZE], int available) {
+__device__ void store_vector(T* to, const Carry (&sums)[Vector<T>::SIZE], int available) {
   constexpr int SIZE = Vector<T>::SIZE;
   if (available >= SIZE) {
     uint32_t words[4];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      if constexpr (SIZE == 4)
-        words[i] = __float_as_uint(sums[i]);
+      if constexpr (SIZE <= 4)
+        words[i] = __builtin_bit_cast(Bits, sums[i * SIZE / 4]) >> i % (4 / SIZE) * 32;
+      else if constexpr (std::is_same_v<T, __nv_bfloat16>)
+        words[i] = __builtin_bit_cast(
+            uint32_t, __nv_bfloat162_raw(__floats2bfloat162_rn(sums[2 * i], sums[2 * i + 1])));
       else
         words[i] = __builtin_bit_cast(uint32_t,
                                       __half2_raw(__floats2half2_rn(sums[2 * i], sums[2 * i + 1])));

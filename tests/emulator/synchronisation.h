@@ -91,7 +91,8 @@ inline Action synchronisation(const Instruction& in) {
     return each_thread([](Thread& t) { ++t.proxy_fences; });
   if (name == "setmaxnreg") return collective(128, [](Thread*) {});
   // Launches run one after another, and memory is sequentially consistent.
-  if (name == "fence" || name == "membar" || name == "prefetch" || name == "griddepcontrol")
+  if (name == "fence" || name == "membar" || in.has("prefetch") || name == "griddepcontrol" ||
+      name == "nanosleep")
     return each_thread([](Thread&) {});
   return {};
 }

@@ -157,12 +157,16 @@ class Catalogue:
         for problem in sorted(problems):
             home = self.home(next(k.problem for k in chosen if k.problem.name == problem)) or family
             for owner in (family,) if home is family else (family, home):
-                for kernel in owner.kernels:
+                theirs = [kernel for kernel in owner.kernels if kernel.problem.name == problem]
+                for kernel in theirs:
                     is_auto = kernel.name == "auto" and (with_auto or owner is not family)
-                    rival = kernel.role != "ours" or is_auto
-                    key = (owner.id_of(kernel), kernel.problem.name)
-                    if rival and kernel.problem.name == problem and key not in taken:
-                        entrants.append(Entrant(key[0], kernel))
+                    # A draft is a rival only where there is no tried one of its role.
+                    is_spare = kernel.draft and any(
+                        k.role == kernel.role and not k.draft for k in theirs
+                    )
+                    rival = (kernel.role != "ours" and not is_spare) or is_auto
+                    if rival and (owner.id_of(kernel), problem) not in taken:
+                        entrants.append(Entrant(owner.id_of(kernel), kernel))
         return entrants
 
     def check_selection(self, only: Sequence[str]) -> None:

@@ -13,6 +13,8 @@ CUDA_TYPES = {
     "e4m3": "__nv_fp8_e4m3",
     "f32": "float",
     "f64": "double",
+    "s32": "int32_t",
+    "s64": "int64_t",
 }
 
 

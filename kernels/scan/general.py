@@ -1,0 +1,117 @@
+"""Scans with other operators and types, inclusive or exclusive."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rooftile import accuracy, datasets
+from rooftile.formats import FLOATS, Array, ArrayModule, decode, encode, random_multiples, storage
+from rooftile.spec import Answer, Case, Starter
+
+from .operands import scale
+from .problems import SCAN_F16, SCAN_F32, Sums
+
+# The word in a problem's name, and the array function, for each operator of operators.cuh.
+OPERATORS = {
+    "Add": ("", "add"),
+    "Multiply": ("_product", "multiply"),
+    "Min": ("_min", "minimum"),
+    "Max": ("_max", "maximum"),
+}
+DTYPES = ("f16", "bf16", "f32", "f64", "s32", "s64")
+TIMED = ("scan_bf16", "scan_max_bf16", "scan_exclusive_s32")
+
+
+def scanned(xp: ArrayModule, function: str, x: Array) -> Array:
+    """Along the rows, by doubling steps, since CuPy has no running maximum."""
+    x = x.copy()
+    for step in (1 << bit for bit in range((x.shape[1] - 1).bit_length())):
+        x[:, step:] = getattr(xp, function)(x[:, :-step], x[:, step:])
+    return x
+
+
+@dataclass(frozen=True)
+class Scan(Sums):
+    """16-bit floats are carried in FP32, and other types in their own. Integers wrap, and NaN wins.
+
+    An exclusive scan starts each row with the operator's identity.
+    """
+
+    def datasets(self, case: Case) -> Sequence[str]:
+        if self.ops(case) > 2**31:
+            return ("exact",)
+        return ("exact", *("special", "same_sign") * (self.dtype in FLOATS), "random")
+
+    def inputs(self, xp: ArrayModule, rng: Any, case: Case, dataset: str) -> Mapping[str, Any]:
+        shape = datasets.distinct_rows(case["segments"], case["length"]), case["length"]
+        if dataset == "exact":
+            x = encode(xp, self._exact(xp, rng, shape), self.dtype)
+        elif self.operator == "Multiply" and self.dtype in FLOATS:
+            # Near 1 in size, so that no order of multiplying overflows.
+            sizes = xp.exp(rng.standard_normal(shape) / math.sqrt(shape[1]))
+            x = encode(
+                xp, xp.copysign(sizes, rng.random(shape) - (dataset != "same_sign") / 2), self.dtype
+            )
+            x = datasets.with_non_finite(xp, rng, x, self.dtype) if dataset == "special" else x
+        else:
+            x = datasets.draw(xp, rng, shape, self.dtype, dataset, scale(dataset, shape[1]))
+            # Even factors would soon leave only zeros.
+            x = x | 1 if self.operator == "Multiply" else x
+        return {"x": datasets.repeated(x, case["segments"])}
+
+    def _exact(self, xp: ArrayModule, rng: Any, shape: tuple[int, int]) -> Array:
+        """Small numbers, whose running result keeps changing and is seldom the identity."""
+        x = random_multiples(xp, rng, shape, "f64", 1, 31)
+        if self.operator == "Add":
+            return xp.concatenate([x[:, :1] + 32, x[:, 1:] - x[:, :-1]], axis=1)
+        if self.operator != "Multiply":
+            return (x + xp.floor(xp.linspace(0, 200, shape[1]))) * (
+                1 if self.operator == "Max" else -1
+            )
+        if self.dtype not in FLOATS:
+            return 2 * x + 1
+        products = xp.copysign(2.0 ** (x % 3 - 1), x)
+        return xp.concatenate([products[:, :1], products[:, 1:] / products[:, :-1]], axis=1)
+
+    def _identity(self) -> float:
+        if self.operator in ("Add", "Multiply"):
+            return int(self.operator == "Multiply")
+        if self.dtype in FLOATS:
+            return math.inf if self.operator == "Min" else -math.inf
+        limits = np.iinfo(storage(self.dtype))
+        return limits.max if self.operator == "Min" else limits.min
+
+    def answer(
+        self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
+    ) -> Answer:
+        x = datasets.block_of(inputs["x"])
+        x = decode(xp, x, self.dtype) if self.dtype in FLOATS else x
+        if self.exclusive:
+            x = xp.concatenate([xp.full((len(x), 1), self._identity(), x.dtype), x[:, :-1]], axis=1)
+        with np.errstate(invalid="ignore", over="ignore"):
+            exact = scanned(xp, OPERATORS[self.operator][1], x)
+            if dataset == "exact" or self.dtype not in FLOATS or self.operator in ("Min", "Max"):
+                return Answer(encode(xp, exact, self.dtype))
+            terms = xp.sqrt(xp.cumsum(x * x, axis=1)) if self.operator == "Add" else None
+            return accuracy.rounded(
+                xp, exact, self.dtype, accuracy.chain_roundings(case["length"]), terms
+            )
+
+    def cold_cases(self, preset: str) -> Sequence[Case]:
+        return self._of_length(4096, 1 << 20) if preset == "full" and self.name in TIMED else ()
+
+    def starter(self) -> Starter | None:  # type: ignore[override]
+        return None
+
+
+SCANS = [
+    Scan(name, dtype, "scalar", operator=operator, exclusive=exclusive)
+    for operator, (word, _) in OPERATORS.items()
+    for exclusive in (False, True)
+    for dtype in DTYPES
+    if (name := f"scan{word}{'_exclusive' * exclusive}_{dtype}")
+    not in (SCAN_F16.name, SCAN_F32.name)
+]
