@@ -12,7 +12,7 @@ from rooftile.build.families import Catalogue, Entrant
 from rooftile.calling.caller import Caller
 from rooftile.calling.code import Code
 from rooftile.calling.lookup import find_kernel
-from rooftile.calling.signature import Signature
+from rooftile.calling.signature import Options, Signature
 from rooftile.config import Settings, load_settings
 from rooftile.errors import RooftileError
 from rooftile.gpu.device import BoundLaunch, Device, usable_gpus
@@ -91,6 +91,7 @@ class Loaded:
     def __call__(self, *positional: Any, **named: Any) -> Any:
         signature = self._signature
         # Every line here is on the path of every call, where it competes with the launch's 5 us.
+        options = signature.take_options(named) if signature.options else ()
         arrays, scalars = signature.arrange(positional, named), _NO_SCALARS
         if signature.scalars:
             scalars = self._numbers(arrays[self._scalars])
@@ -99,7 +100,7 @@ class Loaded:
         caller = self._caller_of(arrays)
         ordinal, form, given = caller.device(), caller.form, []
         prepared = self._prepared(
-            caller, ordinal, *[None if a is None else form(a) for a in arrays]
+            caller, ordinal, options, *[None if a is None else form(a) for a in arrays]
         )
         for place, slot in enumerate(self._outputs):
             if arrays[slot] is None:
@@ -109,6 +110,7 @@ class Loaded:
                 given.append(arrays[slot])
         caller.note_use(arrays[: len(signature.inputs)], given)
         self._launch(prepared, caller, ordinal, tuple(map(caller.address, arrays)), scalars)
+        signature.problem.check_results(results)
         return results[0] if len(results) == 1 else tuple(results)
 
     def _numbers(self, values: Sequence[Any]) -> tuple[float, ...]:
@@ -174,11 +176,13 @@ class Loaded:
             for name, array in returned_arrays(prepared.device, result, tensors).items():
                 operands[name][...] = array
 
-    def _prepare(self, caller: Caller, ordinal: int, *forms: Hashable) -> _Prepared:
+    def _prepare(
+        self, caller: Caller, ordinal: int, options: Options, *forms: Hashable
+    ) -> _Prepared:
         named = dict(zip(self._signature.arrays, forms, strict=True))
         self._signature.check_values(named)
         given = {name: caller.describe(name, form) for name, form in named.items() if form}
-        case, tensors = self._signature.fit(given, ordinal)
+        case, tensors = self._signature.fit(given, ordinal, options)
         kernel, device = self._entrant.kernel, self._code.device(ordinal)
         hardware = device.description.hardware
         device.make_current()

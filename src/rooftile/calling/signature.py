@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 from rooftile.formats import public_name, storage
 from rooftile.spec import OUTPUT, Case, Problem, Tensor, inputs_of, outputs_of
 
 ALIGNMENT = 16
+Options = tuple[tuple[str, int], ...]
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,27 @@ class Signature:
         self.inputs, self.outputs = tuple(inputs_of(tensors)), tuple(outputs_of(tensors))
         self.optional = tuple(name for name in self.outputs if name not in self.inputs)
         self.scalars = tuple(problem.scalars)
+        self.options = problem.options
         self.arrays = (*self.inputs, *self.optional)
         self.names = (*self.inputs, *self.scalars, *self.optional)
 
     def __str__(self) -> str:
         names = (name + "=None" * (name in self.optional) for name in self.names)
-        return f"{self.problem.name}({', '.join(names)})"
+        options = (f"{name}={sizes.start}" for name, sizes in self.options.items())
+        return f"{self.problem.name}({', '.join([*names, *options])})"
+
+    def take_options(self, named: dict[str, Any]) -> Options:
+        """Takes them out of a call's keywords, and gives those that are not at their defaults."""
+        taken = []
+        for name, sizes in self.options.items():
+            size = named.pop(name, sizes.start)
+            if not isinstance(size, Integral) or int(size) not in sizes:
+                raise ValueError(
+                    f"{self.problem.name}: {name} must be a whole number from {sizes.start} to "
+                    f"{sizes[-1]:,}, not {size!r}"
+                )
+            taken += [(name, int(size))] * (int(size) != sizes.start)
+        return tuple(taken)
 
     def arrange(self, positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
         """A value for each of `names`. This is on the path of every call."""
@@ -65,12 +81,14 @@ class Signature:
         self.check_apart({name: given.address for name, given in arrays.items()}, tensors)
         return case, tensors[self.outputs[0]].shape
 
-    def fit(self, arrays: Mapping[str, Given], device: int) -> tuple[Case, dict[str, Tensor]]:
+    def fit(
+        self, arrays: Mapping[str, Given], device: int, options: Options = ()
+    ) -> tuple[Case, dict[str, Tensor]]:
         """The case, and every array as the caller has it or is to get it."""
         tensors = {name: self._tensor(name, given, device) for name, given in arrays.items()}
         try:
             case, fitted = self.problem.fit(tensors)
-            wanted = self.problem.tensors(case)
+            wanted = self.problem.tensors(case := {**case, **dict(options)})
             shapes = fitted if isinstance(fitted, Mapping) else {OUTPUT: fitted}
             for name in self.optional:
                 shape = tuple(shapes.get(name, wanted[name].shape))

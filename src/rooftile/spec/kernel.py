@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from ctypes import CDLL
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, Literal
 
@@ -132,3 +132,12 @@ class Kernel:
     def task(self, case: Case) -> tuple[Problem, Case]:
         """The problem and case that it really computes when it is entered for `case`."""
         return self.solves(case) if self.solves else (self.problem, case)
+
+
+def on_timed_inputs(baseline: Kernel) -> Kernel:
+    """A library that is validated only on the cases and the inputs that are timed."""
+    problem, reason = baseline.problem, "the libraries are held only to the inputs that are timed"
+    others = [
+        name for name in problem.datasets(problem.probe_cases("quick")[0]) if name != "random"
+    ]
+    return replace(baseline, timed_only=True, waives=dict.fromkeys(others, reason))

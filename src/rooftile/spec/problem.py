@@ -94,6 +94,9 @@ class Problem(ABC):
     unit: str
     # Whether arrays may start at any element, and the output may be one of the inputs.
     pointwise: ClassVar[bool] = False
+    # The sizes of a case that no array shows, such as a stride, each with its range. A caller gives them
+    # by name, and they join the case that `fit` gives. One that is left out is its range's first.
+    options: ClassVar[Mapping[str, range]] = {}
 
     @abstractmethod
     def tensors(self, case: Case) -> Mapping[str, Tensor]:
@@ -153,6 +156,9 @@ class Problem(ABC):
 
     def check_scalars(self, scalars: Mapping[str, float]) -> None:  # noqa: B027  (most take any)
         """For `rooftile.load`: raises ValueError for values that the problem does not define."""
+
+    def check_results(self, results: Sequence[Any]) -> None:  # noqa: B027  (most have nothing to report)
+        """For `rooftile.load`: raises ValueError if the outputs, in order, show that an input was bad."""
 
     def fit(self, arrays: Mapping[str, Tensor]) -> tuple[Case, Shape | Mapping[str, Shape]]:
         """For `rooftile.load`: the case that a caller's arrays make, and the shape of `out`.

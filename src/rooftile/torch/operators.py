@@ -33,6 +33,12 @@ def launch(name: str, problem: str, *tensors: Any, **named: Any) -> Any:
     return kernel(name, problem)(*tensors, **named)
 
 
+def aligned(tensor: Any) -> Any:
+    """The tensor, or a copy if it is not contiguous from a multiple of 16 bytes."""
+    is_fit = tensor.is_contiguous() and tensor.data_ptr() % 16 == 0
+    return tensor if is_fit else tensor.clone(memory_format=torch.contiguous_format)
+
+
 def dtype_of(operator: str, types: Mapping[Any, str] = DTYPES, /, **tensors: Any) -> str:
     """Our name for the type of these tensors, which must all be alike. None is skipped."""
     (first_name, first), *others = tensors.items()
@@ -51,12 +57,27 @@ def dtype_of(operator: str, types: Mapping[Any, str] = DTYPES, /, **tensors: Any
     return types[first.dtype]
 
 
-def register(schema: str, run: Function, fake: Function, save: Function, backward: Function) -> Any:
-    """The operator in `torch.ops.rooftile`. `fake` gives its results' shapes, and runs no kernel."""
+def register(
+    schema: str,
+    run: Function,
+    fake: Function,
+    save: Function | None = None,
+    backward: Function | None = None,
+) -> Any:
+    """The operator in `torch.ops.rooftile`. `fake` gives its results' shapes, and runs no kernel.
+
+    With no `backward`, a gradient is refused by name.
+    """
+
+    def refuse(*_: Any) -> None:
+        raise NotImplementedError(f"rooftile.torch.{name} has no gradient")
+
     name = _LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag])
     _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
     torch.library.register_fake(f"rooftile::{name}", fake, lib=_LIBRARY)
-    torch.library.register_autograd(f"rooftile::{name}", backward, setup_context=save, lib=_LIBRARY)
+    torch.library.register_autograd(
+        f"rooftile::{name}", backward or refuse, setup_context=save, lib=_LIBRARY
+    )
     return getattr(torch.ops.rooftile, name).default
 
 

@@ -1,0 +1,161 @@
+"""cuDNN as a baseline: each of its plans for a graph, on the problem's own arrays."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from rooftile.errors import install_hint
+from rooftile.spec.kernel import Binder, Call, Library, Operands
+from rooftile.spec.launch import Hardware, Unsupported
+from rooftile.spec.problem import Case, Problem
+from rooftile.spec.tensor import Tensor
+
+DATA_TYPES = {"f16": "HALF", "bf16": "BFLOAT16", "f32": "FLOAT", "s32": "INT32"}
+Scalars = Mapping[str, Any]
+
+
+def with_axes(tensor: Tensor, *axes: int | None) -> Tensor:
+    """A view with these of the array's axes, in this order. None is a new one of one element."""
+    shape = tuple(1 if axis is None else tensor.shape[axis] for axis in axes)
+    strides = [1] * (len(axes) + 1)
+    for place, axis in reversed([*enumerate(axes)]):
+        inner = strides[place + 1] * (*shape, 1)[place + 1]
+        strides[place] = inner if axis is None else tensor.element_strides[axis]
+    return Tensor(tensor.dtype, shape, strides=tuple(strides[:-1]))
+
+
+class Graph:
+    """One case with its scalars. A family adds its operations to `frontend`, which is cuDNN's `pygraph`."""
+
+    def __init__(self, dtype: str, handle: Any) -> None:
+        import cudnn
+
+        self.cudnn, self._handle = cudnn, handle
+        self._nodes: dict[str, Any] = {}
+        self._on_host: dict[Any, Any] = {}
+        self._on_device: dict[Any, Any] = {}
+        wide = self._type("f32")
+        self.frontend = cudnn.pygraph(
+            io_data_type=self._type(dtype),
+            intermediate_data_type=wide,
+            compute_data_type=wide,
+            handle=handle,
+        )
+
+    def _type(self, dtype: str) -> Any:
+        return getattr(self.cudnn.data_type, DATA_TYPES[dtype])
+
+    def _declare(self, name: str, view: Tensor, **options: Any) -> Any:
+        axes = {"dim": list(view.shape), "stride": list(view.element_strides)}
+        return self.frontend.tensor(name=name, data_type=self._type(view.dtype), **axes, **options)
+
+    def input(self, name: str, view: Tensor) -> Any:
+        """The node of an operand."""
+        self._nodes[name] = self._declare(name, view)
+        return self._nodes[name]
+
+    def number(self, name: str, value: float) -> Any:
+        """A node that is passed by value."""
+        node = self._declare(name, Tensor("f32", (1, 1, 1, 1)), is_pass_by_value=True)
+        self._on_host[node] = np.array([value], np.float32)
+        return node
+
+    def integers(self, name: str, values: Sequence[int]) -> Any:
+        """A node for an array that cuDNN needs on the device, and the problem lacks."""
+        node = self._declare(name, Tensor("s32", (len(values), 1, 1, 1)))
+        self._on_device[node] = np.array(values, np.int32)
+        return node
+
+    def output(self, name: str, node: Any, view: Tensor) -> None:
+        """Has a node written to an operand."""
+        node.set_output(True).set_data_type(self._type(view.dtype))
+        self._nodes[name] = node.set_dim(list(view.shape)).set_stride(list(view.element_strides))
+
+    def built_plans(self) -> list[int]:
+        cudnn, frontend = self.cudnn, self.frontend
+        frontend.validate()
+        frontend.build_operation_graph()
+        frontend.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
+        frontend.check_support()
+        built = []
+        for index in range(frontend.get_execution_plan_count()):
+            try:
+                frontend.build_plan_at_index(index)
+            except (cudnn.cudnnGraphNotSupportedError, RuntimeError):
+                continue
+            built.append(index)
+        return built
+
+    def bind(self, index: int, operands: Operands) -> Call:
+        import cupy
+
+        arrays = {node: operands[name] for name, node in self._nodes.items()}
+        arrays |= {node: cupy.asarray(values) for node, values in self._on_device.items()}
+        addresses = {node: int(array.data.ptr) for node, array in arrays.items()}
+        addresses |= {node: value.ctypes.data for node, value in self._on_host.items()}
+        needed = self.frontend.get_workspace_size_plan_at_index(index)
+
+        def call(_owners: object = arrays) -> None:
+            workspace = cupy.cuda.alloc(needed)
+            self.cudnn.set_stream(handle=self._handle, stream=cupy.cuda.get_current_stream().ptr)
+            self.frontend.execute_plan_at_index(
+                addresses, workspace.ptr, index, handle=self._handle
+            )
+
+        return call
+
+
+@cache
+def _handle(_device: int) -> Any:
+    import cudnn
+
+    return cudnn.create_handle()
+
+
+def _version() -> str:
+    if not find_spec("cudnn"):
+        return "cuDNN"
+    import cudnn
+
+    number = cudnn.backend_version()
+    return f"cuDNN {number // 10000}.{number // 100 % 100}.{number % 100}, frontend {cudnn.__version__}"
+
+
+def cudnn_library(
+    problem: Problem,
+    describe: Callable[[Graph, Case, Scalars], None],
+    typical_scalars: Callable[[Case], Scalars] = lambda _: {},
+    declines: Callable[[Case], str | None] = lambda _: None,
+) -> Library:
+    """`describe` fills a graph. The plans are counted on the one that has `typical_scalars`."""
+
+    def variants(case: Case, _: Hardware) -> Mapping[str, Binder] | Unsupported:
+        if not find_spec("cudnn"):
+            return Unsupported(f"needs cuDNN's frontend; {install_hint('gpu')}")
+        if reason := declines(case):
+            return Unsupported(reason)
+        import cudnn
+        import cupy
+
+        @cache
+        def built(*values: float) -> tuple[Graph, list[int]]:
+            """A graph holds its scalars, so each set of them has its own."""
+            graph = Graph(problem.dtype, _handle(cupy.cuda.runtime.getDevice()))
+            describe(graph, case, dict(zip(problem.scalars, values, strict=True)))
+            return graph, graph.built_plans()
+
+        def bind(rank: int, operands: Operands) -> Call:
+            graph, plans = built(*(operands[name] for name in problem.scalars))
+            return graph.bind(plans[min(rank, len(plans) - 1)], operands)
+
+        try:
+            graph, plans = built(*(typical_scalars(case)[name] for name in problem.scalars))
+        except (cudnn.cudnnGraphNotSupportedError, RuntimeError) as error:
+            return Unsupported(f"cuDNN has no plan for this case: {error}")
+        name_of = graph.frontend.get_plan_name_at_index
+        return {name_of(index): partial(bind, rank) for rank, index in enumerate(plans)}
+
+    return Library(variants, _version)
