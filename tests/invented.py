@@ -1,0 +1,61 @@
+"""Runs with made-up times, labelled as the stand-in's, for the notebooks of families that no recording has."""
+
+import numpy as np
+from conftest import ROOT
+from standin import HARDWARE, NAME
+
+from rooftile import runs
+from rooftile.spec import Unsupported, case_label
+
+ROUNDS = 7
+
+
+def _timings(lineup):
+    for entrant in lineup.entrants:
+        kernel = entrant.kernel
+        cases = [("cold", case) for case in kernel.problem.cold_cases("full")]
+        cases += [
+            ("sustained", c) for c in kernel.problem.sustained_cases("full") * kernel.sustained
+        ]
+        for regime, case in cases:
+            problem, solved = kernel.task(case)
+            if not (kernel.plan and isinstance(kernel.plan(solved, HARDWARE), Unsupported)):
+                yield {
+                    **{"problem": kernel.problem.name, "kernel": entrant.id, "role": kernel.role},
+                    **{"case": case_label(case), "regime": regime, "status": "ok", "error": 1e-3},
+                    **{"ops": problem.ops(solved), "bytes": problem.bytes(solved)},
+                    **{"dtype": problem.dtype, "unit": problem.unit},
+                }
+
+
+def _write(folder, family, tables):
+    info = runs.read_run(ROOT / "recorded/h100_sxm/memory").info
+    info |= {"family": family, "backend": NAME, "declared": []}
+    runs.write_run(folder / "h100_sxm" / family, info, tables)
+
+
+def timed(folder, catalogue, family):
+    """Every timing that the family's full preset would make."""
+    rng = np.random.default_rng(0)
+    timings = [{"id": n, **row} for n, row in enumerate(_timings(catalogue.with_drafts(family)))]
+    samples = []
+    for row in timings:
+        usual = max(row["ops"] / 6e14, row["bytes"] / 3e12) * rng.uniform(1, 1.3)
+        samples += [
+            {
+                "id": row["id"],
+                "entry": entry,
+                "round": number,
+                "seconds": usual * rng.uniform(1, 1.01),
+            }
+            | ({"watts": 690.0} if row["regime"] == "sustained" else {})
+            for entry in (0, 1)
+            for number in range(ROUNDS)
+        ]
+    _write(folder, family, {"timings": timings, "samples": samples})
+
+
+def observed(folder, experiment, table, rows):
+    status = {"kernel": experiment, "status": "ok"}
+    tables = {"experiments": [status | {"table": table}], table: [status | row for row in rows]}
+    _write(folder, experiment.split("/")[0], tables)

@@ -1,0 +1,66 @@
+"""The notebooks of families that are not recorded, on invented runs. A user's own run will execute them."""
+
+import json
+import runpy
+
+import invented
+import pandas as pd
+import pytest
+from conftest import ROOT
+
+from rooftile import runs
+from rooftile.analysis.tables import Source, gather, write_tables
+
+
+@pytest.fixture
+def section_of(tmp_path, monkeypatch, catalogue):
+    """The blocks that a notebook makes of the runs in `tmp_path`."""
+    monkeypatch.chdir(tmp_path)
+
+    def execute(notebook):
+        frames = gather(
+            Source(run, "fresh") for run in runs.read_runs(runs.finished_runs(tmp_path))
+        )
+        declared = pd.DataFrame(
+            catalogue.contents(), columns=["family", "kernel", "problem", "table"]
+        )
+        write_tables({**frames, "catalogue": declared}, tmp_path / "results/tables")
+        runpy.run_path(str(ROOT / notebook))
+        (saved,) = tmp_path.glob("results/sections/*.json")
+        blocks = json.loads(saved.read_bytes())["blocks"]
+        assert "nan" not in json.dumps(blocks)
+        return blocks
+
+    return execute
+
+
+def of_kind(blocks, kind):
+    return [block for block in blocks if block["kind"] == kind]
+
+
+def test_attention(tmp_path, catalogue, section_of):
+    invented.timed(tmp_path, catalogue, "attention")
+    blocks = section_of("kernels/attention/notebook.py")
+    assert "on 18 cases" in blocks[0]["text"] and "stand-in" in blocks[0]["text"]
+    assert [len(table["rows"]) for table in of_kind(blocks, "table")][:3] == [6, 9, 14]
+
+
+@pytest.mark.parametrize("families", [("transpose",), ("rows", "reduce", "transpose", "broadcast")])
+def test_the_memory_bound_families_share_a_section(tmp_path, catalogue, section_of, families):
+    for family in families:
+        invented.timed(tmp_path, catalogue, family)
+    (table,) = of_kind(section_of("kernels/rows/notebook.py"), "table")
+    problems = (e.kernel.problem for f in families for e in catalogue.with_drafts(f).entrants)
+    assert {row[0] for row in table["rows"]} == {p.name for p in problems if p.cold_cases("full")}
+
+
+def test_a_shortcut_is_shown_by_the_case_that_it_moved_most(tmp_path, section_of):
+    times = {("none", "n=1"): (2, 2, 2), ("none", "n=2"): (4, 4, 4)}
+    times |= {("zeros", "n=1"): (1.6, 2, 2), ("zeros", "n=2"): (3.9, 4, 3.6)}
+    names = ("shortcut", "case", "seconds", "baseline_seconds", "again_seconds")
+    rows = [
+        dict(zip(names, (*key, *each), strict=True), regime="cold") for key, each in times.items()
+    ]
+    invented.observed(tmp_path, "shortcuts/gemm", "shortcuts", rows)
+    (table,) = of_kind(section_of("analysis/notebooks/shortcuts.py"), "table")
+    assert table["rows"][1] == ["Zeros as inputs", "+25.0%", "+25.0%", "-10.0%"]
