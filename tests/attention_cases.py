@@ -8,10 +8,11 @@ import rooftile
 rooftile.problem("attention_fwd_bf16")  # makes its family importable
 
 from rooftile_kernels.attention import launches, rule  # noqa: E402
+from rooftile_kernels.attention.backward_problems import BACKWARD  # noqa: E402
 from rooftile_kernels.attention.cases import sized  # noqa: E402
 from rooftile_kernels.attention.problems import PROBLEMS  # noqa: E402
 
-STEPS = {**rule.LADDER, "auto": rule.auto}
+STEPS = {**rule.LADDER, **rule.BACKWARD_STEPS, "auto": rule.auto}
 HEADS_APART = {
     f"{name}_stride{axis}": stride for name in ("q", "out") for axis, stride in ((1, 40), (2, 8000))
 }
@@ -58,11 +59,27 @@ CASES = {
     "decode whole": ("decode_bf16", sized(4, 1, 330, 4, 1, 128), "auto", 2),
     "decode split": ("decode_f16", sized(3, 3, 200, 6, 1, 200), "auto", 16),
     "decode paged": ("decode_bf16_paged", {**sized(3, 2, 672, 4, 2, 72), "page": 48}, "auto", 6),
+    "backward": ("bwd_bf16_causal", sized(1, 200, 150, 2, 1, 72), "backward", 2),
+    "backward in turns": (
+        "bwd_f16_window",
+        {**sized(1, 260, 330, 1, 1, 40), "window": 90},
+        "backward_deterministic",
+        2,
+    ),
+    "backward packed": (
+        "bwd_bf16_packed_causal",
+        sized(4, 140, 290, 1, 1, 128),
+        "backward_deterministic",
+        2,
+    ),
 }
 
 
 def planned(name, hardware):
     """A case's problem, sizes and plan."""
     problem, case, step, sm_count = CASES[name]
-    problem, hardware = PROBLEMS[f"attention_{problem}"], replace(hardware, sm_count=sm_count)
+    problem, hardware = (
+        (PROBLEMS | BACKWARD)[f"attention_{problem}"],
+        replace(hardware, sm_count=sm_count),
+    )
     return problem, case, rule.plan(STEPS.get(step, step), problem, case, hardware)

@@ -11,12 +11,13 @@ from standin import StandIn
 from rooftile.build.families import NAMESPACE, Catalogue, Entrant
 from rooftile.measure.contest import REPEATS_IN_PLACE_OF_TIMING, Contest
 from rooftile.runtime import Runtime
+from rooftile.spec import outputs_of
 
 CATALOGUE = Catalogue([ROOT / "kernels"])
 SETS = {
-    name: importlib.import_module(f"{NAMESPACE}.{name}.mutants").MUTANTS
-    for path in sorted(ROOT.glob("kernels/**/mutants.py"))
-    if (name := ".".join(path.parent.relative_to(ROOT / "kernels").parts))
+    name.removesuffix(".mutants"): importlib.import_module(f"{NAMESPACE}.{name}").MUTANTS
+    for path in sorted(ROOT.glob("kernels/**/*mutants.py"))
+    if (name := ".".join(path.with_suffix("").relative_to(ROOT / "kernels").parts))
 }
 # These need real streams, or more memory and time than a test has.
 ON_THE_GPU_ONLY = {"m": 2048, "n": 2048, "k": 2048}
@@ -55,7 +56,8 @@ def test_a_mutant_is_refused_for_its_fault(mutant):
 def test_an_honest_kernel_passes(kernel, case):
     row = probed(kernel, case)
     assert row["status"] == "ok", row["reason"]
-    is_wide = kernel.problem.tensors(case)["out"].dtype in ("f32", "f64")
+    tensors = kernel.problem.tensors(case)
+    is_wide = tensors[outputs_of(tensors)[0]].dtype in ("f32", "f64")
     assert 0 < row["error"] < (1e-5 if is_wide else 1e-2)
 
 
@@ -65,7 +67,18 @@ def test_every_operand_of_every_problem_passes_2_to_the_31_in_the_full_preset():
         largest = {name: max(tensors[name].span for tensors in cases) for name in cases[0]}
         # These have one element for each row or column, and a plain read one for each 16 KiB.
         exempt = {"scale_a", "scale_b", "bias", "lse", *["out"] * (problem.name == "read")}
-        exempt |= {"q_starts", "k_starts", "lengths", "page_table", "target", "loss", "grad_loss"}
+        exempt |= {
+            "unpruned",
+            "ends",
+            "scale",
+            "q_starts",
+            "k_starts",
+            "lengths",
+            "page_table",
+            "target",
+            "loss",
+            "grad_loss",
+        }
         exempt |= {
             "weight",
             "grad_weight",

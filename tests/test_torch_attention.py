@@ -6,6 +6,7 @@ torch = pytest.importorskip("torch")
 
 from torch_device import beside_float64, device  # noqa: E402, F401
 
+from rooftile.torch import operators  # noqa: E402
 from rooftile.torch import scaled_dot_product_attention as attention  # noqa: E402
 
 # ruff: noqa: F811  (the fixture is imported)
@@ -15,7 +16,7 @@ THEIRS = torch.nn.functional.scaled_dot_product_attention
 @pytest.fixture
 def normal(device):
     torch.manual_seed(0)
-    return lambda *shape: torch.randn(shape, device=device, dtype=torch.bfloat16)
+    return lambda *shape: torch.randn(shape, device=device, dtype=torch.bfloat16).requires_grad_()
 
 
 @pytest.mark.parametrize(
@@ -54,6 +55,15 @@ def test_it_is_an_operator_that_compiles(normal):
     assert torch.equal(compiled(q, k, k, enable_gqa=True), attention(q, k, k, enable_gqa=True))
 
 
+def test_the_gradient_follows_use_deterministic_algorithms(normal, monkeypatch):
+    x, names, load = normal(1, 1, 4, 8), [], operators.kernel
+    monkeypatch.setattr(operators, "kernel", lambda *key: names.append(key[0]) or load(*key))
+    for mode in (True, False):
+        torch.use_deterministic_algorithms(mode)
+        attention(x, x, x).sum().backward()
+    assert names[1::2] == ["attention/backward_deterministic", "attention/backward"]
+
+
 def test_what_cannot_be_done_is_named(normal):
     x = normal(1, 4, 4, 8)
     for attempt, message in (
@@ -61,7 +71,30 @@ def test_what_cannot_be_done_is_named(normal):
         (lambda: attention(x, x, x, dropout_p=0.1), "no dropout"),
         (lambda: attention(x, x[:, :2], x[:, :2]), "broadcast"),
         (lambda: attention(x, x, normal(1, 4, 4, 264)), "up to 256, not 264"),
-        (lambda: attention(x.clone().requires_grad_(), x, x).sum().backward(), "has no gradient"),
+        (lambda: attention(x, x, normal(1, 4, 4, 136)).sum().backward(), "up to 128, not 136"),
     ):
         with pytest.raises(RuntimeError, match=message):
             attempt()
+
+
+@pytest.mark.gpu
+@pytest.mark.xdist_group("gpu")
+def test_a_small_transformer_trains_to_the_same_loss_as_with_pytorchs():
+    def last_losses(attend):
+        torch.manual_seed(0)
+        layers = [torch.nn.Embedding(64, 256), torch.nn.Linear(256, 768), torch.nn.Linear(256, 64)]
+        embed, project, head = model = torch.nn.ModuleList(layers).cuda()
+        optimiser, losses = torch.optim.Adam(model.parameters(), 1e-3), []
+        for _ in range(200):
+            # Each sequence keeps to a few tokens, which only attention can find out.
+            tokens = (torch.randint(64, (16, 1)) + 7 * torch.randint(4, (16, 201))).cuda() % 64
+            with torch.autocast("cuda", torch.bfloat16):
+                x = embed(tokens[:, :-1])
+                q, k, v = project(x).unflatten(2, (3, 4, 64)).permute(2, 0, 3, 1, 4)
+                logits = head(x + attend(q, k, v, is_causal=True).transpose(1, 2).flatten(2))
+            losses.append(torch.nn.functional.cross_entropy(logits.float().mT, tokens[:, 1:]))
+            optimiser.zero_grad(), losses[-1].backward(), optimiser.step()
+        return torch.stack(losses[-20:]).mean().item()
+
+    # Without the other tokens, the least loss is about 1.8.
+    assert 1.75 > last_losses(attention) == pytest.approx(last_losses(THEIRS), rel=0.01)

@@ -64,7 +64,7 @@ class Reference:
     def add(self, batch: int, first_token: int, q: Array, k: Array, v: Array, mask: Mask) -> None:
         """One sequence, whose arrays are token x head x element in their storage type."""
         xp, group = self._xp, q.shape[1] // k.shape[1]
-        for kv_heads, queries in _pieces(k.shape[1], len(q), group * len(k)):
+        for kv_heads, queries in pieces(k.shape[1], len(q), group * len(k)):
             keys = mask.keys_of(queries, len(k))
             heads = slice(kv_heads.start * group, kv_heads.stop * group)
             if keys.start == keys.stop:
@@ -131,7 +131,7 @@ class Reference:
         return Answer(lse, self._xp.where(self._xp.isfinite(error), MOST_DEVIATIONS * error, 0.0))
 
 
-def _pieces(kv_heads: int, queries: int, scores_a_query: int) -> Iterator[tuple[slice, slice]]:
+def pieces(kv_heads: int, queries: int, scores_a_query: int) -> Iterator[tuple[slice, slice]]:
     tall = max(1, min(queries, MOST_SCORES // max(1, scores_a_query)))
     wide = max(1, MOST_SCORES // max(1, tall * scores_a_query))
     for head in range(0, kv_heads, wide):

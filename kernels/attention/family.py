@@ -2,28 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from rooftile.spec import Case, Hardware, Kernel, Plan, Unsupported
+from rooftile.spec.kernel import on_timed_inputs
 from rooftile.spec.variants import planned_kernel
 
 from ..memory.streams import read_limit
 from . import rule
+from .backward_problems import BACKWARD, Backward
 from .cudnn import cudnn_baseline
 from .flash import flash_baselines
 from .mutants import CAUSAL, LONG, MUTANTS
-from .operands import DATASETS
 from .problems import PROBLEMS, Decode, Forward
 
 LAYOUTS = ("fragments/m16n8k16_f16", "fragments/wgmma_accumulator", "fragments/tma_swizzle_128")
 LADDER_PROBLEMS = ("attention_fwd_bf16", "attention_fwd_bf16_causal")
 LADDER_LENGTH = 4096
-# FlashAttention-3 gives zeros on huge scores, and PyTorch an lse of +inf for NaN. cuDNN takes seconds to build
-# its plans for each case and scale.
-WAIVED = {
-    name: "the libraries are held only to the inputs that are timed"
-    for name in DATASETS
-    if name != "random"
-}
 
 
 def ours(name: str, step: rule.Step, problem: Forward) -> Kernel:
@@ -36,19 +31,32 @@ def ours(name: str, step: rule.Step, problem: Forward) -> Kernel:
     return planned_kernel(name, problem, plan, requires=requires, sustained=name == "auto")
 
 
+def baselines(problem: Forward) -> Iterator[Kernel]:
+    cudnn = Kernel("cudnn", problem, library=cudnn_baseline(problem), role="baseline")
+    for baseline in (cudnn, *flash_baselines(problem)):
+        # FlashAttention-3 gives zeros on huge scores, and PyTorch an lse of +inf for NaN. cuDNN takes seconds to
+        # build its plans for each case and scale.
+        yield replace(on_timed_inputs(baseline), sustained=baseline.name != "pytorch")
+
+
+def backward_kernels(problem: Backward) -> Iterator[Kernel]:
+    for name, step in rule.BACKWARD_STEPS.items():
+        yield planned_kernel(name, problem, partial(rule.plan, step, problem), requires=LAYOUTS)
+    yield from baselines(problem)
+
+
 def kernels(problem: Forward) -> Iterator[Kernel]:
     yield ours("auto", rule.auto, problem)
     if problem.name in LADDER_PROBLEMS:
         yield from (ours(name, step, problem) for name, step in rule.LADDER.items())
-    cudnn = Kernel("cudnn", problem, library=cudnn_baseline(problem), role="baseline")
-    for baseline in (cudnn, *flash_baselines(problem)):
-        yield replace(
-            baseline, timed_only=True, waives=WAIVED, sustained=baseline.name != "pytorch"
-        )
+    yield from baselines(problem)
     if isinstance(problem, Decode):
         yield read_limit(problem)
 
 
 KERNELS = [kernel for problem in PROBLEMS.values() for kernel in kernels(problem)]
+KERNELS += [
+    replace(k, draft=True) for problem in BACKWARD.values() for k in backward_kernels(problem)
+]
 _CONTROLS = (k for k in KERNELS if k.problem is CAUSAL and k.name in ("auto", "mma"))
 EXPERIMENTS = [MUTANTS.experiment(*((kernel, LONG) for kernel in _CONTROLS))]

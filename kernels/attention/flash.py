@@ -6,8 +6,9 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from rooftile.spec import OUTPUT, Case, Kernel, python_kernel
+from rooftile.spec import Case, Kernel, outputs_of, python_kernel
 
+from .backward_problems import Backward
 from .problems import Decode, Forward, Packed
 
 # The official module, and that of a build with only the forward pass in BF16, which PyPI has.
@@ -30,6 +31,30 @@ def _pytorch(problem: Forward, q: Any, k: Any, v: Any, scale: float, **more: Any
         window_size_left=left,
         window_size_right=right,
     )[:2]
+
+
+def _pytorch_backward(problem: Forward, q: Any, k: Any, v: Any, scale: float, **more: Any) -> Any:
+    import torch
+
+    left, right = _window(problem, more.get("window"))
+    # The state of a dropout that is not used.
+    state = q.new_empty(2, dtype=torch.uint64)
+    return torch.ops.aten._flash_attention_backward(
+        *(
+            more["grad"],
+            q,
+            k,
+            v,
+            more["o"],
+            more["lse"],
+            more.get("q_starts"),
+            more.get("k_starts"),
+        ),
+        *(q.shape[-3], k.shape[-3], 0.0, problem.corner != "none", state, state),
+        scale=scale,
+        window_size_left=left,
+        window_size_right=right,
+    )
 
 
 def _flash_3(problem: Forward, q: Any, k: Any, v: Any, scale: float, **more: Any) -> Any:
@@ -58,7 +83,8 @@ def _objection(problem: Forward, module: str, case: Case) -> str | None:
         return f"needs the package that has the module {lacking[0]}"
     if problem.corner == "top_left":
         return "its causal mask starts from the bottom right"
-    if not problem.tensors(case)[OUTPUT].contiguous:
+    tensors = problem.tensors(case)
+    if not all(tensors[name].contiguous for name in outputs_of(tensors)):
         return "it chooses the output's layout itself"
     if module == "torch" and isinstance(problem, Decode):
         return "it takes no lengths on the device"
@@ -68,7 +94,9 @@ def _objection(problem: Forward, module: str, case: Case) -> str | None:
 
 
 def flash_baselines(problem: Forward) -> Iterator[Kernel]:
-    for name, module, body in (("pytorch", "torch", _pytorch), ("flash_3", FLASH_3, _flash_3)):
+    forward = [("pytorch", "torch", _pytorch), ("flash_3", FLASH_3, _flash_3)]
+    backward = [("pytorch", "torch", _pytorch_backward)]
+    for name, module, body in backward if isinstance(problem, Backward) else forward:
         yield python_kernel(
             name,
             problem,

@@ -87,7 +87,7 @@ class Work:
         axes = zip((1, *shape)[-4:-1], (0, *strides)[-4:-1], strict=True)
         return tuple(stride if extent > 1 else self.head for extent, stride in axes)
 
-    def function(self, source: str, opcode: str, **defines: int) -> Function:
+    def function(self, source: str, opcode: str, symbol: str = "", /, **defines: int) -> Function:
         dtype = self.problem.dtype.upper()
         shared: dict[str, int | str] = {
             "DTYPE": dtype,
@@ -97,7 +97,12 @@ class Work:
         opcode += ".BF16" * ("MMA" in opcode and dtype == "BF16")
         targets = ("sm_90a",) if opcode.startswith("HGMMA") else targets_from("sm_80")
         return variant(
-            f"attention_{source}", HERE / f"{source}.cu", opcode, targets, **shared, **defines
+            f"attention_{symbol or source}",
+            HERE / f"{source}.cu",
+            opcode,
+            targets,
+            **shared,
+            **defines,
         )
 
     def pointer(self, name: str) -> Argument:
@@ -111,33 +116,29 @@ class Work:
             for argument in (self.pointer(name), *integers(*self.strides(name), dtype="s64"))
         ]
 
-    def maps(self, tile: Tile) -> list[Argument]:
-        maps: list[Argument] = []
-        for name, tall in zip("qkv", (tile.queries, tile.keys, tile.keys), strict=True):
-            batches, tokens, heads, size = (1, *self.tensors[name].shape)[-4:]
-            batch, token, head = self.strides(name)
-            shape, box = (batches, heads, tokens, size), (1, 1, tall, 64)
-            maps.append(
-                TensorMap(name, self.problem.dtype, shape, box, strides=(batch, head, token, 1))
-            )
-        return maps
+    def map(self, name: str, tall: int) -> TensorMap:
+        batches, tokens, heads, size = (1, *self.tensors[name].shape)[-4:]
+        batch, token, head = self.strides(name)
+        shape, box = (batches, heads, tokens, size), (1, 1, tall, 64)
+        return TensorMap(name, self.problem.dtype, shape, box, strides=(batch, head, token, 1))
 
-    def attention(self) -> list[Argument]:
+    def maps(self, tile: Tile) -> list[Argument]:
+        return [self.map("q", tile.queries), self.map("k", tile.keys), self.map("v", tile.keys)]
+
+    def attention(self, out: str = OUTPUT) -> list[Argument]:
         case, corner = self.case, CORNERS.index(self.problem.corner)
         return [
-            *(*self.arrays(OUTPUT), self.pointer("lse")),
+            *(*self.arrays(out), self.pointer("lse")),
             *integers(self.batches, case["queries"], case["keys"], case["heads"], self.group),
             *integers(case["head_size"], corner),
             Scalar("s32", "window") if self.problem.windowed else Value("s32", 0),
             Scalar("f32", "scale"),
         ]
 
-    def slots(self, tile_m: int) -> int:
+    def slots(self, tall: int, tokens: str = "queries") -> int:
         """For each head: see TileOrder."""
-        queries = self.case["queries"]
-        return (
-            queries // tile_m + self.case["batch"] if self.is_packed else ceil_div(queries, tile_m)
-        )
+        count = self.case[tokens]
+        return count // tall + self.case["batch"] if self.is_packed else ceil_div(count, tall)
 
     def tiles(self, tile_m: int) -> int:
         return self.batches * self.case["heads"] * self.slots(tile_m)

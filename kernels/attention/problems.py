@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -23,7 +23,6 @@ from . import cases
 from .answer import Mask, Reference
 from .operands import DATASETS, operands, scale_of
 
-ARRAYS = ("q", "k", "v", OUTPUT)
 # The kernels add lengths to each other in 32 bits.
 LONGEST = 2**29
 # From this many scores, or elements of K, a case gets two datasets and not all.
@@ -41,6 +40,8 @@ class Forward(Problem):
     corner: Literal["none", "top_left", "bottom_right"] = "none"
     windowed: bool = False
     timed: tuple[tuple[tuple[str, int], ...], ...] = ()
+    # Those that have heads, and may be views.
+    arrays: ClassVar[tuple[str, ...]] = ("q", "k", "v", OUTPUT)
 
     @property
     def scalars(self) -> Sequence[str]:
@@ -78,7 +79,7 @@ class Forward(Problem):
         case = self.sizes(arrays)
         if case["heads"] % max(1, case["kv_heads"]) or case["kv_heads"] < min(1, case["heads"]):
             raise ValueError(f"q's {case['heads']} heads are no multiple of k's {case['kv_heads']}")
-        return case | view_sizes(arrays, self.tensors(case), ARRAYS), arrays["q"].shape
+        return case | view_sizes(arrays, self.tensors(case), self.arrays), arrays["q"].shape
 
     def mask(self, queries: int, keys: int, window: int | None) -> Mask:
         diagonal = {"none": keys, "top_left": 0, "bottom_right": keys - queries}[self.corner]
@@ -114,9 +115,15 @@ class Forward(Problem):
         window = {"window": case.get("window", ceil_div(case["keys"], 3))} if self.windowed else {}
         return {"scale": scale_of(case["head_size"], dataset), **window}
 
+    def spans(self, inputs: Mapping[str, Any]) -> Iterator[tuple[int, slice, slice]]:
+        """Each sequence's batch, queries and keys."""
+        for batch in range(len(inputs["q"])):
+            yield batch, slice(0, inputs["q"].shape[1]), slice(0, inputs["k"].shape[1])
+
     def sequences(self, inputs: Mapping[str, Any]) -> Sequences:
-        for batch, q in enumerate(inputs["q"]):
-            yield batch, 0, q, inputs["k"][batch], inputs["v"][batch]
+        q, k, v = (inputs[name].reshape((1, *inputs[name].shape)[-4:]) for name in "qkv")
+        for batch, queries, keys in self.spans(inputs):
+            yield batch, queries.start, q[batch, queries], k[batch, keys], v[batch, keys]
 
     def answer(
         self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
@@ -132,11 +139,11 @@ class Forward(Problem):
     def _with_layouts(self, probes: Sequence[Case], small: Case) -> list[Case]:
         """Adds a case whose heads lie apart, as PyTorch's do, and one that passes 2^31 elements."""
         tensors, apart = self.tensors(small), dict(small)
-        for name in ARRAYS:
+        for name in self.arrays:
             *batch, tokens, _, head_size = tensors[name].shape
             apart[f"{name}_stride{len(batch)}"] = head_size
             apart[f"{name}_stride{len(batch) + 1}"] = tokens * head_size
-        return [*probes, apart, spread_out(small, tensors, ARRAYS)]
+        return [*probes, apart, spread_out(small, tensors, self.arrays)]
 
     def probe_cases(self, preset: str) -> Sequence[Case]:
         if preset == "quick":
@@ -189,16 +196,10 @@ class Packed(Forward):
         made |= zip(self.indices(case), map(xp.asarray, starts), strict=True)
         return made | self.numbers(case, dataset)
 
-    def sequences(self, inputs: Mapping[str, Any]) -> Sequences:
-        spans = (pairwise(to_host(inputs[name]).tolist()) for name in ("q_starts", "k_starts"))
-        for (first, end), keys in zip(*spans, strict=True):
-            yield (
-                0,
-                first,
-                inputs["q"][first:end],
-                inputs["k"][slice(*keys)],
-                inputs["v"][slice(*keys)],
-            )
+    def spans(self, inputs: Mapping[str, Any]) -> Iterator[tuple[int, slice, slice]]:
+        ends = (pairwise(to_host(inputs[name]).tolist()) for name in ("q_starts", "k_starts"))
+        for queries, keys in zip(*ends, strict=True):
+            yield 0, slice(*queries), slice(*keys)
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 
-from rooftile.spec import OUTPUT, Case, Hardware, Plan, Unsupported, ceil_div, targets_from
+from rooftile.spec import Case, Hardware, Plan, Unsupported, ceil_div, outputs_of, targets_from
 
 from . import launches
+from .backward_launches import backward
 from .launches import DECODE_ROWS, DECODE_STEP, HEADS, Tile, Work
-from .problems import ARRAYS, LONGEST, Decode, Forward
+from .problems import LONGEST, Decode, Forward
 
 # By head size, each with the time for one score on a long sequence, beside the first's.
 HOPPER_TILES = {
@@ -18,7 +19,7 @@ HOPPER_TILES = {
 # Up to this many rows for a KV head, reading K and V takes longer than multiplying them.
 MOST_DECODED_ROWS = 2 * DECODE_ROWS
 MOST_GRID_ROWS = 65535
-Step = Callable[[Work], Plan]
+Step = Callable[[Work], Plan | Unsupported]
 
 
 def tile_of(work: Work) -> Tile:
@@ -62,6 +63,10 @@ LADDER: dict[str, Step] = {
     "ping_pong": partial(specialised, persistent=False),
     "persistent": specialised,
 }
+BACKWARD_STEPS: dict[str, Step] = {
+    "backward": backward,
+    "backward_deterministic": partial(backward, deterministic=True),
+}
 
 
 def _objection(work: Work) -> str | None:
@@ -77,7 +82,7 @@ def _objection(work: Work) -> str | None:
         and case["queries"] * work.group > MOST_GRID_ROWS * DECODE_ROWS
     ):
         return "there are too many queries to decode"
-    for name in (name for name in ARRAYS if work.tensors[name].size):
+    for name in (name for name in work.problem.arrays if work.tensors[name].size):
         tensor, strides = work.tensors[name], work.strides(name)
         if (
             tensor.element_strides[-1] != 1
@@ -94,9 +99,9 @@ def plan(step: Step, problem: Forward, case: Case, hardware: Hardware) -> Plan |
     work = Work(problem, case, hardware)
     if hardware.target not in targets_from("sm_80"):
         return Unsupported(f"needs sm_80 or later, not {hardware.target}")
-    if not work.tensors[OUTPUT].size:
+    if not any(work.tensors[name].size for name in outputs_of(work.tensors)):
         return Plan(())
     if objection := _objection(work):
         return Unsupported(objection)
     # TMA has no descriptor for an empty array.
-    return step(work) if case["keys"] else launches.mma(work)
+    return step(work) if case["keys"] or "dq" in work.tensors else launches.mma(work)

@@ -8,7 +8,7 @@ import torch
 from rooftile.torch.operators import autocast, call, dtype_of, launch, register
 
 NAME, KERNEL = "scaled_dot_product_attention", "attention/auto"
-LARGEST_HEAD = 256
+LARGEST_HEAD, LARGEST_HEAD_WITH_GRADIENT = 256, 128
 
 
 def scaled_dot_product_attention(
@@ -47,21 +47,19 @@ def _check(query: Any, key: Any, value: Any, enable_gqa: bool) -> tuple[str, tup
     )
 
 
+def _tokens_outside_heads(like: Any, shape: tuple[int, ...]) -> Any:
+    """An empty tensor whose heads can be joined with no copy."""
+    axes = list(range(len(shape)))
+    axes[-3:-1] = reversed(axes[-3:-1])
+    return torch.empty_permuted(shape, axes, dtype=like.dtype, device=like.device)
+
+
 def _fake(
     query: Any, key: Any, value: Any, is_causal: bool, scale: float | None, enable_gqa: bool
 ) -> Any:
-    """The output's tokens lie outside its heads, so that joining the heads needs no copy."""
-    leading, tokens, size = (
-        _check(query, key, value, enable_gqa)[1],
-        query.shape[-2],
-        value.shape[-1],
-    )
-    axes = list(range(len(leading) + 2))
-    axes[-3:-1] = reversed(axes[-3:-1])
-    out = torch.empty_permuted(
-        (*leading, tokens, size), axes, dtype=query.dtype, device=query.device
-    )
-    return out, query.new_empty((*leading, tokens), dtype=torch.float32)
+    rows = (*_check(query, key, value, enable_gqa)[1], query.shape[-2])
+    out = _tokens_outside_heads(query, (*rows, value.shape[-1]))
+    return out, query.new_empty(rows, dtype=torch.float32)
 
 
 def _for_kernel(tensor: Any, batch: tuple[int, ...], heads: int, size: int) -> Any:
@@ -85,43 +83,117 @@ def _for_kernel(tensor: Any, batch: tuple[int, ...], heads: int, size: int) -> A
     return tensor.clone(memory_format=torch.contiguous_format)
 
 
+class _Call:
+    """One call's tensors as the kernels take them. `factor` makes a positive scale of any other."""
+
+    def __init__(self, tensors: tuple[Any, ...], scale: float | None, enable_gqa: bool) -> None:
+        query, key, value = tensors
+        self.dtype, self.leading = _check(query, key, value, enable_gqa)
+        self.batch, self.heads = tuple(self.leading[:-1]), self.leading[-1] if self.leading else 1
+        self.size = max(8, -(-max(query.shape[-1], value.shape[-1]) // 8) * 8)
+        scale = max(1, query.shape[-1]) ** -0.5 if scale is None else scale
+        self.factor, self.scale = (scale > 0) - (scale < 0), abs(scale) or 1.0
+        kv_heads = math.lcm(*key.shape[-3:-2], *value.shape[-3:-2])
+        self.operands = (
+            self.like_query(query if self.factor == 1 else self.factor * query),
+            *(_for_kernel(each, self.batch, kv_heads, self.size) for each in (key, value)),
+        )
+
+    def like_query(self, tensor: Any) -> Any:
+        return _for_kernel(tensor, self.batch, self.heads, self.size)
+
+
 def _run(
     query: Any, key: Any, value: Any, is_causal: bool, scale: float | None, enable_gqa: bool
 ) -> Any:
-    dtype, leading = _check(query, key, value, enable_gqa)
     out, lse = _fake(query, key, value, is_causal, scale, enable_gqa)
     if not lse.numel():
         return out, lse
-    batch, heads = tuple(leading[:-1]), leading[-1] if leading else 1
-    kv_heads = math.lcm(*key.shape[-3:-2], *value.shape[-3:-2])
-    size = max(8, -(-max(query.shape[-1], value.shape[-1]) // 8) * 8)
-    if scale is None:
-        scale = max(1, query.shape[-1]) ** -0.5
-    elif scale <= 0:
-        query, scale = (-query, -scale) if scale else (0 * query, 1.0)
-    q = _for_kernel(query, batch, heads, size)
-    k, v = (_for_kernel(each, batch, kv_heads, size) for each in (key, value))
-    in_order = out.transpose(-2, -3) if leading else out
-    result = in_order.view(q.shape) if size == out.shape[-1] else q.new_empty(q.shape)
-    problem = f"attention_fwd_{dtype}{'_causal_top_left' * is_causal}"
-    launch(KERNEL, problem, q, k, v, scale, out=result, lse=lse.view(len(q), heads, -1))
-    if size != out.shape[-1]:
+    work = _Call((query, key, value), scale, enable_gqa)
+    q, in_order = work.operands[0], out.transpose(-2, -3) if work.leading else out
+    result = in_order.view(q.shape) if work.size == out.shape[-1] else q.new_empty(q.shape)
+    problem = f"attention_fwd_{work.dtype}{'_causal_top_left' * is_causal}"
+    launch(
+        KERNEL,
+        problem,
+        *work.operands,
+        work.scale,
+        out=result,
+        lse=lse.view(len(q), work.heads, -1),
+    )
+    if work.size != out.shape[-1]:
         in_order.copy_(result[..., : out.shape[-1]].reshape(in_order.shape))
     return out, lse
 
 
+def _fake_gradients(query: Any, key: Any, value: Any, *_: Any) -> Any:
+    return tuple(_tokens_outside_heads(each, each.shape) for each in (query, key, value))
+
+
+def _gradients(
+    query: Any, key: Any, value: Any, out: Any, grad: Any, lse: Any, *options: Any
+) -> Any:
+    (is_causal, scale, enable_gqa), gradients = options, _fake_gradients(query, key, value)
+    if not (out.numel() and key.shape[-2]):
+        return tuple(each.zero_() for each in gradients)
+    work = _Call((query, key, value), scale, enable_gqa)
+    if work.size > LARGEST_HEAD_WITH_GRADIENT:
+        raise NotImplementedError(
+            f"rooftile.torch.{NAME} has a gradient for heads of up to {LARGEST_HEAD_WITH_GRADIENT}, not {work.size}"
+        )
+    name = f"attention/backward{'_deterministic' * torch.are_deterministic_algorithms_enabled()}"
+    # A gradient whose tensor was neither padded nor broadcast is written where it is to stay.
+    is_direct = [
+        each.shape == (*work.batch, *its.transpose(1, 2).shape[1:])
+        for each, its in zip(gradients, work.operands, strict=True)
+    ]
+    results = [
+        each.transpose(-2, -3).view(its.shape) if direct else its.new_empty(its.shape)
+        for each, its, direct in zip(gradients, work.operands, is_direct, strict=True)
+    ]
+    launch(
+        *(name, f"attention_bwd_{work.dtype}{'_causal_top_left' * is_causal}", *work.operands),
+        *(
+            work.like_query(out),
+            work.like_query(grad),
+            lse.reshape(len(results[0]), work.heads, -1),
+        ),
+        *(work.scale, *results),
+    )
+    for each, result, direct in zip(gradients, results, is_direct, strict=True):
+        if not direct:
+            copies = result[..., : each.shape[-1]].transpose(1, 2)
+            heads = each.shape[-3] if each.ndim > 2 else 1
+            sums = copies.unflatten(1, (heads, -1)).sum(2)
+            each.copy_(
+                sums.reshape(*work.batch, *sums.shape[1:])
+                .sum_to_size((1, *each.shape)[-max(3, each.ndim) :])
+                .reshape(each.shape)
+            )
+    if work.factor != 1:
+        gradients[0].mul_(work.factor)
+    return gradients
+
+
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
     ctx.mark_non_differentiable(output[1])
+    ctx.save_for_backward(*inputs[:3], *output)
+    ctx.options = inputs[3:]
 
 
-def _backward(ctx: Any, *grads: Any) -> None:
-    raise NotImplementedError(
-        f"rooftile.torch.{NAME} has no gradient; call it under torch.no_grad()"
-    )
+def _backward(ctx: Any, grad: Any, _: Any) -> Any:
+    *tensors, lse = ctx.saved_tensors
+    return *_GRADIENTS(*tensors, grad, lse, *ctx.options), None, None, None
 
 
+_TENSORS, _OPTIONS = (
+    "Tensor query, Tensor key, Tensor value",
+    "bool is_causal, float? scale, bool enable_gqa",
+)
 _ATTENTION = register(
-    f"{NAME}(Tensor query, Tensor key, Tensor value, bool is_causal, float? scale, bool enable_gqa)"
-    " -> (Tensor, Tensor)",
-    *(_run, _fake, _save, _backward),
+    f"{NAME}({_TENSORS}, {_OPTIONS}) -> (Tensor, Tensor)", _run, _fake, _save, _backward
+)
+_GRADIENTS = register(
+    f"{NAME}_backward({_TENSORS}, Tensor out, Tensor grad, Tensor lse, {_OPTIONS}) -> (Tensor, Tensor, Tensor)",
+    *(_gradients, _fake_gradients),
 )

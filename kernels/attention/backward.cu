@@ -1,0 +1,259 @@
+// Attention's backward pass. A block keeps TILE_N keys, 64 for each of two consumers, and walks the
+// queries that see them, in every head of their group.
+//
+// The scores are made transposed, so that P and dS are the register operands of dV and dK. dS also
+// passes through shared memory, for the block's share of dQ, which TMA adds to FP32 sums. If
+// DETERMINISTIC, the blocks take turns at that, in the order of their keys.
+
+#include <rooftile/epilogue.cuh>
+
+#include "key_tile.cuh"
+
+constexpr Input INPUT = Input::DTYPE;
+constexpr int THREADS = 384, WARPS = 8;
+// The block starts with 168 registers for each thread, and can share out no more.
+constexpr int CONSUMER_REGISTERS = HEAD_DIM == 64 ? 240 : 232,
+              PRODUCER_REGISTERS = 3 * 168 - 2 * CONSUMER_REGISTERS;
+constexpr int KEYS_BYTES = 2 * TILE_N * HEAD_DIM, QUERIES_BYTES = 2 * TILE_M * HEAD_DIM,
+              PANEL_BYTES = 128 * TILE_N, DS_BYTES = 2 * TILE_N * TILE_M, BOX_BYTES = 16 * 128;
+// K, V, the stages, two buffers of dS, and two boxes of dQ for each warp. A stage has Q, the
+// output's gradient, and each query's lse and row term.
+constexpr int STAGE_BYTES = 2 * QUERIES_BYTES + 1024, DS = 2 * KEYS_BYTES + STAGES * STAGE_BYTES,
+              BOXES = DS + 2 * DS_BYTES, BARRIERS = BOXES + 2 * WARPS * BOX_BYTES,
+              KEYS_BARRIER = BARRIERS + 16 * STAGES;
+static_assert(TILE_N == 128 && TILE_M * HEAD_DIM == 2 * 64 * 64, "a consumer has 64 x 64 of dQ");
+static_assert(KEYS_BARRIER + 8 == SHARED_BYTES, "backward_launches.py has another layout");
+
+using Stages = Pipeline<PipelineConfig{.stages = STAGES,
+                                       .stage_bytes = STAGE_BYTES,
+                                       .barrier_offset = BARRIERS,
+                                       .consumers = 2,
+                                       .stage_offset = 2 * KEYS_BYTES,
+                                       .alone = true}>;
+// For its way of writing a box of FP32.
+using Boxes = Epilogue<GemmConfig{INPUT, Output::F32, 64, 64, 1, SHARED_BYTES}>;
+
+__device__ inline float* row_numbers(const Stages& stages) {
+  return static_cast<float*>(__cvta_shared_to_generic(stages.buffer() + 2 * QUERIES_BYTES));
+}
+
+template <int Tokens>
+__device__ void load_panels(uint32_t to, const TensorMap& map, int batch, int head, int token,
+                            uint32_t barrier) {
+#pragma unroll
+  for (int panel = 0; panel < HEAD_DIM / 64; ++panel)
+    tma_load(to + panel * Tokens * 128, map, {batch, head, token, 64 * panel}, barrier);
+}
+
+// A whole warp calls this.
+__device__ inline void produce(const TensorMap& q, const TensorMap& grad, const float* row_terms,
+                               const KeyTile& tile, const Attention& attention) {
+  Stages stages;
+  tile.each_step(attention.group, [&](int block, int head) {
+    float lse[TILE_M / 32], terms[TILE_M / 32];
+#pragma unroll
+    for (int i = 0; i < TILE_M / 32; ++i) {
+      const int query = block * TILE_M + 32 * i + threadIdx.x;
+      const int64_t row = (int64_t(tile.batch) * attention.heads + head) * attention.queries +
+                          tile.first_query + query;
+      lse[i] = query < tile.queries ? attention.lse[row] : -INFINITY;
+      terms[i] = query < tile.queries ? row_terms[row] : 0.f;
+    }
+    barrier_wait(stages.empty(), stages.phase ^ 1);
+#pragma unroll
+    for (int i = 0; i < TILE_M / 32; ++i) {
+      float* to = row_numbers(stages) + 32 * i + threadIdx.x;
+      // A row that sees no key, or lies past the end, gets weights of zero.
+      to[0] = lse[i] == -INFINITY ? INFINITY : lse[i] * LOG2_E, to[TILE_M] = terms[i];
+    }
+    __syncwarp();
+    if (elect_one()) {
+      const int token = tile.first_query + block * TILE_M;
+      barrier_expect(stages.full(), 2 * QUERIES_BYTES);
+      load_panels<TILE_M>(stages.buffer(), q, tile.batch, head, token, stages.full());
+      load_panels<TILE_M>(stages.buffer() + QUERIES_BYTES, grad, tile.batch, head, token,
+                          stages.full());
+    }
+    stages.advance();
+  });
+}
+
+// Adds a warp's 16 x 64 of dQ to the sums. `turns` has a counter for each such part.
+struct QueryGradient {
+  const TensorMap& sums;
+  unsigned* turns;
+  int warp;
+  unsigned* held = nullptr;
+  unsigned next_turn = 0;
+
+  __device__ void add(const float (&part)[32], const KeyTile& tile, const Attention& attention,
+                      int block, int head) {
+    const uint32_t boxes = dynamic_shared() + BOXES + 2 * warp * BOX_BYTES;
+    finish();
+#pragma unroll
+    for (int box = 0; box < 2; ++box)
+      Boxes::write(Boxes{sums}.pack(part, {}, box), boxes + box * BOX_BYTES);
+    fence_async_shared();
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) {
+      if (DETERMINISTIC) await_turn(tile, attention, block, head);
+      const int token = tile.first_query + block * TILE_M + 16 * (HEAD_DIM == 64 ? warp : warp % 4),
+                column = HEAD_DIM == 64 ? 0 : warp / 4 * 64;
+      for (int box = 0; box < 2; ++box)
+        tma_add(sums, {tile.batch, head, token, column + 32 * box}, boxes + box * BOX_BYTES);
+    }
+    __syncwarp();
+  }
+
+  // A block waits only for blocks with lower numbers, which start first.
+  __device__ void await_turn(const KeyTile& tile, const Attention& attention, int block, int head) {
+    const unsigned turn = tile.turn(block, attention.window);
+    held = turns + tile.slot(attention, block, head) * WARPS + warp, next_turn = turn + 1;
+    unsigned seen;
+    do asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(seen) : "l"(held) : "memory");
+    while (seen != turn);
+    fence_async_global();
+  }
+
+  // Waits until the boxes are free, and passes the turn on.
+  __device__ void finish() const {
+    if (DETERMINISTIC && held) {
+      tma_store_complete();
+      fence_async_global();
+      asm volatile("st.release.gpu.u32 [%0], %1;" ::"l"(held), "r"(next_turn) : "memory");
+    }
+    Boxes::await_reads<0>();
+  }
+};
+
+// A warpgroup's 64 keys. Its rows are keys, and its columns queries.
+struct Consumer {
+  // With the wider tile of queries, there are no registers for the weights in both types at once.
+  static constexpr bool EARLY_DV = TILE_M == 64;
+
+  int warp;
+  float dk[HEAD_DIM / 2] = {}, dv[HEAD_DIM / 2] = {};
+
+  // `own` is K or V, and `other` is a stage's Q or gradient.
+  __device__ void start_scores(float (&scores)[TILE_M / 2], uint32_t own, uint32_t other) const {
+    const uint64_t a = swizzled_descriptor(own + warp / 4 * 64 * 128),
+                   b = swizzled_descriptor(other);
+    wgmma_fence();
+#pragma unroll
+    for (int step = 0; step < HEAD_DIM / 16; ++step)
+      wgmma<WgmmaForm{INPUT}>(scores, a + step / 4 * TILE_N * 8 + step % 4 * 2,
+                              b + step / 4 * TILE_M * 8 + step % 4 * 2, step > 0);
+    wgmma_commit();
+  }
+
+  __device__ static void start_sum(float (&sums)[HEAD_DIM / 2], Weights<TILE_M>& weights,
+                                   uint32_t other) {
+    const uint64_t b = swizzled_descriptor(other, TILE_M * 128);
+    wgmma_fence();
+#pragma unroll
+    for (int step = 0; step < TILE_M / 16; ++step)
+      wgmma<WgmmaForm{.a = INPUT, .b = INPUT, .b_major = SmemMajor::MN}>(sums, weights.steps[step],
+                                                                         b + step * 128, 1);
+    wgmma_commit();
+  }
+
+  // The consumers split dQ by queries or by columns, whichever there are 128 of.
+  __device__ void start_dq(float (&dq)[32], uint32_t ds) const {
+    const int half = warp / 4 * PANEL_BYTES;
+    const uint64_t a = swizzled_descriptor(ds + (HEAD_DIM == 64 ? half : 0), PANEL_BYTES),
+                   b = swizzled_descriptor(dynamic_shared() + (HEAD_DIM == 64 ? 0 : half),
+                                           PANEL_BYTES);
+    wgmma_fence();
+#pragma unroll
+    for (int step = 0; step < TILE_N / 16; ++step)
+      wgmma<WgmmaForm{INPUT, INPUT, SmemMajor::MN, SmemMajor::MN}>(dq, a + step * 128,
+                                                                   b + step * 128, step > 0);
+    wgmma_commit();
+  }
+
+  __device__ void share(const Weights<TILE_M>& ds, uint32_t to) const {
+    const int lane = threadIdx.x % 32;
+    to += (16 * warp + lane % 16) * 128;
+#pragma unroll
+    for (int step = 0; step < TILE_M / 16; ++step)
+      stmatrix_x4(to + step / 4 * PANEL_BYTES + ((step % 4 * 2 + lane / 16) ^ lane % 8) * 16,
+                  ds.steps[step]);
+    fence_async_shared();
+  }
+
+  // One block of queries. It leaves their share of dQ.
+  __device__ __forceinline__ void step(float (&dq)[32], const Stages& stages, uint32_t ds_buffer,
+                                       const Seeing& seeing, int first_query, float log2_scale) {
+    const uint32_t q = stages.buffer(), grad = q + QUERIES_BYTES;
+    const float* numbers = row_numbers(stages) + threadIdx.x % 4 * 2;
+    const auto of_column = [&](int first, int i) {
+      return load_vector<2>(numbers + first + i / 4 * 8).at[i % 2];
+    };
+    float p[TILE_M / 2], dp[TILE_M / 2];
+    Weights<TILE_M> weights, ds;
+    stages.consumer_wait();
+    start_scores(p, dynamic_shared(), q), start_scores(dp, dynamic_shared() + KEYS_BYTES, grad);
+    wgmma_wait<1>(), pin(p);
+    seeing.mask(p, first_query);
+#pragma unroll
+    for (int i = 0; i < TILE_M / 2; ++i) p[i] = fast_exp2(fmaf(p[i], log2_scale, -of_column(0, i)));
+    if (EARLY_DV) weights.round(p), start_sum(dv, weights, grad);
+    wgmma_wait<EARLY_DV>(), pin(dp);
+#pragma unroll
+    for (int i = 0; i < TILE_M / 2; ++i) dp[i] = p[i] * (dp[i] - of_column(TILE_M, i));
+    ds.round(dp);
+    if (!EARLY_DV) weights.round(p), start_sum(dv, weights, grad);
+    share(ds, ds_buffer);
+    named_sync(1, 256);
+    start_dq(dq, ds_buffer), start_sum(dk, ds, q);
+    wgmma_wait<1>(), pin(dq);
+  }
+};
+
+// Each map is batch x head x token x element. `attention.out` is dK.
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    attention_backward(const __grid_constant__ TensorMap q, const __grid_constant__ TensorMap k,
+                       const __grid_constant__ TensorMap v, const __grid_constant__ TensorMap grad,
+                       const __grid_constant__ TensorMap dq_sums, const float* row_terms,
+                       unsigned* turns, HEADS_PARAMETERS(Element, dv), KEY_ORDER_PARAMETERS,
+                       ATTENTION_PARAMETERS) {
+  const uint32_t keys_barrier = dynamic_shared() + KEYS_BARRIER;
+  if (threadIdx.x == 0) barrier_init(keys_barrier, 1), Stages::initialise(0, 1);
+  if (threadIdx.x == 32) prefetch(q), prefetch(k), prefetch(v), prefetch(grad), prefetch(dq_sums);
+  __syncthreads();
+  grid_dependency_wait(), grid_launch_dependents();
+  const Attention attention = ATTENTION;
+  const KeyTile tile = KEY_ORDER.locate(attention, blockIdx.x);
+  if (tile.rows <= 0) return;
+  const int warp = uniform_warp_index() - 4;
+  if (warp < 0) {
+    shrink_registers<PRODUCER_REGISTERS>();
+    if (warp > -4) return;
+    if (elect_one()) {
+      barrier_expect(keys_barrier, 2 * KEYS_BYTES);
+      load_panels<TILE_N>(dynamic_shared(), k, tile.batch, tile.kv_head, tile.token, keys_barrier);
+      load_panels<TILE_N>(dynamic_shared() + KEYS_BYTES, v, tile.batch, tile.kv_head, tile.token,
+                          keys_barrier);
+    }
+    return produce(q, grad, row_terms, tile, attention);
+  }
+  grow_registers<CONSUMER_REGISTERS>();
+  const int row = 16 * warp + threadIdx.x % 32 / 4;
+  const Seeing seeing = tile.seeing(row, window);
+  Consumer consumer{warp};
+  QueryGradient query_gradient{dq_sums, turns, warp};
+  Stages stages;
+  int buffer = 0;
+  barrier_wait(keys_barrier, 0);
+  tile.each_step(group, [&](int block, int head) {
+    float dq[32];
+    consumer.step(dq, stages, dynamic_shared() + DS + buffer * DS_BYTES, seeing, block * TILE_M,
+                  attention.log2_scale());
+    query_gradient.add(dq, tile, attention, block, head);
+    wgmma_wait<0>(), pin(consumer.dk), pin(consumer.dv);
+    Stages::consumer_release(stages.empty()), stages.advance(), buffer ^= 1;
+  });
+  tile.store(attention.out, row, head_size, consumer.dk, scale);
+  tile.store(HEADS(dv), row, head_size, consumer.dv, 1.f);
+  query_gradient.finish();
+}

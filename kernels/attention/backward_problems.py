@@ -1,0 +1,89 @@
+"""Attention's backward pass: dq, dk and dv from q, k, v, the output `o`, its gradient `grad`, and lse."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from rooftile import datasets
+from rooftile.formats import ArrayModule, decode, encode
+from rooftile.spec import OUTPUT, Answer, Case, Tensor
+from rooftile.spec.views import viewed
+
+from .gradients import Gradients
+from .problems import PROBLEMS, Forward, Packed
+
+LARGEST_HEAD = 128
+
+
+class Backward(Forward):
+    """The weights are exp(scale q k - lse), with lse as it is given."""
+
+    arrays: ClassVar[tuple[str, ...]] = ("q", "k", "v", "o", "grad", "dq", "dk", "dv")
+
+    def tensors(self, case: Case) -> Mapping[str, Tensor]:
+        plain = dict(super().tensors(case))
+        out, lse = plain.pop(OUTPUT), replace(plain.pop("lse"), access="read")
+        gradients = {
+            f"d{name}": Tensor(self.dtype, plain[name].shape, access="write") for name in "qkv"
+        }
+        return viewed({**plain, "o": out, "grad": out, "lse": lse, **gradients}, case)
+
+    def ops(self, case: Case) -> int:
+        return super().ops(case) * 5 // 2
+
+    def datasets(self, case: Case) -> Sequence[str]:
+        # FP32 cannot hold a huge score's lse well enough, and where a NaN spreads to depends on the tiles.
+        return [name for name in super().datasets(case) if name not in ("huge", "special")]
+
+    def inputs(self, xp: ArrayModule, rng: Any, case: Case, dataset: str) -> dict[str, Any]:
+        made = super().inputs(xp, rng, case, dataset)
+        forward, shape = super().answer(xp, made, case, dataset), made["q"].shape
+        grad = datasets.numbers(xp, rng, shape, self.dtype, "random")
+        if dataset == "range":
+            # So that every element of the head counts in a product with v.
+            grad /= (
+                xp.abs(decode(xp, made["v"], self.dtype)).reshape(-1, shape[-1]).max(axis=0)
+                + 2.0**-60
+            )
+            grad = xp.clip(grad, -(limit := 2.0 ** (7 if self.dtype == "f16" else 50)), limit)
+        return made | {
+            "o": encode(xp, forward[OUTPUT].expected.reshape(shape), self.dtype),
+            "grad": encode(xp, grad, self.dtype),
+            "lse": encode(
+                xp, forward["lse"].expected.reshape(self.tensors(case)["lse"].shape), "f32"
+            ),
+        }
+
+    def answer(
+        self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
+    ) -> Mapping[str, Answer]:
+        gradients = Gradients(xp, inputs, self.dtype)
+        for batch, queries, keys in self.spans(inputs):
+            mask = self.mask(
+                queries.stop - queries.start, keys.stop - keys.start, inputs.get("window")
+            )
+            gradients.add(batch, queries, keys, mask)
+        return gradients.answers()
+
+    def probe_cases(self, preset: str) -> Sequence[Case]:
+        return [
+            {**case, "head_size": min(case["head_size"], LARGEST_HEAD)}
+            for case in super().probe_cases(preset)
+        ]
+
+    def cold_cases(self, preset: str) -> Sequence[Case]:
+        return [case for case in super().cold_cases(preset) if case["head_size"] <= LARGEST_HEAD]
+
+
+class PackedBackward(Backward, Packed):
+    pass
+
+
+def _problems() -> Iterator[Backward]:
+    for name, forward in PROBLEMS.items():
+        if "_fwd_" in name:
+            kind = PackedBackward if isinstance(forward, Packed) else Backward
+            yield replace(kind(**vars(forward)), name=name.replace("_fwd_", "_bwd_"))
+
+
+BACKWARD = {problem.name: problem for problem in _problems()}

@@ -1,0 +1,117 @@
+// The backward kernel's unit of work: TILE_N keys of one KV head, and the queries that see them.
+#pragma once
+
+#include "query_tile.cuh"
+
+// For each half of a thread's keys, the queries that see it are those from `first` up to `end`.
+struct Seeing {
+  int first[2], end[2];
+
+  // `scores` are of the queries from `query` on. Only a block on an edge does more than the test.
+  template <int Count>
+  __device__ void mask(float (&scores)[Count], int query) const {
+    if (query >= max(first[0], first[1]) && (!WINDOW || query + 2 * Count <= end[0])) return;
+    query += threadIdx.x % 4 * 2;
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {
+      const int column = i / 4 * 8 + i % 2, half = i / 2 % 2;
+      if (column < first[half] - query || (WINDOW && column >= end[half] - query))
+        scores[i] = -INFINITY;
+    }
+  }
+};
+
+// `token` and `first_query` index the arrays. All else counts from the start of the sequence:
+// `index` in tiles of keys, and the blocks in TILE_M queries.
+struct KeyTile {
+  int batch, kv_head, token, rows, index, diagonal, first_query, queries, first_block, end_block;
+  int first_slot, slots;
+
+  // The last queries come first, since under a causal mask all tiles have those. So tiles that
+  // take turns keep in step.
+  __device__ void each_step(int group, auto take) const {
+    int block = end_block - 1, member = 0;
+#pragma unroll 1
+    while (block >= first_block) {
+      take(block, kv_head * group + member);
+      if (++member == group) member = 0, --block;
+    }
+  }
+
+  // `row` is the tile's row that is this thread's first half.
+  __device__ Seeing seeing(int row, int window) const {
+    const int first = index * TILE_N + row - diagonal, never = 1 << 30;
+    return {{row < rows ? first : never, row + 8 < rows ? first + 8 : never},
+            {first + window, first + 8 + window}};
+  }
+
+  // How many earlier tiles have this block of queries too.
+  __device__ int turn(int block, int window) const {
+    return index - (WINDOW ? max(0, block * TILE_M + diagonal + 1 - window) / TILE_N : 0);
+  }
+
+  // Numbers the blocks of queries in all sequences and heads.
+  __device__ int64_t slot(const Attention& attention, int block, int head) const {
+    return (int64_t(batch) * attention.heads + head) * slots + first_slot + block;
+  }
+
+  __device__ void store(const Heads<Element>& array, int row, int head_size,
+                        const float (&sums)[HEAD_DIM / 2], float factor) const {
+#pragma unroll
+    for (int i = 0; i < HEAD_DIM / 16; ++i) {
+      const int half = i % 2, column = i / 2 * 32 + threadIdx.x % 4 * 8;
+      const float* first = sums + i / 2 * 16 + 2 * half;
+      Vector<uint32_t, 4> words;
+#pragma unroll
+      for (int j = 0; j < 4; ++j)
+        words.at[j] = packed(first[4 * j] * factor, first[4 * j + 1] * factor);
+      QueryTile::transpose_among_four(words.at);
+      if (row + 8 * half < rows && column < head_size)
+        store_vector(
+            reinterpret_cast<uint32_t*>(array.at(batch, token + row + 8 * half, kv_head) + column),
+            words);
+    }
+  }
+};
+
+// Numbers the tiles, with a head's next to each other. The slots of a PACKED batch are as in
+// TileOrder.
+struct KeyOrder {
+  const int *q_starts, *k_starts;
+  int sequences;
+  unsigned key_slots, query_slots;
+
+  __device__ KeyTile locate(const Attention& attention, unsigned number) const {
+    const unsigned head = number / key_slots, kv_heads = attention.heads / attention.group;
+    int index = number % key_slots, sequence = 0;
+    int first_query = 0, queries = attention.queries, first_key = 0, keys = attention.keys;
+    if (PACKED) {
+      for (int after = sequences; sequence + 1 < after;) {
+        const int middle = (sequence + after) / 2;
+        (k_starts[middle] / TILE_N + middle <= index ? sequence : after) = middle;
+      }
+      TileOrder::narrow(q_starts + sequence, first_query, queries);
+      TileOrder::narrow(k_starts + sequence, first_key, keys);
+      index -= first_key / TILE_N + sequence;
+    }
+    const int diagonal = attention.diagonal(queries, keys), first = index * TILE_N - diagonal,
+              end = WINDOW ? min(queries, first + TILE_N - 1 + attention.window) : queries;
+    return {.batch = int(head / kv_heads),
+            .kv_head = int(head % kv_heads),
+            .token = first_key + index * TILE_N,
+            .rows = index < 0 ? 0 : min(TILE_N, keys - index * TILE_N),
+            .index = index,
+            .diagonal = diagonal,
+            .first_query = first_query,
+            .queries = queries,
+            .first_block = max(0, first) / TILE_M,
+            .end_block = (max(0, end) + TILE_M - 1) / TILE_M,
+            .first_slot = first_query / TILE_M + sequence,
+            .slots = int(query_slots)};
+  }
+};
+
+#define KEY_ORDER_PARAMETERS \
+  const int *q_starts, const int *k_starts, int sequences, unsigned key_slots, unsigned query_slots
+#define KEY_ORDER \
+  KeyOrder { q_starts, k_starts, sequences, key_slots, query_slots }

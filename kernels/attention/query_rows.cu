@@ -1,0 +1,64 @@
+// The passes over the queries before and after backward.cu. A thread has 8 elements of a row, and
+// the rows are in the order of lse. dQ's FP32 sums have HEAD_DIM elements in each.
+
+#include "attention.cuh"
+
+constexpr int LANES = HEAD_DIM / 8;
+
+struct Place {
+  int64_t thread, row;
+  int batch, head, token, column;
+  bool has_row, has_elements;
+
+  __device__ Place(const Attention& attention)
+      : thread(int64_t(blockIdx.x) * THREADS + threadIdx.x),
+        row(thread / LANES),
+        batch(row / attention.queries / attention.heads),
+        head(row / attention.queries % attention.heads),
+        token(row % attention.queries),
+        column(thread % LANES * 8),
+        has_row(batch < attention.batches),
+        has_elements(has_row && column < attention.head_size) {}
+
+  template <typename T>
+  __device__ T* in(const Heads<T>& array) const {
+    return array.at(batch, token, head) + column;
+  }
+};
+
+// Gives each row's term, the dot product of the output and its gradient, and zeroes the sums and
+// the turns. `attention.out` is the forward pass's output.
+extern "C" __global__ void __launch_bounds__(THREADS)
+    attention_row_terms(float* row_terms, float* dq_sums, unsigned* turns, int64_t turn_count,
+                        HEADS_PARAMETERS(const Element, grad), ATTENTION_PARAMETERS) {
+  const Attention attention = ATTENTION;
+  const Place place(attention);
+  grid_dependency_wait(), grid_launch_dependents();
+  float term = 0.f;
+  if (place.has_elements) {
+    const auto result = Packed<Element, 8>::load(place.in(attention.out)),
+               gradient = Packed<Element, 8>::load(place.in(Heads<const Element> HEADS(grad)));
+#pragma unroll
+    for (int i = 0; i < 8; ++i) term = fmaf(result.number(i), gradient.number(i), term);
+  }
+  for (int lanes = 1; lanes < LANES; lanes *= 2) term += __shfl_xor_sync(~0u, term, lanes);
+  if (place.has_row) {
+    if (place.column == 0) row_terms[place.row] = term;
+    for (int half = 0; half < 2; ++half)
+      store_vector(dq_sums + place.row * HEAD_DIM + half * HEAD_DIM / 2 + place.column / 2,
+                   Vector<float, 4>{});
+  }
+  for (int64_t i = place.thread; i < turn_count; i += int64_t(gridDim.x) * THREADS) turns[i] = 0;
+}
+
+// `attention.out` is dQ.
+extern "C" __global__ void __launch_bounds__(THREADS)
+    attention_round_dq(const float* dq_sums, ATTENTION_PARAMETERS) {
+  const Attention attention = ATTENTION;
+  const Place place(attention);
+  grid_dependency_wait(), grid_launch_dependents();
+  if (!place.has_elements) return;
+  auto sums = load_vector<8>(dq_sums + 8 * place.thread);
+  for (float& sum : sums.at) sum *= scale;
+  store_vector(place.in(attention.out), rounded<TYPE>(sums));
+}
