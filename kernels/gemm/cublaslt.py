@@ -3,7 +3,7 @@
 import ctypes
 import math
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -96,10 +96,18 @@ class _Matmul:
     """One case on the current device. `sums` is what cuBLASLt writes."""
 
     def __init__(
-        self, problem: Product, case: Case, tensors: Mapping[str, Tensor], sums: Tensor
+        self,
+        problem: Product,
+        case: Case,
+        tensors: Mapping[str, Tensor],
+        sums: Tensor,
+        scale_modes: Sequence[str],
     ) -> None:
         import cupy
 
+        self._scale_modes = (
+            ("OUTER_VEC_32F",) * 2 if problem.epilogue.affine == "line_scales" else scale_modes
+        )
         self._problem, self._handle = problem, _handle(cupy.cuda.runtime.getDevice())
         self._scale_type = "s32" if problem.dtype == "s8" else "f32"
         matrices = (tensors["b"], tensors["a"], tensors.get("c", sums), sums)
@@ -121,9 +129,10 @@ class _Matmul:
             operation.set(keys.FAST_ACCUM, np.int8(not problem.fp32_sums))
             operation.set(keys.A_SCALE_POINTER, np.uint64(address_of("scale_b")))
             operation.set(keys.B_SCALE_POINTER, np.uint64(address_of("scale_a")))
-        if epilogue.affine == "line_scales":
-            for key in (keys.A_SCALE_MODE, keys.B_SCALE_MODE):
-                operation.set(key, np.int32(lt.MatmulMatrixScale.OUTER_VEC_32F))
+        for key, mode in zip(
+            (keys.B_SCALE_MODE, keys.A_SCALE_MODE), self._scale_modes, strict=False
+        ):
+            operation.set(key, np.int32(lt.MatmulMatrixScale[mode]))
         if epilogue.affine == "bias":
             operation.set(
                 keys.EPILOGUE,
@@ -207,7 +216,7 @@ def _bind_with_silu(
 
 
 def _variants(
-    problem: Gemm | Product, silu: Any, case: Case, _: Hardware
+    problem: Gemm | Product, silu: Any, case: Case, _: Hardware, scale_modes: Sequence[str] = ()
 ) -> Mapping[str, Binder] | Unsupported:
     product, tensors = as_product(problem), problem.tensors(case)
     out = sums = tensors[OUTPUT]
@@ -221,7 +230,7 @@ def _variants(
         sums = Tensor(out.dtype, (*out.shape[:-1], out.shape[-1] * product.epilogue.spread))
     offsets = (each.offset * storage(each.dtype).itemsize for each in tensors.values())
     try:
-        matmul = _Matmul(product, case, tensors, sums)
+        matmul = _Matmul(product, case, tensors, sums, scale_modes)
         count = len(matmul.heuristics(math.gcd(FULL_ALIGNMENT, *offsets)))
     except _bindings().cuBLASLtError as error:
         return Unsupported(f"cuBLASLt has no algorithm for this case: {error}")
@@ -234,8 +243,9 @@ def _version() -> str:
     return f"cuBLASLt {number // 10000}.{number // 100 % 100}.{number % 100}"
 
 
-def cublaslt(problem: Gemm | Product) -> Library:
-    return Library(partial(_variants, problem, None), _version)
+def cublaslt(problem: Gemm | Product, scale_modes: Sequence[str] = ()) -> Library:
+    """`scale_modes` are cuBLASLt's names for the layouts of our a's scales and our b's."""
+    return Library(partial(_variants, problem, None, scale_modes=scale_modes), _version)
 
 
 def cublaslt_then_silu(problem: Product) -> Native:

@@ -1,4 +1,4 @@
-// Dense wgmma with the 128-byte swizzle, mma.sync m16n8, ldmatrix and stmatrix.
+// wgmma with the 128-byte swizzle, mma.sync m16n8, ldmatrix and stmatrix.
 //
 // Each instruction's products are summed exactly. Only FP8's short accumulator is modelled.
 #pragma once
@@ -68,6 +68,20 @@ inline void accumulate(Thread* first, int warps, const Operand& d, const Operand
     }
 }
 
+// A 2:4 A with its zeros. Which lane has which metadata follows CUTLASS, and has not been observed.
+inline Matrix spread_out(Thread* first, const Matrix& kept, int depth, const Operand& metadata,
+                         int selector) {
+  Matrix dense(2 * kept.size());
+  for (int row = 0; row < 64; ++row)
+    for (int k = 0; k < depth; ++k) {
+      const int half = row / 8 % 2, lane = depth == 16 ? 2 * selector + k / 8 : k / 16 * 2 + half,
+                bit = depth == 16 ? 16 * half + k % 8 * 2 : k % 16 * 2;
+      const int position = first[row / 16 * 32 + row % 8 * 4 + lane].get(metadata) >> bit & 3;
+      dense[2 * row * depth + k / 2 * 4 + position] = kept[row * depth + k];
+    }
+  return dense;
+}
+
 inline Action wgmma(const Instruction& in) {
   const auto& o = in.operands;
   if (in.has("fence")) return collective(128, [](Thread*) {});
@@ -75,16 +89,20 @@ inline Action wgmma(const Instruction& in) {
   if (in.has("wait_group"))
     return collective(128, [=](Thread* first) { first->wgmmas.wait(first->get(o[0])); });
   const auto types = types_of(in);
-  if (in.has("sp") || types[0].bits != 32 || types[1].bits == 1) return {};
+  if (types[0].bits != 32 || types[1].bits == 1) return {};
+  const int more = in.has("sp") ? 2 : 0;
   return collective(128, [=](Thread* first) {
     const int depth = 256 / types[1].bits, n = 2 * o[0].slots.size();
     const bool transposes = types[1].bits == 16, in_registers = o[1].slots.size() > 1;
-    const Matrix a = in_registers ? from_fragments(first, 4, o[1], types[1], 2, depth)
-                                  : from_descriptor(*first, first->get(o[1]), types[1], 64, depth,
-                                                    transposes && first->get(o[6]));
-    const Matrix b = from_descriptor(*first, first->get(o[2]), types[2], n, depth,
+    Matrix a = in_registers ? from_fragments(first, 4, o[1], types[1], 2, depth)
+                            : from_descriptor(*first, first->get(o[1]), types[1], 64, depth,
+                                              transposes && first->get(o[6 + more]));
+    if (more) a = spread_out(first, a, depth, o[3], first->get(o[4]));
+    const int dense_depth = a.size() / 64;
+    const Matrix b = from_descriptor(*first, first->get(o[2]), types[2], n, dense_depth,
                                      transposes && first->get(o.back()));
-    accumulate(first, 4, o[0], first->get(o[3]) ? &o[0] : nullptr, types[0], types[1], a, b, depth);
+    accumulate(first, 4, o[0], first->get(o[3 + more]) ? &o[0] : nullptr, types[0], types[1], a, b,
+               dense_depth);
   });
 }
 

@@ -1,0 +1,58 @@
+"""FP8 products with a scale for each block, against cuBLASLt, and the kernel that quantises to that form."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from rooftile.spec import Binder, Case, Hardware, Kernel, Library, Plan, Pointer, Unsupported
+from rooftile.spec.variants import planned_kernel
+
+from ..gemm.cublaslt import cublaslt
+from ..gemm.general.epilogues import Epilogue
+from ..gemm.general.problems import Product
+from ..gemm.tiling import Tiling
+from ..grouped.launches import GroupedProduct
+from ..grouped.plans import product_of
+from ..memory.streams import copy_limit
+from . import quantise
+from .problems import BLOCK, GROUPED, PLAIN, BlockScaled
+
+SOURCE = Path(__file__).with_name("gemm_block_scaled.cu")
+CUBLASLT = cublaslt(
+    Product("", "e4m3", "tensor", "bf16", epilogue=Epilogue("tensor_scales"), fp32_sums=True),
+    scale_modes=("VEC128_32F", "BLK128x128_32F"),
+)
+
+
+def plan(
+    problem: BlockScaled, case: Case, hardware: Hardware, tiling: Tiling | None = None
+) -> Plan | Unsupported:
+    if not isinstance(product := product_of(problem, case, hardware), GroupedProduct):
+        return product
+    tiling = tiling or product.best_tiling(hardware, widths=(64, 128, 256))
+    scales = Pointer("scale_a"), Pointer("scale_b")
+    return Plan(
+        (product.launch(hardware, tiling, SOURCE, scales, WGMMA_N=min(BLOCK, tiling.tile_n)),)
+    )
+
+
+def cublaslt_variants(case: Case, hardware: Hardware) -> Mapping[str, Binder] | Unsupported:
+    if case["m"] % 4 or case["k"] % (4 * BLOCK):
+        return Unsupported("cuBLASLt needs the scales' rows to be multiples of 4")
+    return CUBLASLT.variants(case, hardware)
+
+
+def kernels() -> Iterator[Kernel]:
+    yield from (
+        planned_kernel("general", problem, partial(plan, problem)) for problem in (PLAIN, GROUPED)
+    )
+    yield Kernel(
+        "cublaslt", PLAIN, library=Library(cublaslt_variants, CUBLASLT.version), role="baseline"
+    )
+    for problem in quantise.QUANTISERS:
+        yield planned_kernel("general", problem, partial(quantise.plan, problem))
+        yield copy_limit(problem)
+
+
+KERNELS = [replace(kernel, draft=True) for kernel in kernels()]

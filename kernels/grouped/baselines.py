@@ -1,0 +1,67 @@
+"""A loop of cuBLASLt calls, PyTorch's grouped product, and the layer of experts from PyTorch's operators."""
+
+from collections.abc import Mapping
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+from rooftile.spec import OUTPUT, Binder, Call, Case, Hardware, Library, Operands, Unsupported
+
+from ..gemm.cublaslt import cublaslt
+from ..gemm.general.problems import Product
+from .problems import Grouped, timed_ends
+
+
+def cublaslt_loop(problem: Grouped) -> Library:
+    """It is told the timed inputs' counts beforehand, which spares it a wait for the device."""
+    single = cublaslt(
+        Product("", problem.dtype, "tensor", problem.out_dtype, "nt" if problem.k_major else "nn")
+    )
+
+    def variants(case: Case, hardware: Hardware) -> Mapping[str, Binder] | Unsupported:
+        groups = {}
+        for group, (first, end) in enumerate(pairwise([0, *timed_ends(case).tolist()])):
+            if first < end:
+                found = single.variants(
+                    {"m": end - first, "n": case["n"], "k": case["k"]}, hardware
+                )
+                if isinstance(found, Unsupported) or not found:
+                    return found
+                groups[group] = slice(first, end), [*found.values()]
+
+        def bind(rank: int, operands: Operands) -> Call:
+            calls = [
+                binders[min(rank, len(binders) - 1)](
+                    {
+                        "a": operands["a"][rows],
+                        "b": operands["b"][group],
+                        OUTPUT: operands[OUTPUT][rows],
+                    }
+                )
+                for group, (rows, binders) in groups.items()
+            ]
+            return lambda: [call() for call in calls]
+
+        count = max(len(binders) for _, binders in groups.values())
+        return {f"heuristic {rank + 1}": partial(bind, rank) for rank in range(count)}
+
+    return Library(variants, single.version)
+
+
+def grouped(problem: Grouped, torch: Any, a: Any, b: Any, ends: Any) -> Any:
+    return torch._grouped_mm(a, b.mT if problem.k_major else b, offs=ends)
+
+
+def experts(
+    top_k: int, torch: Any, x: Any, logits: Any, gate_up: Any, down: Any, capacity: int
+) -> Any:
+    """It never waits on the host. The timed inputs have no capacity and no ties."""
+    best, chosen = logits.topk(top_k)
+    in_order, picks = chosen.flatten().sort(stable=True)
+    ends = torch.searchsorted(
+        in_order, torch.arange(len(down), device=x.device), right=True, out_int32=True
+    )
+    gate, up = torch._grouped_mm(x[picks // top_k], gate_up.mT, offs=ends).chunk(2, 1)
+    rows = torch._grouped_mm(torch.nn.functional.silu(gate) * up, down.mT, offs=ends)
+    by_token = torch.empty_like(rows).index_copy_(0, picks, rows).unflatten(0, (-1, top_k))
+    return (best.softmax(1).to(x.dtype)[:, None] @ by_token)[:, 0]

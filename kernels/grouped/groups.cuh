@@ -1,0 +1,104 @@
+// The tiles of a grouped product, whose groups of rows each have their own B. Their counts are on
+// the device, so each block numbers the tiles for itself.
+//
+// A tile's store must stop at its group's last row, and TMA clips only at the end of an axis. So
+// C's map is rows + 1 windows of TILE_M rows, of which window w ends just before row w. A tile's
+// `matrix` and `row` are its place in that.
+#pragma once
+
+#include "../gemm/tiling.cuh"
+
+struct GroupTile : BatchTileCoord {
+  int group, first_row;
+};
+
+struct GroupOrder {
+  // Each group's end, or null if there is one group of all the rows.
+  const int* ends;
+  int groups, m, n, band_rows;
+
+  // At the end of shared memory: each group's first tile, and then the count of tiles.
+  __device__ static int* first_tiles() {
+    return static_cast<int*>(__cvta_shared_to_generic(dynamic_shared() + SHARED_BYTES)) -
+           (MOST_GROUPS + 4);
+  }
+
+  // Ends that make no sense lead to no access outside.
+  __device__ int2 rows_of(int group) const {
+    if (!MOST_GROUPS) return {0, m};
+    const int first = group ? min(max(ends[group - 1], 0), m) : 0;
+    return {first, min(max(ends[group], first), m)};
+  }
+
+  __device__ BandOrder<CONFIG> bands(int2 rows) const {
+    return BandOrder<CONFIG>(rows.y - rows.x, GATED ? 2 * n : n, band_rows);
+  }
+
+  // The whole block calls this, once `ends` may be read. It gives the count of tiles.
+  __device__ int tabulate() const {
+    if (!MOST_GROUPS) return bands(rows_of(0)).count();
+    for (int group = threadIdx.x; group < groups; group += Gemm::THREADS) {
+      const int2 rows = rows_of(group);
+      first_tiles()[group + 1] = rows.y > rows.x ? bands(rows).count() : 0;
+    }
+    __syncthreads();
+    for (int first = 0, before = 0; threadIdx.x < 32 && first <= groups; first += 32) {
+      const int group = first + threadIdx.x;
+      int sum = 0 < group && group <= groups ? first_tiles()[group] : 0;
+      for (int step = 1; step < 32; step *= 2)
+        if (const int more = __shfl_up_sync(~0u, sum, step); threadIdx.x >= step) sum += more;
+      if (group <= groups) first_tiles()[group] = before + sum;
+      before += __shfl_sync(~0u, sum, 31);
+    }
+    __syncthreads();
+    return first_tiles()[groups];
+  }
+
+  __device__ GroupTile locate(int number) const {
+    int group = 0;
+    for (int after = groups; MOST_GROUPS && group + 1 < after;) {
+      const int middle = (group + after) / 2;
+      (first_tiles()[middle] <= number ? group : after) = middle;
+    }
+    const int2 rows = rows_of(group);
+    const TileCoord tile = bands(rows).locate(number - (MOST_GROUPS ? first_tiles()[group] : 0));
+    const int first = rows.x + tile.row, end = min(rows.y, first + TILE_M);
+    return {{{first + TILE_M - end, tile.column, tile.shares_b}, end}, group, first};
+  }
+};
+
+// The gates' rows and then the values' of each group, which the map interleaves as GatesAndValues'
+// does.
+struct GatedGroups {
+  const TensorMap& map;
+
+  __device__ void load(uint32_t to, int group, int row, int column, uint32_t barrier) const {
+    tma_load(to, map, {group, row / (2 * GATE_GROUP), 0, 0, column}, barrier);
+  }
+  __device__ void multicast(uint32_t to, int group, int row, int column, uint32_t barrier,
+                            uint16_t blocks) const {
+    tma_multicast(to, map, {group, row / (2 * GATE_GROUP), 0, 0, column}, barrier, blocks);
+  }
+};
+
+// A ragged tile's A goes on into the next group's rows, whose sums are dropped.
+struct GroupLoader
+    : MatrixLoader<CONFIG, Matrix, std::conditional_t<GATED, GatedGroups, MatrixBatch>> {
+  __device__ void load(Layout::Stages& pipeline, const GroupTile& tile, int k_tile) const {
+    MatrixLoader::load(pipeline, {{tile.first_row, tile.column, tile.shares_b}, tile.group},
+                       k_tile);
+  }
+};
+
+#define GROUP_PARAMETERS                                                                     \
+  const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,                  \
+      const __grid_constant__ TensorMap c, const int *ends, int groups, int m, int n, int k, \
+      int band_rows
+#define GROUP_ORDER \
+  GroupOrder { ends, groups, m, n, band_rows }
+#define GROUP_LOADER \
+  GroupLoader {      \
+    {                \
+      {a}, { b }     \
+    }                \
+  }

@@ -1,0 +1,90 @@
+"""Grouped products and layers of experts with one plausible fault each, and honest ones."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rooftile.formats import Array, array_module, decode, encode, round_to, to_host
+from rooftile.mutants import Mutant, Mutants
+from rooftile.spec import python_kernel
+
+from . import experts, problems
+
+MUTANTS = Mutants()
+PRODUCT, LAYER = problems.GROUPED["gemm_grouped_bf16"], experts.EXPERTS["moe_top2_bf16"]
+
+
+def grouped(fault: str, a: Array, b: Array, ends: Array, out: Array) -> None:
+    xp, groups = array_module(a), [*problems.groups_of({"ends": ends})]
+    for number, (group, rows) in reversed([*enumerate(groups)]):
+        end = -(-rows.stop // 8) * 8 if fault == "rounds_counts_up" else rows.stop
+        factors = a[rows.start : end], b[number if fault == "forgets_empty_groups" else group]
+        left, right = (decode(xp, each, "bf16").astype("f4") for each in factors)
+        out[rows.start : end] = encode(xp, left @ right.T, "bf16")
+
+
+def layer(
+    fault: str, x: Array, logits: Array, capacity: int, out: Array, **matrices: Array
+) -> None:
+    """It rounds after each operator, as PyTorch does."""
+    xp, scores = array_module(x), to_host(logits).astype(np.float64)
+
+    def rounded(values: Array) -> Array:
+        return round_to(xp, values, "bf16")
+
+    chosen, weights = experts.routed(
+        scores + (fault == "ties_to_the_last") * 1e-9 * np.arange(scores.shape[1]),
+        LAYER.top_k,
+        capacity + (capacity and fault == "capacity_off_by_one"),
+    )
+    if fault == "softmax_of_all":
+        weights = (
+            weights
+            / weights[:, :1]
+            / np.exp(scores - scores.max(1, keepdims=True)).sum(1, keepdims=True)
+        )
+    sums = xp.zeros(x.shape)
+    for expert, (gate_up, down) in enumerate(
+        zip(matrices["gate_up"], matrices["down"], strict=True)
+    ):
+        halves = xp.split(rounded(decode(xp, x, "bf16") @ decode(xp, gate_up, "bf16").T), 2, axis=1)
+        gate, up = halves[::-1] if fault == "gate_and_up_swapped" else halves
+        inner = rounded(rounded(gate / (1 + xp.exp(-gate))) * up)
+        inner = round_to(xp, inner, "e4m3") if fault == "fp8_inner_units" else inner
+        share = xp.asarray((weights * (chosen == expert)).sum(axis=1, keepdims=True))
+        sums += rounded(share) * rounded(inner @ decode(xp, down, "bf16").T)
+    out[...] = encode(xp, sums, "bf16")
+
+
+FAULTS: list[tuple[Any, ...]] = [
+    (
+        PRODUCT,
+        problems.sized(6, 90, 40, 72),
+        grouped,
+        "on exact inputs",
+        {
+            "rounds_counts_up": "Stores whole tiles, over the next group's first rows.",
+            "forgets_empty_groups": "Does not count an empty group when it looks for B.",
+        },
+    ),
+    (
+        LAYER,
+        experts.sized(70, 96, 64, 6),
+        layer,
+        "on ties inputs",
+        {
+            "ties_to_the_last": "Of equal logits, takes the last expert.",
+            "capacity_off_by_one": "Lets an expert take one token too many.",
+            "softmax_of_all": "Takes the softmax over all the experts.",
+            "gate_and_up_swapped": "Applies SiLU to the wrong half.",
+            "fp8_inner_units": "Rounds the gated values to FP8.",
+        },
+    ),
+]
+for _problem, _case, _body, _reason, _faults in FAULTS:
+    MUTANTS.honest.append((python_kernel(_body.__name__, _problem, partial(_body, "")), _case))
+    MUTANTS.mutants += [
+        Mutant(python_kernel(name, _problem, partial(_body, name)), _case, fault, _reason)
+        for name, fault in _faults.items()
+    ]
