@@ -25,7 +25,7 @@ from rooftile.config import load_settings
 from rooftile.formats import storage
 from rooftile.measure.workbench import FINITE_POISON, NAN_POISON, Workbench, Workspace
 from rooftile.runtime import Runtime
-from rooftile.spec import Cuda, Plan
+from rooftile.spec import Cuda, Im2colMap, Plan
 
 HERE = Path(__file__).parent
 EVERYWHERE = (1, 2**62)
@@ -100,19 +100,24 @@ class Emulated(StandIn):
         """It refuses what cuTensorMapEncodeTiled does, and a box that does not fill its swizzle."""
         size, address = storage(layout.dtype).itemsize, self.pointer(array, layout.offset_bytes)
         strides = [stride * size for stride in layout.element_strides]
-        row = layout.box[-1] * size
+        walk = (), (), ()
+        if isinstance(layout, Im2colMap):
+            box = (*[1] * len(layout.steps), layout.pixels, layout.channels)
+            walk = layout.lower, layout.upper, layout.steps
+        else:
+            box = layout.box
+        row = box[-1] * size
         if (
             any(each % 16 for each in (address, row, *strides[:-1]))
             or not all(0 < stride < 2**40 for stride in strides)
-            or not all(0 < extent <= 256 for extent in layout.box)
+            or not all(0 < extent <= 256 for extent in box)
             or not all(0 < extent < 2**32 for extent in layout.shape)
             or layout.swizzle_bytes not in (0, row)
         ):
             raise Fault(f"the driver would refuse {layout}")
-        axes = (
-            n for each in (strides, layout.shape, layout.box) for n in (*each[::-1], *[0] * 4)[:5]
-        )
+        axes = (n for each in (strides, layout.shape, box) for n in (*each[::-1], *[0] * 4)[:5])
         packed = struct.pack("6Q13I", address, *axes, len(strides), size, layout.swizzle_bytes)
+        packed += struct.pack("9b", *(n for each in walk for n in (*each[::-1], 0, 0, 0)[:3]))
         return np.frombuffer(packed.ljust(128), np.uint8)
 
     def launcher(self, cubin, launch):

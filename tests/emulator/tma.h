@@ -1,4 +1,5 @@
-// Tiled TMA. Its descriptor is our own, which emulator/device.py packs, innermost axis first.
+// TMA, tiled and im2col. Its descriptor is our own, which emulator/device.py packs, innermost axis
+// first.
 #pragma once
 
 #include "types.h"
@@ -6,6 +7,8 @@
 struct TensorMap {
   uint64_t address, strides[5];
   uint32_t shape[5], box[5], rank, element_bytes, swizzle_bytes;
+  // For im2col, along each spatial axis. Its box is the channels, and then the pixels.
+  int8_t lower[3], upper[3], steps[3];
 };
 
 inline uint32_t swizzled(uint32_t address, uint32_t swizzle_bytes) {
@@ -14,7 +17,7 @@ inline uint32_t swizzled(uint32_t address, uint32_t swizzle_bytes) {
 
 struct Box {
   TensorMap map;
-  int at[5] = {};
+  int at[5] = {}, tap[5] = {};
   Span span;
 
   // `source` holds the descriptor's address and then the coordinates.
@@ -27,13 +30,27 @@ struct Box {
     require(address % 128 == 0 && at[0] * map.element_bytes % 16 == 0, "a TMA box is misaligned");
   }
 
+  // To the next window: along the row, then down, and then to the next image.
+  void advance(int* pixel) const {
+    uint32_t axis = 1;
+    for (; axis + 1 < map.rank; ++axis) {
+      if ((pixel[axis] += map.steps[axis - 1]) < int(map.shape[axis]) + map.upper[axis - 1]) return;
+      pixel[axis] = map.lower[axis - 1];
+    }
+    ++pixel[axis];
+  }
+
   // Gives each element's place in shared memory, and in the array, or null outside that.
   void each_element(Grid& grid, Block& block, auto visit) const {
+    const bool is_im2col = map.steps[0];
+    int pixel[5];
+    std::memcpy(pixel, at, sizeof at);
     for (uint32_t i = 0; i < span.bytes / map.element_bytes; ++i) {
       uint64_t address = map.address;
+      if (is_im2col && i && i % map.box[0] == 0) advance(pixel);
       bool inside = true;
       for (uint32_t axis = 0, rest = i; axis < map.rank; rest /= map.box[axis++]) {
-        const uint32_t index = at[axis] + rest % map.box[axis];
+        const uint32_t index = pixel[axis] + (is_im2col && axis ? tap[axis] : rest % map.box[axis]);
         inside &= index < map.shape[axis], address += index * map.strides[axis];
       }
       visit(&block.shared[swizzled(span.first + i * map.element_bytes, map.swizzle_bytes)],
@@ -57,7 +74,7 @@ inline Action tma(const Instruction& in) {
   if (in.words[0] != "cp" || !in.has("bulk")) return {};
   if (in.has("commit_group")) return each_thread([](Thread& t) { t.stores.commit(); });
   if (in.has("wait_group")) return each_thread([=](Thread& t) { t.stores.wait(t.get(o[0])); });
-  if (!in.has("tensor") || in.has("im2col")) return {};
+  if (!in.has("tensor")) return {};
   if (in.has("bulk_group"))
     return each_thread([=, adds = in.has("add")](Thread& t) {
       const Box box(t, o[0], t.get(o[1]));
@@ -68,11 +85,14 @@ inline Action tma(const Instruction& in) {
         if (to && !adds) std::memcpy(to, from, box.map.element_bytes);
       });
     });
-  return each_thread([=, multicasts = in.has("multicast::cluster")](Thread& t) {
-    const Box box(t, o[1], t.get(o[0]));
-    ++grid_of(t).events;
-    if (!multicasts) return tma_load(t, *t.block, box, t.get(o[2]));
-    for (int rank = 0; rank < 16; ++rank)
-      if (t.get(o[3]) >> rank & 1) tma_load(t, t.block->cluster->block(rank), box, t.get(o[2]));
-  });
+  return each_thread(
+      [=, multicasts = in.has("multicast::cluster"), im2col = in.has("im2col")](Thread& t) {
+        Box box(t, o[1], t.get(o[0]));
+        for (size_t i = 0; im2col && i < o[3].slots.size(); ++i)
+          box.tap[1 + i] = uint16_t(t.get(o[3].slots[i]));
+        ++grid_of(t).events;
+        if (!multicasts) return tma_load(t, *t.block, box, t.get(o[2]));
+        for (int rank = 0; rank < 16; ++rank)
+          if (t.get(o[3]) >> rank & 1) tma_load(t, t.block->cluster->block(rank), box, t.get(o[2]));
+      });
 }

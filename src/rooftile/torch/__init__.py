@@ -8,11 +8,15 @@ if not find_spec("torch"):
     raise ImportError(f"rooftile.torch needs PyTorch; {install_hint('torch')}")
 
 from rooftile.torch.attention import scaled_dot_product_attention
+from rooftile.torch.convolution import conv2d
+from rooftile.torch.grouped import grouped_mm
 from rooftile.torch.products import linear, matmul
 from rooftile.torch.rows import cross_entropy, layer_norm, log_softmax, rms_norm, softmax
 
 __all__ = [
+    "conv2d",
     "cross_entropy",
+    "grouped_mm",
     "layer_norm",
     "linear",
     "log_softmax",

@@ -1,0 +1,115 @@
+"""A convolution's sizes, and those that it is probed and timed at."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from rooftile.schemas import load_yaml
+from rooftile.spec import Case
+
+# Never tune on the held-out layers. Whoever does must draw new ones, by changing this.
+HELD_OUT_SEED = 20261228
+
+
+class Sizes(NamedTuple):
+    """A case's fields, in the order of convolution.cuh. A case leaves out those at their defaults."""
+
+    batch: int
+    height: int
+    width: int
+    channels: int
+    filters: int
+    filter_h: int
+    filter_w: int
+    groups: int = 1
+    stride_h: int = 1
+    stride_w: int = 1
+    padding_h: int = 0
+    padding_w: int = 0
+    dilation_h: int = 1
+    dilation_w: int = 1
+
+    @property
+    def case(self) -> Case:
+        return {
+            name: size
+            for name, size in self._asdict().items()
+            if size != self._field_defaults.get(name)
+        }
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """From a filter's first tap to its last, in pixels."""
+        return self.dilation_h * (self.filter_h - 1), self.dilation_w * (self.filter_w - 1)
+
+    @property
+    def out_h(self) -> int:
+        return max(0, (self.height + 2 * self.padding_h - self.reach[0] - 1) // self.stride_h + 1)
+
+    @property
+    def out_w(self) -> int:
+        return max(0, (self.width + 2 * self.padding_w - self.reach[1] - 1) // self.stride_w + 1)
+
+    @property
+    def pixels(self) -> int:
+        """Of the whole batch's output: the product's M."""
+        return self.batch * self.out_h * self.out_w
+
+    @property
+    def taps(self) -> int:
+        return self.filter_h * self.filter_w
+
+    @property
+    def group_channels(self) -> int:
+        return self.channels // self.groups
+
+
+def layer(
+    batch: int, side: int, channels: int, filters: int, taps: int, stride: int = 1, **more: int
+) -> Case:
+    """A square one, padded by half its filter."""
+    usual = {"stride_h": stride, "stride_w": stride, "padding_h": taps // 2, "padding_w": taps // 2}
+    return Sizes(batch, side, side, channels, filters, taps, taps, **usual | more).case
+
+
+def model_layers() -> list[Case]:
+    models = load_yaml(Path(__file__).with_name("layers.yaml")).values()
+    return [layer(*sizes) for model in models for sizes in model["layers"]]
+
+
+def held_out(count: int) -> list[Case]:
+    """Each has about 100 GFLOP."""
+    rng, cases = np.random.default_rng(HELD_OUT_SEED), []
+    for _ in range(count):
+        side, taps, stride = (
+            int(2 ** rng.uniform(3, 7.5)),
+            int(rng.choice([1, 3, 3, 3, 5])),
+            int(rng.choice([1, 1, 2])),
+        )
+        channels, filters = (32 * int(2**bits) for bits in rng.uniform(1, 5, 2))
+        batch = 5e10 // ((side // stride * taps) ** 2 * channels * filters)
+        cases.append(layer(int(np.clip(batch, 1, 256)), side, channels, filters, taps, stride))
+    return cases
+
+
+PROBES = [
+    layer(1, 1, 1, 1, 1),
+    # An image smaller than its filter, and tiles that cross many images.
+    layer(70, 2, 16, 24, 5),
+    layer(9, 13, 72, 136, 3),
+    # Nothing is the same along the two axes.
+    Sizes(5, 19, 31, 64, 328, 2, 5, 1, 3, 2, 1, 4, 2, 3).case,
+    # Padding that no tap reaches past.
+    layer(3, 6, 128, 64, 1, padding_h=2),
+    layer(3, 37, 3, 64, 7, 2),
+    layer(2, 11, 13, 21, 3),
+    layer(6, 15, 200, 520, 1),
+    # Wide groups, narrow ones, and one for each channel.
+    layer(4, 12, 192, 384, 3, groups=3),
+    layer(2, 9, 12, 18, 3, 2, groups=6),
+    layer(3, 21, 72, 72, 5, groups=72, stride_h=2),
+    # Several waves.
+    layer(33, 47, 128, 256, 3),
+]
+PAST_2_31 = [layer(10_801, 56, 64, 64, 3), layer(10_801, 56, 64, 64, 3, groups=64)]

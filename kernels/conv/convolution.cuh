@@ -1,0 +1,53 @@
+// What every convolution kernel is given. x is batch x height x width x channels, out has a channel
+// for each filter, and the weights are filters x filter_h x filter_w x a group's channels.
+#pragma once
+
+#include <rooftile/fusion.cuh>
+#include <rooftile/grid.cuh>
+
+using namespace rooftile;
+
+using Element = ElementOf<Output::OUTPUT>;
+using Operation = Fusion<Output::OUTPUT, Affine::AFFINE, Activation::ACTIVATION>;
+
+// Where a pixel of the output has its filter's first tap. Padding puts that outside the image.
+struct Window {
+  int image, top, left;
+};
+
+struct Convolution {
+  int batch, height, width, channels, filters, filter_h, filter_w, groups;
+  int stride_h, stride_w, padding_h, padding_w, dilation_h, dilation_w, out_h, out_w;
+
+  __device__ int pixels() const { return batch * out_h * out_w; }
+  __device__ int taps() const { return filter_h * filter_w; }
+
+  __device__ Window window(unsigned pixel) const {
+    const unsigned row = pixel / out_w;
+    return {int(row / out_h), int(row % out_h) * stride_h - padding_h,
+            int(pixel % out_w) * stride_w - padding_w};
+  }
+
+  // The channels under the tap in this row and column of the filter, or null in the padding.
+  __device__ const Element* under(const Element* x, Window window, int row, int column) const {
+    const unsigned h = window.top + row * dilation_h, w = window.left + column * dilation_w;
+    return h < height && w < width
+               ? x + ((int64_t(window.image) * height + h) * width + w) * channels
+               : nullptr;
+  }
+
+  __device__ Operation operation(const Element* bias) const {
+    return {bias, nullptr, 0, 0.f, 0.f, pixels(), filters};
+  }
+};
+
+// In the order of cases.py.
+#define CONVOLUTION_PARAMETERS                                                              \
+  int batch, int height, int width, int channels, int filters, int filter_h, int filter_w,  \
+      int groups, int stride_h, int stride_w, int padding_h, int padding_w, int dilation_h, \
+      int dilation_w, int out_h, int out_w
+#define CONVOLUTION                                                                          \
+  Convolution {                                                                              \
+    batch, height, width, channels, filters, filter_h, filter_w, groups, stride_h, stride_w, \
+        padding_h, padding_w, dilation_h, dilation_w, out_h, out_w                           \
+  }

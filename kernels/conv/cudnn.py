@@ -1,0 +1,37 @@
+"""The convolution as cuDNN's graph, in the same layout."""
+
+from functools import partial
+
+from rooftile.spec import OUTPUT, Case, Library
+from rooftile.spec.cudnn import Graph, Scalars, cudnn_library, with_axes
+
+from .cases import Sizes
+from .problems import Convolution
+
+# cuDNN names the channels second, wherever they lie.
+AXES = (0, 3, 1, 2)
+
+
+def describe(problem: Convolution, graph: Graph, case: Case, _: Scalars) -> None:
+    s, tensors, frontend = Sizes(**case), problem.tensors(case), graph.frontend
+    node = frontend.conv_fprop(
+        *(graph.input(name, with_axes(tensors[name], *AXES)) for name in ("x", "weight")),
+        padding=[s.padding_h, s.padding_w],
+        stride=[s.stride_h, s.stride_w],
+        dilation=[s.dilation_h, s.dilation_w],
+    )
+    if "bias" in tensors:
+        node = frontend.bias(
+            node, graph.input("bias", with_axes(tensors["bias"], None, 0, None, None))
+        )
+    if (activation := problem.epilogue.activation) != "none":
+        node = (
+            frontend.relu(node)
+            if activation == "relu"
+            else frontend.mul(node, frontend.sigmoid(node))
+        )
+    graph.output(OUTPUT, node, with_axes(tensors[OUTPUT], *AXES))
+
+
+def cudnn_baseline(problem: Convolution) -> Library:
+    return cudnn_library(problem, partial(describe, problem))

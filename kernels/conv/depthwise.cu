@@ -1,0 +1,51 @@
+// A filter for each channel. There is no product for tensor cores, and memory is the limit.
+//
+// A block takes 64 channels, whose weights it turns round in shared memory. A thread has 8 of
+// those, in PIXELS pixels.
+
+#include "convolution.cuh"
+
+constexpr int CHANNELS = 64, LANES = CHANNELS / 8, ROWS = THREADS / LANES;
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+    depthwise(const Element* x, const Element* weight, const Element* bias, Element* out,
+              CONVOLUTION_PARAMETERS) {
+  extern __shared__ __align__(16) float by_tap[];
+  const Convolution conv = CONVOLUTION;
+  const unsigned across = (channels + CHANNELS - 1) / CHANNELS;
+  const int first = blockIdx.x % across * CHANNELS, own = threadIdx.x % LANES * 8;
+  for (int i = threadIdx.x; i < min(CHANNELS, channels - first) * conv.taps(); i += THREADS)
+    by_tap[i % conv.taps() * CHANNELS + i / conv.taps()] = weight[int64_t(first) * conv.taps() + i];
+  __syncthreads();
+  if (first + own >= channels) return;
+
+  const int pixel = blockIdx.x / across * ROWS * PIXELS + threadIdx.x / LANES;
+  Window windows[PIXELS];
+  Vector<float, 8> sums[PIXELS] = {};
+#pragma unroll
+  for (int p = 0; p < PIXELS; ++p)
+    windows[p] = conv.window(min(pixel + p * ROWS, conv.pixels() - 1));
+  for (int row = 0; row < filter_h; ++row)
+#pragma unroll 1
+    for (int column = 0; column < filter_w; ++column) {
+      using Eight = Packed<Element, 8>;
+      const auto factors = load_vector<8>(by_tap + (row * filter_w + column) * CHANNELS + own);
+      Eight values[PIXELS] = {};
+#pragma unroll
+      for (int p = 0; p < PIXELS; ++p)
+        if (const Element* seen = conv.under(x, windows[p], row, column))
+          values[p] = Eight::load(seen + first + own);
+#pragma unroll
+      for (int i = 0; i < 8 * PIXELS; ++i)
+        sums[i / 8].at[i % 8] += values[i / 8].number(i % 8) * factors.at[i % 8];
+    }
+  const Operation operation = conv.operation(bias);
+#pragma unroll
+  for (int p = 0; p < PIXELS; ++p) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) sums[p].at[i] = operation(sums[p].at[i], 0, first + own + i);
+    if (pixel + p * ROWS < conv.pixels())
+      store_vector(out + int64_t(pixel + p * ROWS) * channels + first + own,
+                   rounded<Output::OUTPUT>(sums[p]));
+  }
+}

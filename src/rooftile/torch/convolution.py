@@ -1,0 +1,109 @@
+"""`conv2d`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from rooftile.torch.operators import aligned, autocast, call, dtype_of, launch, register
+
+KERNEL = "conv/general"
+Pair = int | Sequence[int]
+
+
+def conv2d(
+    input: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Pair = 1,
+    padding: Pair | str = 0,
+    dilation: Pair = 1,
+    groups: int = 1,
+) -> Any:
+    """As PyTorch's, in float16 or bfloat16, and with no gradient. The result is channels last."""
+    if input.ndim == 3:
+        return conv2d(input[None], weight, bias, stride, padding, dilation, groups)[0]
+    stride, dilation = _pair(stride), _pair(dilation)
+    if padding == "same" and stride == [1, 1]:
+        down, across = (
+            step * (side - 1) for step, side in zip(dilation, weight.shape[2:], strict=True)
+        )
+        # An odd total has its last pixel at the end.
+        input = (
+            torch.nn.functional.pad(input, (0, across % 2, 0, down % 2))
+            if down % 2 or across % 2
+            else input
+        )
+        padding = down // 2, across // 2
+    if isinstance(padding, str) and padding != "valid":
+        raise RuntimeError(
+            f"rooftile.torch.conv2d: padding {padding!r} is neither 'valid', nor 'same' with a stride of 1"
+        )
+    padding = _pair(0 if isinstance(padding, str) else padding)
+    return call(_CONV2D, _run, autocast(input, weight, bias), stride, padding, dilation, groups)
+
+
+def _pair(sizes: Pair) -> list[int]:
+    return [sizes] * 2 if isinstance(sizes, int) else [*sizes] * (2 if len(sizes) == 1 else 1)
+
+
+def _fake(x: Any, weight: Any, bias: Any, *options: Any) -> Any:
+    (stride, padding, dilation, groups), name = options, "rooftile.torch.conv2d"
+    dtype_of("conv2d", input=x, weight=weight, bias=bias)
+    if (
+        x.ndim != 4
+        or weight.ndim != 4
+        or groups < 1
+        or x.shape[1] != weight.shape[1] * groups
+        or weight.shape[0] % groups
+    ):
+        raise RuntimeError(
+            f"{name}: input {x.shape} and weight {weight.shape} do not make {groups} groups"
+        )
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise RuntimeError(
+            f"{name}: bias {bias.shape} needs an element for each of {len(weight)} filters"
+        )
+    if (
+        any(len(pair) != 2 for pair in options[:3])
+        or min(*stride, *dilation) < 1
+        or min(padding) < 0
+    ):
+        raise RuntimeError(
+            f"{name}: stride {stride}, padding {padding} or dilation {dilation} is not valid"
+        )
+    sides = [
+        (x.shape[2 + i] + 2 * padding[i] - dilation[i] * (weight.shape[2 + i] - 1) - 1) // stride[i]
+        + 1
+        for i in (0, 1)
+    ]
+    if min(sides) < 1:
+        raise RuntimeError(
+            f"{name}: the padded input {x.shape} is smaller than the filter {weight.shape}"
+        )
+    return x.new_empty((x.shape[0], *sides, weight.shape[0])).permute(0, 3, 1, 2)
+
+
+def _run(x: Any, weight: Any, bias: Any, *options: Any) -> Any:
+    out = _fake(x, weight, bias, *options)
+    sizes = {
+        f"{name}_{axis}": size
+        for name, pair in zip(("stride", "padding", "dilation"), options, strict=False)
+        for axis, size in zip("hw", pair, strict=True)
+    }
+    operands = [
+        x.permute(0, 2, 3, 1),
+        weight.permute(0, 2, 3, 1),
+        *([] if bias is None else [bias]),
+    ]
+    problem = f"conv2d_{dtype_of('conv2d', input=x)}{'' if bias is None else '_bias'}"
+    if out.numel():
+        launch(KERNEL, problem, *map(aligned, operands), out=out.permute(0, 2, 3, 1), **sizes)
+    return out
+
+
+_CONV2D = register(
+    "conv2d(Tensor input, Tensor weight, Tensor? bias, "
+    "int[] stride, int[] padding, int[] dilation, int groups) -> Tensor",
+    *(_run, _fake),
+)
