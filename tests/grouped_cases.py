@@ -25,6 +25,7 @@ CASES = {
         tiled(plans.grouped, 128, 128, 2),
     ),
     "many groups, N-major": (GROUPED["gemm_grouped_f16_nn"], sized(40, 6, 72, 72), plans.grouped),
+    "one group": (GROUPED["gemm_grouped_f16_nn"], sized(1, 1, 8, 16), plans.grouped),
     "experts": (experts.EXPERTS["moe_top2_bf16"], experts.sized(37, 72, 40, 5), plans.experts),
     "block-scaled": (PLAIN, {"m": 270, "n": 264, "k": 144}, tiled(family.plan, 128, 256, 2)),
     "block-scaled groups": (SCALED_GROUPS, sized(4, 70, 136, 272), tiled(family.plan, 64, 64)),

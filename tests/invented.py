@@ -5,17 +5,20 @@ from conftest import ROOT
 from standin import HARDWARE, NAME
 
 from rooftile import runs
+from rooftile.measure.cases import REGIMES, timed_cases
 from rooftile.spec import Unsupported, case_label
 
 ROUNDS = 7
 
 
-def _timings(lineup):
+def _timings(lineup, preset, memory_bytes):
     for entrant in lineup.entrants:
         kernel = entrant.kernel
-        cases = [("cold", case) for case in kernel.problem.cold_cases("full")]
-        cases += [
-            ("sustained", c) for c in kernel.problem.sustained_cases("full") * kernel.sustained
+        regimes = REGIMES if kernel.sustained else REGIMES[:1]
+        cases = [
+            (r, c)
+            for r in regimes
+            for c in timed_cases(kernel.problem, r, preset, None, memory_bytes)
         ]
         for regime, case in cases:
             problem, solved = kernel.task(case)
@@ -34,10 +37,10 @@ def _write(folder, family, tables):
     runs.write_run(folder / "h100_sxm" / family, info, tables)
 
 
-def timed(folder, catalogue, family):
-    """Every timing that the family's full preset would make."""
-    rng = np.random.default_rng(0)
-    timings = [{"id": n, **row} for n, row in enumerate(_timings(catalogue.with_drafts(family)))]
+def timed(folder, catalogue, family, preset="full", memory_bytes=80 << 30):
+    """Every timing that a run of the family would make."""
+    rng, lineup = np.random.default_rng(0), catalogue.lineup(family, [family])
+    timings = [{"id": n, **row} for n, row in enumerate(_timings(lineup, preset, memory_bytes))]
     samples = []
     for row in timings:
         usual = max(row["ops"] / 6e14, row["bytes"] / 3e12) * rng.uniform(1, 1.3)

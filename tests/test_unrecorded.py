@@ -1,4 +1,4 @@
-"""The notebooks of families that are not recorded, on invented runs. A user's own run will execute them."""
+"""Notebooks on invented runs of what no recording has. A user's own run will execute them."""
 
 import json
 import runpy
@@ -64,3 +64,9 @@ def test_a_shortcut_is_shown_by_the_case_that_it_moved_most(tmp_path, section_of
     invented.observed(tmp_path, "shortcuts/gemm", "shortcuts", rows)
     (table,) = of_kind(section_of("analysis/notebooks/shortcuts.py"), "table")
     assert table["rows"][1] == ["Zeros as inputs", "+25.0%", "+25.0%", "-10.0%"]
+
+
+@pytest.mark.parametrize("family", ["memory", "scan", "elementwise"])
+def test_a_small_cards_halved_cases_get_their_section(tmp_path, catalogue, section_of, family):
+    invented.timed(tmp_path, catalogue, family, "quick", 6 << 30)
+    assert of_kind(section_of(f"kernels/{family}/notebook.py"), "text")

@@ -40,6 +40,7 @@ class Elementwise(Problem):
     operation: Operation
 
     pointwise = True
+    shrinks_by = "n"
 
     @property
     def ulps(self) -> int:

@@ -36,7 +36,8 @@ def timed_ends(case: Case) -> Array:
 def drawn_ends(rng: np.random.Generator, case: Case) -> Array:
     """With groups of no row and of one, where there is room."""
     cuts = rng.integers(0, case["m"] + 1, case["groups"] - 1)
-    cuts[1:3] = np.minimum(case["m"], cuts[:1] + np.arange(2))[: len(cuts[1:3])]
+    if len(cuts) >= 3:
+        cuts[1:3] = cuts[0], min(case["m"], cuts[0] + 1)
     return np.array([*sorted(cuts), case["m"]], np.int32)
 
 

@@ -33,6 +33,8 @@ def words(case: Case) -> Tensor:
 
 
 class Transfer(Problem):
+    shrinks_by = "bytes"
+
     def datasets(self, case: Case) -> Sequence[str]:
         # `range` has every bit pattern, NaN's too, which a copy through floats could change.
         return ("range",) if case["bytes"] > 2 * GIB else ("range", "random")

@@ -33,6 +33,7 @@ class Sums(Problem):
     # For general.py.
     operator: str = "Add"
     exclusive: bool = False
+    shrinks_by = "segments"
 
     def tensors(self, case: Case) -> Mapping[str, Tensor]:
         x = Tensor(self.dtype, (case["segments"], case["length"]))

@@ -13,10 +13,10 @@ from conftest import run_module
 from rooftile import accuracy, datasets, spec
 from rooftile.build.families import Entrant
 from rooftile.formats import decode, encode
+from rooftile.measure.cases import probed_cases
 from rooftile.measure.clock import EFFORTS
 from rooftile.measure.contest import Contest
 from rooftile.measure.grading import compare
-from rooftile.measure.job import probed_cases
 from rooftile.measure.lab import observe
 from rooftile.runs import FAILURES
 from rooftile.runtime import Runtime

@@ -17,6 +17,7 @@ from rooftile.config import gpu_label
 from rooftile.formats import Array
 from rooftile.gpu import graphs, launching
 from rooftile.gpu.checking import Checker
+from rooftile.gpu.descriptors import mended
 from rooftile.gpu.device import BoundLaunch, Description, Graph, Tally
 from rooftile.gpu.discovery import VisibleGpu
 from rooftile.gpu.launching import succeed
@@ -45,6 +46,7 @@ class CudaDevice:
         self._filler = cupy.empty(0, cupy.uint8)
         self._stalls = 0
         facts = self._device.attributes
+        self._generation = gpu.capability[0], cupy.cuda.runtime.driverGetVersion()
         self.description = Description(
             name=gpu.name,
             hardware=Hardware(
@@ -58,7 +60,8 @@ class CudaDevice:
             max_clock_hz=facts["ClockRate"] * 1e3,
             # Two transfers a clock.
             pin_bytes_per_second=facts["MemoryClockRate"] * 2e3 * facts["GlobalMemoryBusWidth"] / 8,
-            memory_bytes=self._device.mem_info[1],
+            # CUPY_GPU_MEMORY_LIMIT can make a card stand for a smaller one.
+            memory_bytes=cupy.get_default_memory_pool().get_limit() or self._device.mem_info[1],
             driver=self._telemetry.driver(),
             power_limit_watts=self._telemetry.power_limit_watts(),
             packages={
@@ -76,7 +79,8 @@ class CudaDevice:
         return np.uint64(_address(array) + offset_bytes)
 
     def tensor_map(self, layout: TensorMap | Im2colMap, array: Array) -> Any:
-        return launching.tensor_map(layout, _address(array))
+        descriptor = launching.tensor_map(layout, _address(array))
+        return np.frombuffer(mended(descriptor, layout, *self._generation), np.uint8)
 
     def make_current(self) -> None:
         if not cupy.cuda.driver.ctxGetCurrent():

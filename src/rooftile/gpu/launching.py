@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import cupy
-import numpy as np
 from cuda.bindings import driver
 
 from rooftile.formats import storage
@@ -107,7 +106,7 @@ def _with_attributes(handle: Any, extents: Sequence[int], launch: Launch) -> Sta
     return lambda stream, values: driver.cuLaunchKernelEx(configuration(stream), handle, values, 0)
 
 
-def tensor_map(layout: TensorMap | Im2colMap, address: int) -> Any:
+def tensor_map(layout: TensorMap | Im2colMap, address: int) -> bytes:
     """The descriptor's 128 bytes. The driver wants the innermost axis first."""
     size = storage(layout.dtype).itemsize
     # A plain copy needs only the element's size, so integers stand for the other types.
@@ -141,4 +140,4 @@ def tensor_map(layout: TensorMap | Im2colMap, address: int) -> Any:
         )
     if status:
         raise LaunchError(f"the driver refused {layout}: {status.name}")
-    return np.frombuffer(ctypes.string_at(descriptor.getPtr(), 128), np.uint8)
+    return ctypes.string_at(descriptor.getPtr(), 128)

@@ -8,7 +8,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from rooftile import runs
@@ -18,6 +17,7 @@ from rooftile.build.variants import launched
 from rooftile.config import VARIANTS, Settings, build_caches
 from rooftile.errors import RooftileError
 from rooftile.gpu.device import Description, backend
+from rooftile.measure.cases import REGIMES, Trials, array_bytes, is_large, probed_cases, timed_cases
 from rooftile.measure.claim import exclusive, find_gpu
 from rooftile.measure.contest import REPEATS_IN_PLACE_OF_TIMING
 from rooftile.measure.provenance import function_rows, provenance
@@ -27,42 +27,15 @@ from rooftile.occupancy import resource_columns
 from rooftile.runs import FAILURES, Row, Run
 from rooftile.spec import Case, Plan, Problem, Tile, case_label
 
-REGIMES = ("cold", "sustained")
-_LARGE_BYTES = 3 << 30
 _NO_ROOM_FOR_A_LIMIT = {
     "status": "unsupported",
     "reason": "a limit would double the memory of a case that is not timed",
 }
 _TIMED_ONLY = {"status": "unsupported", "reason": "this baseline runs only on the timed cases"}
-Trials = Mapping[str, Sequence[Case]]
-
-
-def timed_cases(problem: Problem, regime: str, preset: str, trial: Trials | None) -> Sequence[Case]:
-    if trial is not None:
-        return trial.get(problem.name, ()) if regime == "cold" else ()
-    return (problem.cold_cases if regime == "cold" else problem.sustained_cases)(preset)
-
-
-def probed_cases(
-    problem: Problem, preset: str, trial: Trials | None, *, timed_only: bool = False
-) -> list[Case]:
-    timed = (case for regime in REGIMES for case in timed_cases(problem, regime, preset, trial))
-    untimed = () if timed_only else problem.probe_cases(preset)
-    if trial and not untimed and not timed_only:
-        untimed = [case for case in problem.probe_cases("full") if not _is_large(problem, case)]
-    return list({case_label(case): case for case in (*untimed, *timed)}.values())
 
 
 def _ids(entrants: Sequence[Entrant]) -> set[tuple[str, str]]:
     return {(entrant.id, entrant.kernel.problem.name) for entrant in entrants}
-
-
-def _is_large(problem: Problem, case: Case) -> bool:
-    return _bytes(problem, case) > _LARGE_BYTES
-
-
-def _bytes(problem: Problem, case: Case) -> int:
-    return sum(tensor.nbytes for tensor in problem.tensors(case).values())
 
 
 class Job:
@@ -88,10 +61,7 @@ class Job:
         self._settings, self._label, self._say = settings, label, say
         self._worker = Worker(Assignment(settings, family), settings.timeout_seconds)
         catalogue = Catalogue(settings.kernel_paths)
-        self._trial, self._regime = trial, regime
-        self._probed = partial(
-            probed_cases, preset=settings.preset, trial=trial, timed_only=timed_only
-        )
+        self._trial, self._regime, self._timed_only = trial, regime, timed_only
         choose = catalogue.lineup if trial is None else catalogue.for_trial
         self._lineup = choose(family, settings.only)
         if not rivals:
@@ -128,7 +98,7 @@ class Job:
         self._run_experiments(timed=False)
         cases = [(p, case) for p in self._problems() for case in self._probed(p)]
         # Large cases come last, in falling order, so that each fits in the memory of the one before.
-        cases.sort(key=lambda each: (_is_large(*each), -_bytes(*each) * _is_large(*each)))
+        cases.sort(key=lambda each: (is_large(*each), -array_bytes(*each) * is_large(*each)))
         for number, (problem, case) in enumerate(cases, 1):
             kernels = dict.fromkeys((e.id for e in self._entrants(problem)), ())
             # A wrong kernel goes on, to show where else it is wrong. A crash is too costly.
@@ -142,7 +112,7 @@ class Job:
             for entrant in () if is_timed else self._entrants(problem):
                 if entrant.kernel.timed_only:
                     settled[entrant.id] = _TIMED_ONLY
-                elif entrant.kernel.role == "limit" and _is_large(problem, case):
+                elif entrant.kernel.role == "limit" and is_large(problem, case):
                     settled[entrant.id] = _NO_ROOM_FOR_A_LIMIT
             more = repeats * (case in self._timed(problem, "cold"))
             results = self._compete(Compete("probe", problem.name, case, kernels, more), settled)
@@ -235,7 +205,13 @@ class Job:
         return [e for e in self._lineup.entrants if e.kernel.problem.name == problem.name]
 
     def _timed(self, problem: Problem, regime: str) -> Sequence[Case]:
-        return timed_cases(problem, regime, self._settings.preset, self._trial)
+        return timed_cases(
+            problem, regime, self._settings.preset, self._trial, self._device.memory_bytes
+        )
+
+    def _probed(self, problem: Problem) -> list[Case]:
+        preset, memory_bytes = self._settings.preset, self._device.memory_bytes
+        return probed_cases(problem, preset, self._trial, memory_bytes, timed_only=self._timed_only)
 
     def _identity(self, entrant: Entrant, case: Case) -> Row:
         try:

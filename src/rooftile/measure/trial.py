@@ -12,7 +12,8 @@ from rooftile.build.manifest import Manifest, build
 from rooftile.build.variants import common_cards, launched
 from rooftile.config import Settings, build_caches
 from rooftile.errors import RooftileError
-from rooftile.measure.job import Job, probed_cases
+from rooftile.measure.cases import probed_cases
+from rooftile.measure.job import Job
 from rooftile.spec import Case, Hardware, Problem, case_label
 
 REGIMES = ("cold", "sustained", "warm", "graph")

@@ -94,6 +94,8 @@ class Problem(ABC):
     unit: str
     # Whether arrays may start at any element, and the output may be one of the inputs.
     pointwise: ClassVar[bool] = False
+    # A size of the timed cases that is halved until they fit a small card, where that hardly moves the rate.
+    shrinks_by: ClassVar[str | None] = None
     # The sizes of a case that no array shows, such as a stride, each with its range. A caller gives them
     # by name, and they join the case that `fit` gives. One that is left out is its range's first.
     options: ClassVar[Mapping[str, range]] = {}

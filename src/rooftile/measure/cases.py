@@ -1,0 +1,63 @@
+"""Which of a problem's cases a job probes, and which it times."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+from rooftile.spec import Case, Problem, case_label
+
+REGIMES = ("cold", "sustained")
+_LARGE_BYTES = 3 << 30
+# With its limit, its other inputs and their answers, a case takes about five times its arrays' memory.
+_MEMORY_OVER_ARRAYS = 7
+Trials = Mapping[str, Sequence[Case]]
+
+
+def array_bytes(problem: Problem, case: Case) -> int:
+    return sum(tensor.nbytes for tensor in problem.tensors(case).values())
+
+
+def is_large(problem: Problem, case: Case) -> bool:
+    return array_bytes(problem, case) > _LARGE_BYTES
+
+
+def _distinct(cases: Iterable[Case]) -> list[Case]:
+    return list({case_label(case): case for case in cases}.values())
+
+
+def _fitted(problem: Problem, case: Case, memory_bytes: float) -> Case:
+    size = problem.shrinks_by
+    while (
+        size
+        and case[size] % 2 == 0
+        and _MEMORY_OVER_ARRAYS * array_bytes(problem, case) > memory_bytes
+    ):
+        case = {**case, size: case[size] // 2}
+    return case
+
+
+def timed_cases(
+    problem: Problem, regime: str, preset: str, trial: Trials | None, memory_bytes: float = math.inf
+) -> Sequence[Case]:
+    if trial is not None:
+        return trial.get(problem.name, ()) if regime == "cold" else ()
+    cases = (problem.cold_cases if regime == "cold" else problem.sustained_cases)(preset)
+    return _distinct(_fitted(problem, case, memory_bytes) for case in cases)
+
+
+def probed_cases(
+    problem: Problem,
+    preset: str,
+    trial: Trials | None,
+    memory_bytes: float = math.inf,
+    *,
+    timed_only: bool = False,
+) -> list[Case]:
+    timed = (
+        case
+        for regime in REGIMES
+        for case in timed_cases(problem, regime, preset, trial, memory_bytes)
+    )
+    untimed = () if timed_only else problem.probe_cases(preset)
+    if trial and not untimed and not timed_only:
+        untimed = [case for case in problem.probe_cases("full") if not is_large(problem, case)]
+    return _distinct((*untimed, *timed))

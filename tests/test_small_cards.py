@@ -1,0 +1,42 @@
+"""What is done for a card with little memory, and for Blackwell's small descriptors."""
+
+import pytest
+
+from rooftile.gpu.descriptors import mended
+from rooftile.measure.cases import array_bytes, probed_cases, timed_cases
+from rooftile.spec import TensorMap
+
+GIB = 1 << 30
+
+
+def test_quick_has_room_in_6_gib_and_its_bandwidth_cases_stay_far_past_l2(catalogue):
+    for family in catalogue.families:
+        for problem in {e.kernel.problem for e in catalogue.lineup(family).entrants}:
+            for case in probed_cases(problem, "quick", None, 6 * GIB):
+                assert array_bytes(problem, case) <= 0.75 * GIB, (problem.name, case)
+    for name in ("copy", "read", "write", "scan_f16", "scale_add_f16"):
+        problem = catalogue.problems()[name]
+        largest = max(map(problem.bytes, timed_cases(problem, "cold", "quick", None, 6 * GIB)))
+        assert largest >= GIB / 2
+
+
+def test_a_large_card_and_a_users_own_cases_are_left_alone(catalogue):
+    for problem in catalogue.problems().values():
+        assert timed_cases(problem, "cold", "full", None, 79 * GIB) == [*problem.cold_cases("full")]
+    own = [{"bytes": 4 * GIB}]
+    assert timed_cases(catalogue.problems()["copy"], "cold", "full", {"copy": own}, GIB) == own
+
+
+@pytest.mark.parametrize(
+    ("rows", "major", "driver", "tenth_byte"),
+    [
+        (1023, 10, 13010, 0xDF),
+        (1023, 12, 13000, 0xDF),
+        (1024, 10, 13010, 0xFF),
+        (8, 9, 13000, 0xFF),
+        (8, 10, 13020, 0xFF),
+    ],
+)
+def test_only_blackwells_small_descriptors_lose_a_bit(rows, major, driver, tenth_byte):
+    result = mended(b"\xff" * 128, TensorMap("a", "f16", (rows, 64), (8, 64)), major, driver)
+    assert result == b"\xff" * 10 + bytes([tenth_byte]) + b"\xff" * 117
