@@ -77,7 +77,7 @@ CASES = {
     "scan by blocks": ("scan_product_f32", segments(5, 1900)),
     "scan by a grid, in two words": ("scan_exclusive_f64", segments(2, 4501)),
     "scan of wrapping products": ("scan_product_exclusive_s64", segments(3, 3000)),
-    "scan of integers": ("scan_min_s32", segments(2, 9001)),
+    "scan of integers": ("scan_max_s32", segments(2, 9001)),
     "broadcast power": ("broadcast_pow_f16", case_of((9, 1), (40,))),
     "broadcast in FP32": ("broadcast_fuzzy_xor_f32", case_of((5, 1, 12), (7, 1))),
 }

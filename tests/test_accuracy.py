@@ -74,6 +74,35 @@ def test_a_scan_in_plain_fp32_passes_on_every_dataset(catalogue, name, segments,
         assert grade(np, got, out, problem.answer(np, inputs, case, dataset)).fault is None, dataset
 
 
+@pytest.mark.parametrize("name", ["scan_product_f32", "scan_product_f64", "reduce_product_f32"])
+def test_a_long_product_in_its_own_type_passes(catalogue, name):
+    problem, is_scan = catalogue.problems()[name], name.startswith("scan")
+    case = (
+        {"segments": 300, "length": 3000} if is_scan else {"outer": 300, "length": 3000, "inner": 1}
+    )
+    inputs = problem.inputs(np, np.random.default_rng(1), case, "same_sign")
+    got = inputs["x"].cumprod(axis=1)[:, slice(None) if is_scan else -1]
+    answer = problem.answer(np, inputs, case, "same_sign")
+    assert grade(np, np.ascontiguousarray(got), problem.tensors(case)["out"], answer).fault is None
+
+
+@pytest.mark.parametrize("k", [144, 2048])
+@pytest.mark.parametrize(
+    "dataset", ["decades", "exact", "range_a", "same_sign", "outliers", "random"]
+)
+def test_block_scaled_sums_on_hoppers_adder_pass(catalogue, dataset, k):
+    problem, case = catalogue.problems()["gemm_e4m3_block"], {"m": 24, "n": 136, "k": k}
+    inputs, sums = problem.inputs(np, np.random.default_rng(1), case, dataset), np.float32(0)
+    a, b = (decode(np, inputs[name], "e4m3") for name in "ab")
+    for block, first in enumerate(range(0, k, 128)):
+        operands = a[:, None, first : first + 128], b[:, first : first + 128]
+        fresh = numerics.dot(*operands, 0, arch="sm_90", dtype="e4m3", instruction="wgmma")
+        scales = inputs["scale_a"][block, :, None] * inputs["scale_b"][np.arange(136) // 128, block]
+        sums = sums + fresh.astype("f4") * scales
+    answer = problem.answer(np, inputs, case, dataset)
+    assert grade(np, encode(np, sums, "bf16"), problem.tensors(case)["out"], answer).fault is None
+
+
 def test_the_statistics_refuse_what_each_elements_bound_admits():
     exact = np.random.default_rng(1).normal(size=20_000)
     tensor, answer = Tensor("bf16", exact.shape), accuracy.rounded(np, exact, "bf16")

@@ -85,7 +85,7 @@ class Reduction(Problem):
                 return Answer(encode(xp, getattr(x, self.reducer.lower())(axis=1), self.dtype))
             if self.reducer == "Product":
                 return accuracy.rounded(
-                    xp, x.prod(axis=1), self.dtype, accuracy.chain_roundings(length)
+                    xp, x.prod(axis=1), self.dtype, accuracy.product_roundings(length)
                 )
             terms = x * x if self.reducer == "L2" else xp.abs(x) if self.reducer == "L1" else x
             total, squares = terms.sum(axis=1), (terms * terms).sum(axis=1)

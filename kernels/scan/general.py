@@ -95,7 +95,11 @@ class Scan(Sums):
             exact = scanned(xp, OPERATORS[self.operator][1], x)
             if dataset == "exact" or self.dtype not in FLOATS or self.operator in ("Min", "Max"):
                 return Answer(encode(xp, exact, self.dtype))
-            terms = xp.sqrt(xp.cumsum(x * x, axis=1)) if self.operator == "Add" else None
+            if self.operator == "Multiply":
+                return accuracy.rounded(
+                    xp, exact, self.dtype, accuracy.product_roundings(case["length"])
+                )
+            terms = xp.sqrt(xp.cumsum(x * x, axis=1))
             return accuracy.rounded(
                 xp, exact, self.dtype, accuracy.chain_roundings(case["length"]), terms
             )

@@ -29,7 +29,7 @@ struct OneLane {
   __device__ static void totals(const Vector<INPUT>* pair, const uint32_t (&places)[2],
                                 uint32_t length, Carry* totals) {
     // Adding -0 changes nothing, so the compiler drops it.
-    constexpr Carry NOTHING = IDENTITY == 0 ? -IDENTITY : IDENTITY;
+    constexpr Carry NOTHING = IDENTITY == 0 ? Carry(-0.f) : IDENTITY;
     const Carry nothing[2] = {NOTHING, NOTHING};
     Carry sums[2][SIZE];
     scan<false>(pair, places, length, nothing, sums);

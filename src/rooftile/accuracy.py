@@ -46,8 +46,13 @@ def rounded(
 
 
 def chain_roundings(terms: int) -> float:
-    """The `roundings` of a result that has a sum or a product of this many terms, in any order."""
+    """The `roundings` of a result that has a sum of this many terms, in any order."""
     return 8 + math.sqrt(terms)
+
+
+def product_roundings(factors: int) -> float:
+    """The same for a product. Each step's error counts in full, and is typically 0.4 ulps of the result."""
+    return 4 * chain_roundings(factors)
 
 
 def _worst_losses(dtype: str) -> tuple[float, float]:
