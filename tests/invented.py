@@ -37,9 +37,9 @@ def _write(folder, family, tables):
     runs.write_run(folder / "h100_sxm" / family, info, tables)
 
 
-def timed(folder, catalogue, family, preset="full", memory_bytes=80 << 30):
+def timed(folder, catalogue, family, preset="full", memory_bytes=80 << 30, only=()):
     """Every timing that a run of the family would make."""
-    rng, lineup = np.random.default_rng(0), catalogue.lineup(family, [family])
+    rng, lineup = np.random.default_rng(0), catalogue.lineup(family, only or [family])
     timings = [{"id": n, **row} for n, row in enumerate(_timings(lineup, preset, memory_bytes))]
     samples = []
     for row in timings:

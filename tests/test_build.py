@@ -10,7 +10,7 @@ from rooftile.build.families import Catalogue
 from rooftile.build.manifest import Manifest, build, is_built
 from rooftile.build.modules import INCLUDE
 from rooftile.build.toolchain import Toolchain
-from rooftile.build.variants import common_cards, launched, listed
+from rooftile.build.variants import common_cards, launched, listed, runs_on
 from rooftile.errors import RooftileError
 from rooftile.measure.provenance import function_rows
 from rooftile.runtime import argument_bytes
@@ -61,6 +61,33 @@ def test_every_kernel_builds_with_its_opcode_and_fits_its_launches(
             for launch in plan.launches if isinstance(plan, Plan) else ():
                 declared = manifest.inspection(launch.function).parameter_bytes
                 assert [argument_bytes(argument) for argument in launch.arguments] == declared
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "attention_bwd_bf16_causal",
+        "gemm_e4m3_block",
+        "moe_top8_bf16",
+        "gemm_sparse_f16",
+        "conv2d_bf16",
+    ],
+)
+def test_a_hopper_draft_builds_without_spills_and_is_listed_for_its_targets(
+    catalogue, tmp_path, name
+):
+    kernel = next(e.kernel for e in catalogue.entrants() if e.kernel.problem.name == name)
+    launches = kernel.plan(kernel.problem.typical_case(), HARDWARE).launches
+    manifest = build(
+        [each.function for each in launches], "sm_90a", tmp_path, caches=[build_cache()]
+    )
+    for launch in launches:
+        found = manifest.inspection(launch.function)
+        assert found.spill_bytes == 0
+        assert found.parameter_bytes == [argument_bytes(each) for each in launch.arguments]
+        # setmaxnreg would wait for ever if the block had started with fewer.
+        assert launch.block != (384,) or found.registers == 168
+    assert (runs_on(kernel, "sm_80"), runs_on(kernel, "sm_90a")) == (name == "conv2d_bf16", True)
 
 
 @pytest.fixture

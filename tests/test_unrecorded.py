@@ -45,6 +45,17 @@ def test_attention(tmp_path, catalogue, section_of):
     assert [len(table["rows"]) for table in of_kind(blocks, "table")][:3] == [6, 9, 14]
 
 
+def test_attentions_backward_pass_alone(tmp_path, catalogue, section_of):
+    invented.timed(
+        tmp_path,
+        catalogue,
+        "attention",
+        only=["attention/backward", "attention/backward_deterministic"],
+    )
+    (block,) = section_of("kernels/attention/notebook.py")
+    assert "on 12 cases" in block["text"] and "bit for bit" in block["text"]
+
+
 @pytest.mark.parametrize("families", [("transpose",), ("rows", "reduce", "transpose", "broadcast")])
 def test_the_memory_bound_families_share_a_section(tmp_path, catalogue, section_of, families):
     for family in families:

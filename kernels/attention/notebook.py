@@ -1,6 +1,6 @@
 # %% [markdown]
 # # Attention
-# The forward pass and decoding, against the fastest of cuDNN's plans and FlashAttention.
+# The forward pass, decoding and the backward pass, against the fastest of cuDNN's plans and FlashAttention.
 
 # %% tags=["parameters"]
 results_folder = "results"
@@ -183,5 +183,24 @@ for dataset in section.about(d for d in datasets if len(ours(d, *DRAWN))):
         wide=True,
         appendix=True,
     )
+
+# %% [markdown]
+# ## The backward pass
+# Its time includes the passes before and after the products.
+
+# %%
+BACKWARD = [name.replace("fwd", "bwd") for name in SWEEP]
+for dataset in section.about(datasets):
+    rows = timings(dataset, *BACKWARD).query("role == 'ours' and speedup > 0")
+    rows = rows.set_index(["problem", "case"])
+    in_turns = rows["name"].str.endswith("deterministic")
+    if len(fast := rows[~in_turns]):
+        cost = (rows.loc[in_turns, "seconds"] / fast["seconds"] - 1).dropna()
+        section.text(
+            f"On the {dataset.name}, cold, the backward pass has {mean_with_interval(fast['speedup'])} times the",
+            f"fastest library's speed on {counted(len(fast), 'case')}, from {span(fast['speedup'], '.2f')}.",
+            f"Its error is {span(fast['error'] / fast['baseline_error'], '.2f')} times the library's.",
+            f"Repeating bit for bit changes its time by {span(cost, '+.0%')}." if len(cost) else "",
+        )
 
 section.save()

@@ -60,7 +60,7 @@ def listed(lineup: Lineup, cards: Sequence[Hardware]) -> list[Function]:
 def runs_on(kernel: Kernel, target: str) -> bool:
     """Whether some case gets a plan there. A helper that builds for every target does not show that."""
     written_for = {target in function.opcodes for function in kernel.functions}
-    if not kernel.plan or len(written_for) < 2:
+    if not kernel.plan or len(written_for) == 1:
         return target in kernel.targets
     cards = common_cards(target)[:1]
     plans = (list(_planned(kernel, cards, [case])) for case in every_case(kernel.problem))
