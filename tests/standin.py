@@ -205,6 +205,9 @@ class StandIn:
     def release_memory(self, keep_bytes=0):
         pass
 
+    def release_all_memory(self):
+        pass
+
     def now(self):
         return self.host
 

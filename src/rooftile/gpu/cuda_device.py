@@ -1,10 +1,11 @@
 """A real GPU, through CuPy. Work goes to CuPy's current stream."""
 
+import gc
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,13 @@ _SOURCE = Path(__file__).with_name("harness.cu")
 
 def _address(array: Array) -> int:
     return array if isinstance(array, int) else int(array.data.ptr)
+
+
+# A launch may pass one twice, and a weight's serves every M.
+@lru_cache(maxsize=1024)
+def _descriptor(layout: TensorMap | Im2colMap, address: int, generation: tuple[int, int]) -> Any:
+    encoded = launching.tensor_map(layout, address)
+    return np.frombuffer(mended(encoded, layout, *generation), np.uint8)
 
 
 class CudaDevice:
@@ -79,8 +87,11 @@ class CudaDevice:
         return np.uint64(_address(array) + offset_bytes)
 
     def tensor_map(self, layout: TensorMap | Im2colMap, array: Array) -> Any:
-        descriptor = launching.tensor_map(layout, _address(array))
-        return np.frombuffer(mended(descriptor, layout, *self._generation), np.uint8)
+        try:
+            return _descriptor(layout, _address(array), self._generation)
+        except TypeError:
+            # Its sizes were given as lists.
+            return _descriptor.__wrapped__(layout, _address(array), self._generation)
 
     def make_current(self) -> None:
         if not cupy.cuda.driver.ctxGetCurrent():
@@ -198,6 +209,13 @@ class CudaDevice:
         crowded = free < total / 4 or "torch" in sys.modules
         if crowded and pool.free_bytes() > max(_SMALL_POOL_BYTES, 2 * keep_bytes):
             pool.free_all_blocks()
+
+    def release_all_memory(self) -> None:
+        # A contest's objects refer to each other.
+        gc.collect()
+        cupy.get_default_memory_pool().free_all_blocks()
+        if torch := sys.modules.get("torch"):
+            torch.cuda.empty_cache()
 
     def now(self) -> float:
         return time.perf_counter()

@@ -156,6 +156,9 @@ class Device(Protocol):
     def release_memory(self, keep_bytes: int = 0) -> None:
         """Gives freed memory back if others may need it, unless the next case needs about as much."""
 
+    def release_all_memory(self) -> None:
+        """Gives all freed memory back, PyTorch's too."""
+
     def now(self) -> float:
         """The host's clock, in seconds."""
 

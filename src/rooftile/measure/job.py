@@ -20,8 +20,17 @@ from rooftile.gpu.device import Description, backend
 from rooftile.measure.cases import REGIMES, Trials, array_bytes, is_large, probed_cases, timed_cases
 from rooftile.measure.claim import exclusive, find_gpu
 from rooftile.measure.contest import REPEATS_IN_PLACE_OF_TIMING
+from rooftile.measure.crew import Crew, crew_size
 from rooftile.measure.provenance import function_rows, provenance
-from rooftile.measure.tasks import Assignment, Compete, Describe, FindProfiler, Observe, Open
+from rooftile.measure.tasks import (
+    Assignment,
+    Compete,
+    Describe,
+    FindProfiler,
+    Observe,
+    Open,
+    Release,
+)
 from rooftile.measure.worker import Failure, Worker
 from rooftile.occupancy import resource_columns
 from rooftile.runs import FAILURES, Row, Run
@@ -60,6 +69,7 @@ class Job:
     ) -> None:
         self._settings, self._label, self._say = settings, label, say
         self._worker = Worker(Assignment(settings, family), settings.timeout_seconds)
+        self._crew, self._probers = Crew(self._worker), dict[tuple[str, str], Worker]()
         catalogue = Catalogue(settings.kernel_paths)
         self._trial, self._regime, self._timed_only = trial, regime, timed_only
         choose = catalogue.lineup if trial is None else catalogue.for_trial
@@ -99,27 +109,40 @@ class Job:
         cases = [(p, case) for p in self._problems() for case in self._probed(p)]
         # Large cases come last, in falling order, so that each fits in the memory of the one before.
         cases.sort(key=lambda each: (is_large(*each), -array_bytes(*each) * is_large(*each)))
-        for number, (problem, case) in enumerate(cases, 1):
+        outcomes: dict[int, dict[str, list[Row]]] = {}
+
+        def probe(worker: Worker, number: int) -> None:
+            problem, case = cases[number]
             kernels = dict.fromkeys((e.id for e in self._entrants(problem)), ())
-            # A wrong kernel goes on, to show where else it is wrong. A crash is too costly.
-            settled = {
-                kernel: barred
-                for kernel in kernels
-                if (barred := self._barred.get((problem.name, kernel)))
-                and barred["status"] != "wrong"
-            }
-            is_timed = any(case in self._timed(problem, regime) for regime in REGIMES)
-            for entrant in () if is_timed else self._entrants(problem):
-                if entrant.kernel.timed_only:
-                    settled[entrant.id] = _TIMED_ONLY
-                elif entrant.kernel.role == "limit" and is_large(problem, case):
-                    settled[entrant.id] = _NO_ROOM_FOR_A_LIMIT
             more = repeats * (case in self._timed(problem, "cold"))
-            results = self._compete(Compete("probe", problem.name, case, kernels, more), settled)
+            request = Compete("probe", problem.name, case, kernels, more)
+            outcomes[number] = self._compete(worker, request, self._not_to_probe(problem, case))
+            self._probers[problem.name, case_label(case)] = worker
+            self._report(f"{len(outcomes)}/{len(cases)} probe", problem, case, outcomes[number])
+
+        # Repeated calls check the use of streams, by the clock.
+        size = 1 if repeats else crew_size(len(cases), self._device.memory_bytes)
+        small = sum(not is_large(*each) for each in cases)
+        self._crew.share(size, range(small), range(small, len(cases)), probe)
+        for number, (problem, case) in enumerate(cases):
             for entrant in self._entrants(problem):
                 who = self._identity(entrant, case)
-                self._tables["probes"] += [{**who, **row} for row in results[entrant.id]]
-            self._report(f"{number}/{len(cases)} probe", problem, case, results)
+                self._tables["probes"] += [{**who, **row} for row in outcomes[number][entrant.id]]
+
+    def _not_to_probe(self, problem: Problem, case: Case) -> dict[str, Row]:
+        """By kernel, the row that stands in place of a probe."""
+        is_timed = any(case in self._timed(problem, regime) for regime in REGIMES)
+        settled: dict[str, Row] = {}
+        for entrant in self._entrants(problem):
+            barred = self._barred.get((problem.name, entrant.id))
+            if entrant.kernel.timed_only and not is_timed:
+                settled[entrant.id] = _TIMED_ONLY
+            elif entrant.kernel.role == "limit" and not is_timed and is_large(problem, case):
+                settled[entrant.id] = _NO_ROOM_FOR_A_LIMIT
+            # A wrong kernel goes on, to show where else it is wrong. A crash is too costly.
+            elif barred and barred["status"] != "wrong":
+                settled[entrant.id] = barred
+        return settled
 
     def _time(self, required: Sequence[Run]) -> None:
         probed = defaultdict(list)
@@ -128,32 +151,55 @@ class Job:
         experiments = (*(run.rows("experiments") for run in required), self._tables["experiments"])
         verdicts = {row["kernel"]: row for rows in experiments for row in rows}
         heats = [(r, p, c) for r in REGIMES for p in self._problems() for c in self._timed(p, r)]
-        for number, (listed_as, problem, case) in enumerate(heats, 1):
-            entrants = [
-                e for e in self._entrants(problem) if listed_as == "cold" or e.kernel.sustained
-            ]
-            regime = listed_as if self._trial is None else self._regime
-            validated, settled = {}, {}
-            for entrant in entrants:
-                rows = probed[problem.name, entrant.id, case_label(case)]
-                if objection := self._why_not_timed(entrant, rows, verdicts) or self._profiled:
-                    settled[entrant.id] = objection
-                validated[entrant.id] = tuple(row.get("variant", "") for row in rows)
-            results = self._compete(
-                Compete(regime, problem.name, case, validated, inspects=self._trial is not None),
-                settled,
-            )
-            for entrant in entrants:
-                (result,) = results[entrant.id]
-                waived = probed[problem.name, entrant.id, case_label(case)][0].get("note")
-                note = "; ".join(filter(None, (result.get("note"), waived)))
-                self._add_timing(entrant, case, regime, {**result, "note": note})
-            self._report(f"{number}/{len(heats)} {regime}", problem, case, results)
+        # A case is timed by the worker that probed it, which has its libraries' plans.
+        shifts, timed = defaultdict[Worker, list[int]](list), dict[int, list[tuple[Entrant, Row]]]()
+        for number, (_, problem, case) in enumerate(heats):
+            shifts[self._probers[problem.name, case_label(case)]].append(number)
+        for worker, numbers in shifts.items():
+            for number in numbers:
+                step = f"{len(timed) + 1}/{len(heats)}"
+                timed[number] = self._time_case(worker, step, *heats[number], probed, verdicts)
+            if len(shifts) > 1:
+                worker.ask(Release())
+        self._crew.dismiss_helpers()
+        for number, (listed_as, _, case) in enumerate(heats):
+            for entrant, result in timed[number]:
+                self._add_timing(entrant, case, self._regime_of(listed_as), result)
+
+    def _regime_of(self, listed_as: str) -> str:
+        return listed_as if self._trial is None else self._regime
+
+    def _time_case(
+        self,
+        worker: Worker,
+        step: str,
+        listed_as: str,
+        problem: Problem,
+        case: Case,
+        probed: Mapping[tuple[str, str, str], Sequence[Row]],
+        verdicts: Mapping[str, Row],
+    ) -> list[tuple[Entrant, Row]]:
+        entrants = [e for e in self._entrants(problem) if listed_as == "cold" or e.kernel.sustained]
+        regime, validated, settled = self._regime_of(listed_as), {}, {}
+        for entrant in entrants:
+            rows = probed[problem.name, entrant.id, case_label(case)]
+            if objection := self._why_not_timed(entrant, rows, verdicts) or self._profiled:
+                settled[entrant.id] = objection
+            validated[entrant.id] = tuple(row.get("variant", "") for row in rows)
+        request = Compete(regime, problem.name, case, validated, inspects=self._trial is not None)
+        results, timed = self._compete(worker, request, settled), []
+        for entrant in entrants:
+            (result,) = results[entrant.id]
+            waived = probed[problem.name, entrant.id, case_label(case)][0].get("note")
+            note = "; ".join(filter(None, (result.get("note"), waived)))
+            timed.append((entrant, {**result, "note": note}))
+        self._report(f"{step} {regime}", problem, case, results)
+        return timed
 
     @contextmanager
     def _session(self, folder: Path) -> Iterator[None]:
         with exclusive(self._gpu, self._say), ExitStack() as cleanup:
-            cleanup.callback(self._worker.stop)
+            cleanup.callback(self._crew.stop)
             self._began = time.monotonic()
             others = backend().other_processes(self._gpu)
             if others:
@@ -248,12 +294,15 @@ class Job:
                 return {"status": verdict["status"], "reason": reason}
         return None
 
-    def _compete(self, request: Compete, settled: Mapping[str, Row]) -> dict[str, list[Row]]:
+    def _compete(
+        self, worker: Worker, request: Compete, settled: Mapping[str, Row]
+    ) -> dict[str, list[Row]]:
         """Rows for every kernel. After a crash the case starts again without the culprit."""
         results = {kernel: [dict(row)] for kernel, row in settled.items()}
         while remaining := {k: v for k, v in request.kernels.items() if k not in results}:
-            reply = self._worker.ask(replace(request, kernels=remaining))
+            reply = worker.ask(replace(request, kernels=remaining))
             if isinstance(reply, Failure):
+                self._crew.check_room(reply)
                 culprits = [reply.suspect] if reply.suspect else list(remaining)
                 reply = {k: [{"status": reply.status, "reason": reply.reason}] for k in culprits}
             results.update(reply)

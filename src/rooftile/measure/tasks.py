@@ -37,6 +37,11 @@ class FindProfiler:
 
 
 @dataclass(frozen=True)
+class Release:
+    """Gives the worker's idle GPU memory back, for the other workers."""
+
+
+@dataclass(frozen=True)
 class Compete:
     """`stage` is probe, or a regime. `kernels` maps ids to their validated variants.
 
@@ -73,7 +78,9 @@ class RequestHandler:
         self._lineup = Catalogue(self._settings.kernel_paths).with_drafts(assignment.family)
         backend().import_packages()
 
-    def __call__(self, request: Open | Describe | FindProfiler | Compete | Observe) -> Any:
+    def __call__(
+        self, request: Open | Describe | FindProfiler | Release | Compete | Observe
+    ) -> Any:
         if isinstance(request, Open):
             device = backend().open_device(request.gpu, request.target)
             self._runtime = Runtime(device, Manifest(request.build, request.target))
@@ -82,6 +89,8 @@ class RequestHandler:
             return self._runtime.device.description
         if isinstance(request, FindProfiler):
             return why_times_are_invalid()
+        if isinstance(request, Release):
+            return self._runtime.device.release_all_memory()
         if isinstance(request, Observe):
             return self._observe(request.experiment)
         entrants = [

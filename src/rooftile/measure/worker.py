@@ -78,6 +78,16 @@ class Worker:
         self.greeting: Any = None
         self._launch()
 
+    def twin(self) -> "Worker":
+        """Another of the same kind, with the same greeting."""
+        other = Worker(self._start, self._timeout)
+        other.greeting = self.greeting
+        return other
+
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None
+
     def _launch(self) -> None:
         self._pipe, far_end = _CONTEXT.Pipe()
         # The worker always ends by being killed, so it cannot remove its own temporary files.

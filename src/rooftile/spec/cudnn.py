@@ -1,7 +1,7 @@
 """cuDNN as a baseline: each of its plans for a graph, on the problem's own arrays."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -10,10 +10,11 @@ import numpy as np
 from rooftile.errors import install_hint
 from rooftile.spec.kernel import Binder, Call, Library, Operands
 from rooftile.spec.launch import Hardware, Unsupported
-from rooftile.spec.problem import Case, Problem
+from rooftile.spec.problem import Case, Problem, case_label, parse_case
 from rooftile.spec.tensor import Tensor
 
 DATA_TYPES = {"f16": "HALF", "bf16": "BFLOAT16", "f32": "FLOAT", "s32": "INT32"}
+MOST_GRAPHS = 64
 Scalars = Mapping[str, Any]
 
 
@@ -132,6 +133,13 @@ def cudnn_library(
 ) -> Library:
     """`describe` fills a graph. The plans are counted on the one that has `typical_scalars`."""
 
+    @lru_cache(MOST_GRAPHS)
+    def graph_of(device: int, label: str, *values: float) -> tuple[Graph, list[int]]:
+        """A graph holds its scalars, so each set of them has its own. Building one takes seconds."""
+        graph = Graph(problem.dtype, _handle(device))
+        describe(graph, parse_case(label), dict(zip(problem.scalars, values, strict=True)))
+        return graph, graph.built_plans()
+
     def variants(case: Case, _: Hardware) -> Mapping[str, Binder] | Unsupported:
         if not find_spec("cudnn"):
             return Unsupported(f"needs cuDNN's frontend; {install_hint('gpu')}")
@@ -140,12 +148,7 @@ def cudnn_library(
         import cudnn
         import cupy
 
-        @cache
-        def built(*values: float) -> tuple[Graph, list[int]]:
-            """A graph holds its scalars, so each set of them has its own."""
-            graph = Graph(problem.dtype, _handle(cupy.cuda.runtime.getDevice()))
-            describe(graph, case, dict(zip(problem.scalars, values, strict=True)))
-            return graph, graph.built_plans()
+        built = partial(graph_of, cupy.cuda.runtime.getDevice(), case_label(case))
 
         def bind(rank: int, operands: Operands) -> Call:
             graph, plans = built(*(operands[name] for name in problem.scalars))

@@ -1,0 +1,112 @@
+"""Several workers on one GPU. Validation waits mostly for the host, so they probe side by side.
+
+Nothing is timed while they do. Afterwards only one is asked at a time, and the others sleep.
+"""
+
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from threading import Lock
+
+from rooftile.errors import RooftileError
+from rooftile.measure.tasks import Release
+from rooftile.measure.worker import Failure, Worker
+
+MOST_WORKERS = 8
+# What each needs: cores for itself and its compilers, and memory on the host and on the GPU.
+_CORES, _HOST_BYTES, _GPU_BYTES = 2, 6 << 30, 9 << 30
+# A worker takes some seconds to start.
+_LEAST_CASES = 8
+_NO_MEMORY = re.compile("does not fit in memory|out of memory|ALLOC_FAILED", re.IGNORECASE)
+
+
+class Crowded(Exception):
+    """A case ran out of memory beside the others."""
+
+
+def crew_size(cases: int, gpu_bytes: int) -> int:
+    import psutil
+
+    limits = (
+        cases // _LEAST_CASES,
+        len(os.sched_getaffinity(0)) // _CORES,
+        psutil.virtual_memory().available // _HOST_BYTES,
+        gpu_bytes // _GPU_BYTES,
+    )
+    return max(1, min(MOST_WORKERS, *limits))
+
+
+class Crew:
+    """`lead` is at hand already, and takes the cases that are too large to share the GPU's memory."""
+
+    def __init__(self, lead: Worker) -> None:
+        self._lead, self._helpers = lead, list[Worker]()
+        # A worker dies with the thread that started it, so these last until `stop`.
+        self._threads = ThreadPoolExecutor(MOST_WORKERS)
+        self._is_sharing = False
+
+    def share(
+        self,
+        size: int,
+        small: Sequence[int],
+        large: Sequence[int],
+        probe: Callable[[Worker, int], None],
+    ) -> None:
+        """Has each case probed, by its number. Those of each kind start in order."""
+        again: Sequence[int] = [*small, *large]
+        if size > 1:
+            self._helpers = [self._lead.twin() for _ in range(size - 1)]
+            again = self._side_by_side(small, large, probe)
+        for number in again:
+            probe(self._lead, number)
+
+    def _side_by_side(
+        self, small: Sequence[int], large: Sequence[int], probe: Callable[[Worker, int], None]
+    ) -> list[int]:
+        """Gives the cases that must be probed again, alone."""
+        for_any, for_lead, crowded, lock = deque(small), deque(large), list[int](), Lock()
+
+        def take(worker: Worker) -> int | None:
+            with lock:
+                queue = for_lead if worker is self._lead and for_lead else for_any
+                return queue.popleft() if queue else None
+
+        def work(worker: Worker) -> None:
+            # A GPU in exclusive mode opens in only one process.
+            with suppress(*[RooftileError] * (worker is not self._lead)):
+                worker.ask(Release())
+            while worker.is_running and (number := take(worker)) is not None:
+                try:
+                    probe(worker, number)
+                except Crowded:
+                    crowded.append(number)
+                if not worker.is_running:
+                    worker.ask(Release())
+            if worker.is_running:
+                worker.ask(Release())
+
+        self._is_sharing = True
+        try:
+            for done in [self._threads.submit(work, w) for w in (self._lead, *self._helpers)]:
+                done.result()
+        finally:
+            self._is_sharing = False
+            for_any.clear()
+            for_lead.clear()
+        return sorted(crowded)
+
+    def check_room(self, failure: Failure) -> None:
+        if self._is_sharing and _NO_MEMORY.search(failure.reason):
+            raise Crowded
+
+    def dismiss_helpers(self) -> None:
+        for helper in self._helpers:
+            helper.stop()
+
+    def stop(self) -> None:
+        self.dismiss_helpers()
+        self._lead.stop()
+        self._threads.shutdown(wait=False)
