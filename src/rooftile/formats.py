@@ -53,6 +53,7 @@ def storage(dtype: str) -> np.dtype[Any]:
     return np.dtype(FLOATS[dtype].storage if dtype in FLOATS else INTEGERS[dtype])
 
 
+@cache
 def public_name(dtype: str) -> str:
     """What PyTorch and ml_dtypes call the type."""
     names = {"bf16": "bfloat16", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}

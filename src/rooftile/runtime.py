@@ -30,7 +30,7 @@ from rooftile.spec import (
     outputs_of,
 )
 
-_POINTER_BYTES, _DESCRIPTOR_BYTES = 8, 128
+_FIXED_BYTES: dict[type, int] = {Pointer: 8, TensorMap: 128, Im2colMap: 128}
 PlanBinder = Callable[[Operands], BoundLaunch]
 
 
@@ -39,9 +39,7 @@ class WrongReturn(ValueError):
 
 
 def argument_bytes(argument: Argument) -> int:
-    if isinstance(argument, Value | Scalar):
-        return storage(argument.dtype).itemsize
-    return _POINTER_BYTES if isinstance(argument, Pointer) else _DESCRIPTOR_BYTES
+    return _FIXED_BYTES.get(type(argument)) or storage(argument.dtype).itemsize  # type: ignore[union-attr]
 
 
 def check_arguments(manifest: Manifest, launch: Launch) -> None:
@@ -97,14 +95,7 @@ class Runtime:
         launcher = self.device.launcher(self._cubins[module.name], launch)
 
         def bind(operands: Operands) -> BoundLaunch:
-            values, previous = list[Any](), None
-            for argument in launch.arguments:
-                # A descriptor takes microseconds to encode, and a launch may pass one twice.
-                values.append(
-                    values[-1] if argument is previous else self._value(argument, operands)
-                )
-                previous = argument
-            return launcher(values)
+            return launcher([self._value(argument, operands) for argument in launch.arguments])
 
         return bind
 

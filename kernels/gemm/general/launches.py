@@ -1,6 +1,7 @@
 """Each kernel's variants and its launch. The arguments are in the order of variant.cuh and hopper.cuh."""
 
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from rooftile.spec import (
@@ -43,6 +44,11 @@ ELEMENTS = {**CUDA_TYPES, "tf32": "float", "s8": "int8_t"}
 Defines = dict[str, int | str]
 
 
+@cache
+def _path(source: str) -> Path:
+    return HERE / f"{source}.cu"
+
+
 def _function(
     source: str, work: Work, defines: Defines, opcode: str = "EXIT", *, is_hopper: bool = False
 ) -> Function:
@@ -54,7 +60,7 @@ def _function(
         "GATED": int(epilogue.gated),
     }
     targets = ("sm_90a",) if is_hopper else PORTABLE
-    return variant(f"gemm_{source}", HERE / f"{source}.cu", opcode, targets, **shared, **defines)
+    return variant(f"gemm_{source}", _path(source), opcode, targets, **shared, **defines)
 
 
 def _operand(view: View) -> tuple[Argument, ...]:
@@ -291,7 +297,7 @@ def pack(source: View, destination: View) -> Launch:
         "THREADS": THREADS,
         "PER_THREAD": PACKED_PER_THREAD,
     }
-    function = variant("gemm_pack", HERE / "pack.cu", "EXIT", PORTABLE, **defines)
+    function = variant("gemm_pack", _path("pack"), "EXIT", PORTABLE, **defines)
     arguments = (*_operand(source), *_operand(destination), *integers(rows, columns, column_bits))
     return Launch(function, (blocks,), (THREADS,), arguments)
 

@@ -1,7 +1,6 @@
 """A product's matrices as its kernels see them: batches x lines x depth, with any strides."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from rooftile.formats import storage
@@ -25,7 +24,8 @@ def moved(pointer: Pointer, offset_bytes: int) -> Pointer:
     return Pointer(pointer.operand, pointer.offset_bytes + offset_bytes)
 
 
-@dataclass(frozen=True)
+# Views are never changed. They are not frozen, since that would triple the time to make one.
+@dataclass(slots=True)
 class View:
     """An operand's lines are its M or N, and its depth is K. The output's are its rows and columns.
 
@@ -37,6 +37,15 @@ class View:
     shape: Triple
     strides: Triple
     skew: int = 0
+    # Of an element, in bytes.
+    size: int = field(init=False)
+    # K, unless only the lines' axis is contiguous. The stored shape has the contiguous axis last.
+    major: Literal["K", "MN"] = field(init=False)
+    stored_shape: Triple = field(init=False)
+    # From one stored row to the next. A single row may have any.
+    pitch: int = field(init=False)
+    # Whether its stored rows are contiguous, apart from each other, and aligned.
+    is_aligned: bool = field(init=False)
 
     @classmethod
     def of(cls, name: str, tensor: Tensor, *, transposed: bool = False) -> "View":
@@ -51,36 +60,25 @@ class View:
             tensor.offset * storage(tensor.dtype).itemsize,
         )
 
-    @cached_property
-    def size(self) -> int:
-        """Of an element, in bytes."""
-        return storage(self.dtype).itemsize
+    def __post_init__(self) -> None:
+        (batches, lines, depth), (batch, line, deep) = self.shape, self.strides
+        self.size = size = storage(self.dtype).itemsize
+        self.major = "MN" if line == 1 != deep else "K"
+        rows, width, pitch, step = (
+            (lines, depth, line, deep) if self.major == "K" else (depth, lines, deep, line)
+        )
+        self.stored_shape = batches, rows, width
+        self.pitch = pitch = pitch if rows > 1 else round_up(width, 128)
+        starts = (self.skew + self.pointer.offset_bytes) | pitch * size | batch * size
+        self.is_aligned = step == 1 and pitch >= width and not starts % ALIGNMENT
 
-    @cached_property
-    def major(self) -> Literal["K", "MN"]:
-        """K, unless only the lines' axis is contiguous."""
-        return "MN" if self.strides[1] == 1 != self.strides[2] else "K"
-
-    @cached_property
+    @property
     def stored(self) -> "View":
         """The same, with its contiguous axis last."""
         if self.major == "K":
             return self
-        (batches, lines, depth), (batch, line, deep) = self.shape, self.strides
-        return replace(self, shape=(batches, depth, lines), strides=(batch, deep, line))
-
-    @cached_property
-    def pitch(self) -> int:
-        """From one stored row to the next. A single row may have any."""
-        stored = self.stored
-        return stored.strides[1] if stored.shape[1] > 1 else round_up(stored.shape[2], 128)
-
-    @cached_property
-    def is_aligned(self) -> bool:
-        """Whether its stored rows are contiguous, apart from each other, and aligned."""
-        (_, _, width), (batch, _, step) = self.stored.shape, self.stored.strides
-        starts = (self.skew + self.pointer.offset_bytes, self.pitch * self.size, batch * self.size)
-        return step == 1 and self.pitch >= width and not any(each % ALIGNMENT for each in starts)
+        batch, line, deep = self.strides
+        return replace(self, shape=self.stored_shape, strides=(batch, deep, line))
 
     @property
     def has_even_lines(self) -> bool:
@@ -101,20 +99,19 @@ class View:
 
     def tensor_map(self, box: tuple[int, int], kind: str, l2_fetch_bytes: int = 128) -> TensorMap:
         """`box` is of the stored matrix. `kind` is an operand's type in rooftile/loader.cuh."""
-        (batches, rows, width), pitch, group = self.stored.shape, self.pitch, GATE_GROUP
-        shape, extents, strides = {
-            "Matrix": ((rows, width), box, (pitch, 1)),
-            "MatrixBatch": (
-                (batches, rows, width),
-                (1, *box),
-                (self.strides[0] or pitch, pitch, 1),
-            ),
-            "GatesAndValues": (
-                (ceil_div(rows, group), 2, group, width),
-                (box[0] // (2 * group), 2, group, box[1]),
-                (group * pitch, self.strides[0], pitch, 1),
-            ),
-        }[kind]
+        (_, rows, width), pitch, group = self.stored_shape, self.pitch, GATE_GROUP
+        shape: tuple[int, ...]
+        extents: tuple[int, ...]
+        strides: tuple[int, ...]
+        if kind == "Matrix":
+            shape, extents, strides = (rows, width), box, (pitch, 1)
+        elif kind == "MatrixBatch":
+            shape, extents = self.stored_shape, (1, *box)
+            strides = self.strides[0] or pitch, pitch, 1
+        else:
+            shape = ceil_div(rows, group), 2, group, width
+            extents = box[0] // (2 * group), 2, group, box[1]
+            strides = group * pitch, self.strides[0], pitch, 1
         place = self.pointer
         return TensorMap(
             place.operand,
@@ -127,7 +124,7 @@ class View:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Work:
     """A product, or a strip of one. If it is `interleaved`, b's two batches are the gates and the values.
 
