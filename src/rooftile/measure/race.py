@@ -4,7 +4,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from rooftile.gpu.device import CaptureError, Device
@@ -32,6 +32,7 @@ REPEATS = 4
 HEAT_ROUNDS, HEAT_BLOCKS, HEAT_SCALE = 7, 3, 0.25
 # Other streams may seem to end this much later by chance, in up to a third of the samples.
 UNSEEN_SECONDS, UNSEEN_SHARE = 3e-6, 1 / 3
+CONTROL_SAMPLES = 30
 # A kernel remembers if, on this many new inputs in a row, its second call is quicker than its first by
 # more than this share and these seconds.
 MEMORY_TRIALS, MEMORY_SHARE, MEMORY_SECONDS = 5, 0.05, 2e-6
@@ -246,12 +247,22 @@ class Race:
 
     def _check_streams(self, contestant: Contestant) -> None:
         unseen = [sample.unseen_seconds for sample in self._samples[contestant]]
+        allowed = max(1, UNSEEN_SHARE * len(unseen))
         late = [each for each in unseen if each > UNSEEN_SECONDS]
-        if len(late) > max(1, UNSEEN_SHARE * len(unseen)):
+        if len(late) > allowed:
+            late = [each for each in late if each > self._unseen_by_chance]
+        if len(late) > allowed:
             past = f"{statistics.median(late) * 1e6:.0f} us"
             raise _Refused(
                 contestant, "invalid", f"the GPU worked {past} past the events, on another stream"
             )
+
+    @cached_property
+    def _unseen_by_chance(self) -> float:
+        """Measured on a call that has no other stream. Under WSL2 it is far above UNSEEN_SECONDS."""
+        idle = partial(self._device.pause, UNSEEN_SECONDS)
+        unseen = [cold_sample(self._device, idle).unseen_seconds for _ in range(CONTROL_SAMPLES)]
+        return 2 * statistics.quantiles(unseen, n=10)[-1]
 
     def _try_fresh_inputs(self, bench: Workbench, contestants: Sequence[Contestant]) -> None:
         """They follow a run of equal ones, and arrive behind the stall, too late for work that starts early."""

@@ -23,6 +23,8 @@ TOOLS = ("memcheck", "racecheck", "synccheck")
 # racecheck slows a kernel a thousandfold, so a case past these is run only if it has code of its own.
 _SMALL_OPS, _SMALL_BYTES = 1 << 28, 1 << 23
 _MOST_BYTES = 1 << 30
+# A size that shrinks keeps its remainder by this, and so its ragged edge.
+_KEPT_MULTIPLE = 128
 # CuPy and the libraries probe the driver with calls that are meant to fail.
 _OPTIONS = (
     "--error-exitcode=1",
@@ -36,20 +38,39 @@ def _spanned_bytes(problem: Problem, case: Case) -> int:
     return sum(t.span * storage(t.dtype).itemsize for t in problem.tensors(case).values())
 
 
+def _code(kernel: Kernel, case: Case, hardware: Hardware) -> str:
+    plan = kernel.plan(case, hardware) if kernel.plan else None
+    return repr([launch.function for launch in plan.launches] if isinstance(plan, Plan) else None)
+
+
+def _is_small(problem: Problem, case: Case) -> bool:
+    return problem.ops(case) <= _SMALL_OPS and problem.bytes(case) <= _SMALL_BYTES
+
+
+def _shrunk(kernel: Kernel, case: Case, hardware: Hardware) -> Case:
+    """With its long sizes halved for as long as the plan launches the same functions."""
+    code = _code(kernel, case, hardware)
+    while kernel.plan and not _is_small(kernel.problem, case):
+        halved = (
+            {**case, name: size - size // (2 * _KEPT_MULTIPLE) * _KEPT_MULTIPLE}
+            for name, size in case.items()
+            if size >= 4 * _KEPT_MULTIPLE and "_" not in name
+        )
+        if not (smaller := next((c for c in halved if _code(kernel, c, hardware) == code), None)):
+            break
+        case = smaller
+    return case
+
+
 def small_cases(kernel: Kernel, cases: Sequence[Case], hardware: Hardware) -> list[Case]:
-    """Those that are small, and the smallest that launches each other set of functions."""
+    """Those that are small, and a small one that launches each other set of functions."""
     problem, chosen, seen = kernel.problem, list[Case](), set()
     for case in sorted(cases, key=lambda case: problem.ops(case) + problem.bytes(case)):
-        plan = kernel.plan(case, hardware) if kernel.plan else None
-        code = repr(
-            [launch.function for launch in plan.launches] if isinstance(plan, Plan) else None
-        )
-        is_small = problem.ops(case) <= _SMALL_OPS and problem.bytes(case) <= _SMALL_BYTES
         # The inputs pass through a file, with all the padding of a view.
         if chosen and _spanned_bytes(problem, case) > _MOST_BYTES:
             continue
-        if is_small or code not in seen:
-            chosen.append(case)
+        if (code := _code(kernel, case, hardware)) not in seen or _is_small(problem, case):
+            chosen.append(_shrunk(kernel, case, hardware))
             seen.add(code)
     return chosen
 
