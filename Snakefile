@@ -43,6 +43,13 @@ rule measure:
         "{STEP:q} conclude {input:q}"
 
 
+rule other_targets:
+    """On a Hopper GPU, validate what `auto` would launch on the other targets."""
+    localrule: True
+    shell:
+        "{STEP:q} other-targets {CONFIG:q}"
+
+
 rule tables:
     """The CSVs, from the measurements at hand."""
     input:

@@ -1,7 +1,9 @@
 """`rooftile list`."""
 
+import csv
 import textwrap
 from collections import defaultdict
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -16,18 +18,19 @@ from rooftile.config import Settings
 from rooftile.errors import RooftileError
 
 if TYPE_CHECKING:
-    from rooftile.build.families import Catalogue
+    from rooftile.build.families import Catalogue, Entrant
 
 # From the least evidence to the most.
-LEVELS = ("-", "compiled", "stale", "checked", "timed")
+LEVELS = ("-", "compiled", "on Hopper", "stale", "checked", "timed")
 LEGEND = """\
-compiled  the workflow builds and inspects it; no run at hand has it on such a GPU
-library   the same, but it is a library or Python code, so there is nothing to build
-draft     it has yet to pass all its probes on a GPU, and runs only when it is named
-checked   it passed its probes on hardware, in recorded/ or results/
-timed     it was also timed there
-stale     it passed, but its code has changed since
--         it is not written for that target"""
+compiled   the workflow builds and inspects it; no run at hand has it on such a GPU
+library    the same, but it is a library or Python code, so there is nothing to build
+draft      it has yet to pass all its probes on a GPU, and runs only when it is named
+on Hopper  planned under that target's limits, it passed its probes on a Hopper GPU
+checked    it passed its probes on that target, in recorded/ or results/
+timed      it was also timed there
+stale      it passed, but its code has changed since
+-          it is not written for that target"""
 
 
 def list_kernels(
@@ -62,13 +65,13 @@ def _list(settings: Settings, pattern: str | None) -> list[runs.Row]:
     ]
     if not chosen:
         raise RooftileError(f"{pattern} matches no kernel, family or problem")
-    evidence = _evidence(settings, catalogue)
+    evidence = _on_hopper(settings, chosen) | _evidence(settings, catalogue)
     problems: dict[str, dict[str, None]] = defaultdict(dict)
     groups = defaultdict(list)
     for entrant in chosen:
         kernel, problem = entrant.kernel, entrant.kernel.problem.name
         problems[entrant.id.split("/")[0]][problem] = None
-        untried = "compiled" if kernel.functions else "library" if kernel.library else "-"
+        untried = "compiled" if kernel.functions or kernel.plan else "library"
         untried = "draft" if kernel.draft else untried
         levels = tuple(
             evidence.get((entrant.id, problem, target), untried if runs_on(kernel, target) else "-")
@@ -104,6 +107,23 @@ def _list(settings: Settings, pattern: str | None) -> list[runs.Row]:
         for (kernel_id, levels, _), served in groups.items()
         for problem in served
     ]
+
+
+def _on_hopper(settings: Settings, chosen: Sequence["Entrant"]) -> dict[tuple[str, str, str], str]:
+    """What `snakemake other_targets` has passed on a real GPU, of today's code."""
+    from rooftile.build import guests
+
+    kernels, passed = {(e.id, e.kernel.problem.name): e.kernel for e in chosen}, {}
+    for table in (settings.recorded / guests.RESULTS, Path("results", guests.RESULTS)):
+        for row in csv.DictReader(table.read_text().splitlines() if table.exists() else ()):
+            kernel = kernels.get((row["kernel"], row["problem"]))
+            if kernel and row["status"] == "ok" and row["backend"] == runs.CUDA_BACKEND:
+                passed[row["kernel"], row["problem"], row["target"], row["hash"]] = kernel
+    return {
+        key[:3]: "on Hopper"
+        for key, kernel in passed.items()
+        if key[3] == guests.code_hash(kernel, key[2])
+    }
 
 
 def _evidence(settings: Settings, catalogue: "Catalogue") -> dict[tuple[str, str, str], str]:

@@ -98,6 +98,16 @@ def measure(
 
 
 @app.command()
+def other_targets(config: str) -> None:
+    from rooftile.build import guests
+    from rooftile.measure.other_targets import validate
+
+    log = RESULTS / "logs" / "other_targets.log"
+    log.parent.mkdir(parents=True, exist_ok=True)
+    validate(_settings(config), RESULTS / guests.RESULTS, _progress(log))
+
+
+@app.command()
 def exercise(request: Path) -> None:
     from rooftile.measure.exercise import exercise
 
