@@ -12,7 +12,7 @@ from rooftile_kernels.attention.backward_problems import BACKWARD  # noqa: E402
 from rooftile_kernels.attention.cases import sized  # noqa: E402
 from rooftile_kernels.attention.problems import PROBLEMS  # noqa: E402
 
-STEPS = {**rule.LADDER, **rule.BACKWARD_STEPS, "auto": rule.auto}
+STEPS = {**rule.LADDER, **rule.BACKWARD_STEPS, "backward": rule.backward, "auto": rule.auto}
 HEADS_APART = {
     f"{name}_stride{axis}": stride for name in ("q", "out") for axis, stride in ((1, 40), (2, 8000))
 }
@@ -63,13 +63,13 @@ CASES = {
     "backward in turns": (
         "bwd_f16_window",
         {**sized(1, 260, 330, 1, 1, 40), "window": 90},
-        "backward_deterministic",
+        "deterministic",
         2,
     ),
     "backward packed": (
         "bwd_bf16_packed_causal",
         sized(4, 140, 290, 1, 1, 128),
-        "backward_deterministic",
+        "deterministic",
         2,
     ),
 }

@@ -6,7 +6,7 @@ import rooftile
 
 rooftile.problem("conv2d_bf16")  # makes its family importable
 
-from rooftile_kernels.conv import plans  # noqa: E402
+from rooftile_kernels.conv import hopper, plans  # noqa: E402
 from rooftile_kernels.conv.cases import Sizes, layer  # noqa: E402
 from rooftile_kernels.conv.problems import PROBLEMS  # noqa: E402
 from rooftile_kernels.gemm.tiling import Tiling  # noqa: E402
@@ -15,15 +15,18 @@ UNEQUAL = {"stride_h": 2, "padding_h": 1, "padding_w": 3, "dilation_w": 2}
 
 
 def tiled(*tiling):
-    return partial(plans.implicit, tiling=Tiling(*tiling))
+    return partial(hopper.implicit, tiling=Tiling(*tiling))
 
 
 CASES = {
-    "direct": ("f16_bias_relu", Sizes(2, 5, 4, 6, 4, 2, 3, 2, **UNEQUAL).case, plans.general),
-    "depthwise": ("bf16_bias", Sizes(3, 9, 7, 72, 72, 2, 3, 72, **UNEQUAL).case, plans.general),
-    "stem": ("bf16", layer(2, 5, 3, 8, 7, 2), plans.general),
+    "direct": ("f16_bias_relu", Sizes(2, 5, 4, 6, 4, 2, 3, 2, **UNEQUAL).case, plans.auto),
+    "depthwise": ("bf16_bias", Sizes(3, 9, 7, 72, 72, 2, 3, 72, **UNEQUAL).case, plans.auto),
+    "stem": ("bf16", layer(2, 5, 3, 8, 7, 2), plans.auto),
+    "odd channels": ("f16_bias", Sizes(2, 9, 7, 5, 67, 2, 3, **UNEQUAL).case, plans.gather),
+    "sliding": ("bf16_bias_relu", Sizes(9, 11, 9, 88, 72, 2, 3, **UNEQUAL).case, hopper.sliding),
+    "sliding in groups": ("f16", layer(2, 5, 128, 128, 3, groups=2), hopper.sliding),
     "explicit": ("bf16", Sizes(1, 3, 2, 8, 5, 2, 3, **UNEQUAL).case, plans.explicit),
-    "pointwise": ("bf16", layer(1, 3, 24, 10, 1), plans.general),
+    "pointwise": ("bf16", layer(1, 3, 24, 10, 1), plans.auto),
     "implicit": (
         "bf16_bias_silu",
         Sizes(13, 9, 3, 72, 72, 2, 2, **UNEQUAL).case,

@@ -20,7 +20,7 @@ def auto(problem, case, hardware=HARDWARE):
 
 @pytest.mark.parametrize("name", CASES)
 def test_a_kernel_passes_the_check(toolchain, name):
-    device = Emulated(sm_count=CASES[name][3], shuffled=CASES[name][2] != "backward_deterministic")
+    device = Emulated(sm_count=CASES[name][3], shuffled=CASES[name][2] != "deterministic")
     assert device.fault(*planned(name, device.hardware)) is None
 
 

@@ -15,9 +15,7 @@ PLAIN = PROBLEMS["conv2d_bf16"]
 
 
 def symbols(case, hardware=HARDWARE):
-    return [
-        each.function.symbol for each in plans.plan(plans.general, PLAIN, case, hardware).launches
-    ]
+    return [each.function.symbol for each in plans.plan(plans.auto, PLAIN, case, hardware).launches]
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -52,7 +50,7 @@ def test_work_is_counted_by_group_and_skipped_pixels_are_not_read():
 
 
 def test_load_takes_the_stride_and_padding_by_name(toolchain, catalogue):
-    conv = load(catalogue, "conv/general", "conv2d_f16_bias_relu", NumpyCaller(), Emulated())
+    conv = load(catalogue, "conv/auto", "conv2d_f16_bias_relu", NumpyCaller(), Emulated())
     x, weight, bias = np.ones((1, 4, 4, 2), "f2"), np.ones((2, 3, 3, 1), "f2"), np.zeros(2, "f2")
     assert conv(x, weight, bias)[0, ..., 0].tolist() == [[9, 9], [9, 9]]
     assert conv(x, weight, bias, stride_h=2, padding_h=1)[0, ..., 0].tolist() == [[6, 6], [9, 9]]

@@ -3,6 +3,7 @@
 import csv
 import json
 import runpy
+from copy import copy
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -125,12 +126,16 @@ def test_fp8_with_fp32_sums_is_held_to_short_chains(chain, passes):
 
 
 def test_a_draft_runs_only_when_it_is_named():
+    catalogue, family = copy(CATALOGUE), CATALOGUE.families["rows"]
+    drafts = (replace(k, name=k.name.replace("auto", "new"), draft=True) for k in family.kernels)
+    catalogue.families = {**CATALOGUE.families, "rows": replace(family, kernels=tuple(drafts))}
+
     def entered(*only):
-        return {e.id for e in CATALOGUE.lineup("rows", only).entrants}
+        return {e.id for e in catalogue.lineup("rows", only).entrants}
 
     assert not entered() and not entered("rows/*")
-    for only in ("rows", "softmax_bf16", "rows/general"):
-        assert {"rows/general", "rows/pytorch"} <= entered(only)
+    for only in ("rows", "softmax_bf16", "rows/new"):
+        assert {"rows/new", "rows/pytorch"} <= entered(only)
     with pytest.raises(RooftileError, match="cannot be a draft"):
         replace(KERNELS["bf16"], draft=True)
 

@@ -22,7 +22,7 @@ def test_every_case_is_planned_and_fit_recovers_its_arrays():
 
 
 def test_only_a_pruned_matrix_of_whole_tiles_is_compressed(toolchain, catalogue):
-    compress = load(catalogue, "sparse/general", "compress_2_4_f16", NumpyCaller(), Emulated())
+    compress = load(catalogue, "sparse/auto", "compress_2_4_f16", NumpyCaller(), Emulated())
     x = np.tile(np.float16([0, 3, -0.0, 5]), (128, 16))
     tiles, _ = compress(x)
     assert tiles[0, 0, :64].view("f2").ravel().tolist() == [3, 5] * 2048

@@ -61,7 +61,7 @@ def test_the_gradient_follows_use_deterministic_algorithms(normal, monkeypatch):
     for mode in (True, False):
         torch.use_deterministic_algorithms(mode)
         attention(x, x, x).sum().backward()
-    assert names[1::2] == ["attention/backward_deterministic", "attention/backward"]
+    assert names[1::2] == ["attention/deterministic", "attention/auto"]
 
 
 def test_what_cannot_be_done_is_named(normal):

@@ -50,7 +50,7 @@ def test_attentions_backward_pass_alone(tmp_path, catalogue, section_of):
         tmp_path,
         catalogue,
         "attention",
-        only=["attention/backward", "attention/backward_deterministic"],
+        only=["attention/auto", "attention/deterministic"],
     )
     (block,) = section_of("kernels/attention/notebook.py")
     assert "on 12 cases" in block["text"] and "bit for bit" in block["text"]

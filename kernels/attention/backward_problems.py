@@ -74,6 +74,9 @@ class Backward(Forward):
     def cold_cases(self, preset: str) -> Sequence[Case]:
         return [case for case in super().cold_cases(preset) if case["head_size"] <= LARGEST_HEAD]
 
+    def sustained_cases(self, preset: str) -> Sequence[Case]:
+        return ()
+
 
 class PackedBackward(Backward, Packed):
     pass

@@ -37,7 +37,7 @@ attention_decode_mean:
   gpus: *hopper
 
 attention_mutants:
-  says: None of the family's 12 mutants passes our check.
-  of: { table: mutants, where: { honest: "False" }, rows: 12, column: ours, take: sum }
+  says: None of the family's 18 mutants passes our check.
+  of: { table: mutants, where: { honest: "False" }, rows: 18, column: ours, take: sum }
   exactly: 0
   gpus: *hopper

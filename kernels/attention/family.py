@@ -1,15 +1,17 @@
-"""Attention: a ladder from an online softmax on mma.sync to Hopper's fastest, and decoding, against cuDNN."""
+"""Attention: a ladder from mma.sync to Hopper's fastest, decoding and the backward pass, against cuDNN."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from rooftile.mutants import Mutants
 from rooftile.spec import Case, Hardware, Kernel, Plan, Unsupported
 from rooftile.spec.kernel import on_timed_inputs
 from rooftile.spec.variants import planned_kernel
 
 from ..memory.streams import read_limit
 from . import rule
+from .backward_mutants import MUTANTS as OF_BACKWARD
 from .backward_problems import BACKWARD, Backward
 from .cudnn import cudnn_baseline
 from .flash import flash_baselines
@@ -55,8 +57,7 @@ def kernels(problem: Forward) -> Iterator[Kernel]:
 
 
 KERNELS = [kernel for problem in PROBLEMS.values() for kernel in kernels(problem)]
-KERNELS += [
-    replace(k, draft=True) for problem in BACKWARD.values() for k in backward_kernels(problem)
-]
+KERNELS += [kernel for problem in BACKWARD.values() for kernel in backward_kernels(problem)]
 _CONTROLS = (k for k in KERNELS if k.problem is CAUSAL and k.name in ("auto", "mma"))
-EXPERIMENTS = [MUTANTS.experiment(*((kernel, LONG) for kernel in _CONTROLS))]
+_BOTH = Mutants(MUTANTS.mutants + OF_BACKWARD.mutants, MUTANTS.honest + OF_BACKWARD.honest)
+EXPERIMENTS = [_BOTH.experiment(*((kernel, LONG) for kernel in _CONTROLS))]

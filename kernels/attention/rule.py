@@ -64,8 +64,8 @@ LADDER: dict[str, Step] = {
     "persistent": specialised,
 }
 BACKWARD_STEPS: dict[str, Step] = {
-    "backward": backward,
-    "backward_deterministic": partial(backward, deterministic=True),
+    "auto": backward,
+    "deterministic": partial(backward, deterministic=True),
 }
 
 

@@ -1,7 +1,6 @@
 """FP8 products with a scale for each block, against cuBLASLt, and the kernel that quantises to that form."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from ..grouped.launches import GroupedProduct
 from ..grouped.plans import product_of
 from ..memory.streams import copy_limit
 from . import quantise
+from .mutants import MUTANTS
 from .problems import BLOCK, GROUPED, PLAIN, BlockScaled
 
 SOURCE = Path(__file__).with_name("gemm_block_scaled.cu")
@@ -30,11 +30,10 @@ def plan(
 ) -> Plan | Unsupported:
     if not isinstance(product := product_of(problem, case, hardware), GroupedProduct):
         return product
-    tiling = tiling or product.best_tiling(hardware, widths=(64, 128, 256))
+    tiling = tiling or product.best_tiling(hardware, widths=(64, 128, 192, 256))
     scales = Pointer("scale_a"), Pointer("scale_b")
-    return Plan(
-        (product.launch(hardware, tiling, SOURCE, scales, WGMMA_N=min(BLOCK, tiling.tile_n)),)
-    )
+    wgmma_n = BLOCK if tiling.tile_n == 2 * BLOCK else tiling.tile_n
+    return Plan((product.launch(hardware, tiling, SOURCE, scales, WGMMA_N=wgmma_n),))
 
 
 def cublaslt_variants(case: Case, hardware: Hardware) -> Mapping[str, Binder] | Unsupported:
@@ -45,14 +44,15 @@ def cublaslt_variants(case: Case, hardware: Hardware) -> Mapping[str, Binder] | 
 
 def kernels() -> Iterator[Kernel]:
     yield from (
-        planned_kernel("general", problem, partial(plan, problem)) for problem in (PLAIN, GROUPED)
+        planned_kernel("auto", problem, partial(plan, problem)) for problem in (PLAIN, GROUPED)
     )
     yield Kernel(
         "cublaslt", PLAIN, library=Library(cublaslt_variants, CUBLASLT.version), role="baseline"
     )
     for problem in quantise.QUANTISERS:
-        yield planned_kernel("general", problem, partial(quantise.plan, problem))
+        yield planned_kernel("auto", problem, partial(quantise.plan, problem))
         yield copy_limit(problem)
 
 
-KERNELS = [replace(kernel, draft=True) for kernel in kernels()]
+KERNELS = list(kernels())
+EXPERIMENTS = [MUTANTS.experiment()]

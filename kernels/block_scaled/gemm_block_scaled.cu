@@ -6,54 +6,74 @@
 
 #include "../grouped/groups.cuh"
 
-constexpr int BLOCK = 128, PARTS = TILE_N / WGMMA_N;
-static_assert(Layout::TILE_K == BLOCK && BLOCK % WGMMA_N == 0, "a wgmma must lie within one block");
+// A tile starts at a multiple of its own width, so this many columns always share a scale.
+constexpr int BLOCK = 128, SCALE_N = TILE_N % BLOCK ? 64 : BLOCK, SCALES = TILE_N / SCALE_N;
+static_assert(Layout::TILE_K == BLOCK, "a K tile is one block");
 
-// Of a thread's two rows, and of the tile's parts.
+// Of a thread's two rows, and of the tile's columns.
 struct Scales {
-  float rows[2], parts[PARTS];
+  float rows[2], columns[SCALES];
 };
 
-// Past a ragged edge it reads the nearest scale inside.
+// A load takes longer than a K tile. So the four lanes that share rows each fetch the scales of one
+// K tile, a whole round of four ahead. Past a ragged edge they read the nearest scale inside.
 struct ScaleReader {
-  const float *of_rows, *of_columns;
-  int m, second_row, second_part;
+  static constexpr int ROUND = 4;
 
-  __device__ ScaleReader(const float* scale_a, const float* scale_b, const GroupTile& tile,
-                         int warp, int m, int n, int k_tiles)
-      : m(m) {
-    const int row = min(tile.first_row + 16 * warp + int(threadIdx.x) % 32 / 4, m - 1),
-              blocks = (n + BLOCK - 1) / BLOCK, block = min(tile.column / BLOCK, blocks - 1);
-    of_rows = scale_a + row, second_row = row + 8 < m ? 8 : 0;
-    of_columns = scale_b + (int64_t(tile.group) * blocks + block) * k_tiles;
-    second_part = block + 1 < blocks ? k_tiles : 0;
+  const float *scale_a, *scale_b;
+  int m, n, k_tiles;
+  Scales ahead = {};
+
+  __device__ void fetch(const GroupTile& tile, int warp, int first_k_tile) {
+    const int row = tile.first_row + 16 * warp + threadIdx.x % 32 / 4, blocks = (n - 1) / BLOCK + 1,
+              k_tile = min(first_k_tile + int(threadIdx.x % ROUND), k_tiles - 1);
+#pragma unroll
+    for (int i = 0; i < 2; ++i)
+      ahead.rows[i] = scale_a[int64_t(k_tile) * m + min(row + 8 * i, m - 1)];
+#pragma unroll
+    for (int i = 0; i < SCALES; ++i) {
+      const int block = min((tile.column + i * SCALE_N) / BLOCK, blocks - 1);
+      ahead.columns[i] = scale_b[(int64_t(tile.group) * blocks + block) * k_tiles + k_tile];
+    }
   }
 
-  __device__ Scales next() {
-    Scales scales{{of_rows[0], of_rows[second_row]}};
-#pragma unroll
-    for (int part = 0; part < PARTS; ++part) scales.parts[part] = of_columns[part * second_part];
-    of_rows += m, ++of_columns;
-    return scales;
+  // A narrow tile is too quick even for that, if its scales come from DRAM.
+  __device__ void prefetch(const GroupTile& tile, int thread, int threads) const {
+    constexpr int LINES = TILE_M / 32;
+    for (int i = thread; i < LINES * k_tiles; i += threads)
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(scale_a + int64_t(i / LINES) * m +
+                                                    min(tile.first_row + i % LINES * 32, m - 1)));
   }
 };
 
+// The scales are those of lane `holder` of each four.
 __device__ inline void multiply(Layout::Accumulators& sums, Layout::Stages& pipeline, int consumer,
-                                const Scales& scales) {
-  pipeline.consumer_wait();
+                                const Scales& round, int holder) {
+  const auto held = [=](float own) { return __shfl_sync(~0u, own, holder, ScaleReader::ROUND); };
+  const float rows[] = {held(round.rows[0]), held(round.rows[1])};
   const uint64_t a = Layout::A::descriptor(pipeline.buffer(), 64 * consumer);
+  pipeline.consumer_wait();
 #pragma unroll
-  for (int part = 0; part < PARTS; ++part) {
-    const uint64_t b = Layout::B::descriptor(pipeline.buffer() + Layout::A::BYTES, part * WGMMA_N);
-    float fresh[WGMMA_N / 2];
+  for (int first = 0; first < TILE_N; first += WGMMA_N) {
+    const uint64_t b = Layout::B::descriptor(pipeline.buffer() + Layout::A::BYTES, first);
+    float fresh[WGMMA_N / 2], factors[WGMMA_N / SCALE_N][2];
     wgmma_fence();
-    Mainloop<CONFIG>::promote(fresh, a, b, false);
-    if (part == PARTS - 1) Layout::Stages::consumer_release(pipeline.empty());
-    const float factors[] = {scales.rows[0] * scales.parts[part],
-                             scales.rows[1] * scales.parts[part]};
+#pragma unroll
+    for (int step = 0; step < Layout::A::K_STEPS; ++step)
+      wgmma<Mainloop<CONFIG>::MMA>(fresh, a + step * Layout::A::K_STEP,
+                                   b + step * Layout::B::K_STEP, step > 0);
+    wgmma_commit();
+#pragma unroll
+    for (int i = 0; i < WGMMA_N / SCALE_N; ++i) {
+      const float column = held(round.columns[first / SCALE_N + i]);
+      factors[i][0] = rows[0] * column, factors[i][1] = rows[1] * column;
+    }
+    wgmma_wait<0>();
+    pin(fresh);
+    if (first + WGMMA_N == TILE_N) Layout::Stages::consumer_release(pipeline.empty());
 #pragma unroll
     for (int i = 0; i < WGMMA_N / 2; ++i)
-      sums[part * WGMMA_N / 2 + i] += factors[i / 2 % 2] * fresh[i];
+      sums[first / 2 + i] += factors[2 * i / SCALE_N][i / 2 % 2] * fresh[i];
     // Or the next part's wgmmas would be moved ahead, into registers that are not there.
     pin(sums);
   }
@@ -70,6 +90,7 @@ TILED_KERNEL gemm_block_scaled(const float* scale_a, const float* scale_b, GROUP
   grid_dependency_wait(), grid_launch_dependents();
   const int tiles = order.tabulate(), first = blockIdx.x / CLUSTER, step = gridDim.x / CLUSTER;
   Layout::Stages pipeline;
+  ScaleReader reader{scale_a, scale_b, m, n, k_tiles};
   if (warp < 0) {
     if (Layout::CONSUMERS > 1) shrink_registers<24>();
     if (warp == -4 && elect_one())
@@ -79,20 +100,26 @@ TILED_KERNEL gemm_block_scaled(const float* scale_a, const float* scale_b, GROUP
 #pragma unroll 1
         for (int k_tile = 0; k_tile < k_tiles; ++k_tile) loader.load(pipeline, tile, k_tile);
       }
+    if (TILE_N <= BLOCK && warp > -4 && first < tiles)
+      reader.prefetch(order.locate(first), threadIdx.x - 32, 96);
     __syncwarp();
   } else {
     if (Layout::CONSUMERS > 1) grow_registers<240>();
+    if (first < tiles) reader.fetch(order.locate(first), warp, 0);
 #pragma unroll 1
     for (int number = first; number < tiles; number += step) {
       const GroupTile tile = order.locate(number);
-      ScaleReader reader(scale_a, scale_b, tile, warp, m, n, k_tiles);
       Layout::Accumulators sums = {};
-      Scales ahead = reader.next();
 #pragma unroll 1
-      for (int left = k_tiles; left; --left) {
-        const Scales scales = ahead;
-        if (left > 1) ahead = reader.next();
-        multiply(sums, pipeline, warp / 4, scales);
+      for (int k_tile = 0; k_tile < k_tiles;) {
+        const Scales round = reader.ahead;
+        if (k_tile + reader.ROUND < k_tiles)
+          reader.fetch(tile, warp, k_tile + reader.ROUND);
+        else if (number + step < tiles)
+          reader.fetch(order.locate(number + step), warp, 0);
+#pragma unroll 1
+        do multiply(sums, pipeline, warp / 4, round, k_tile % reader.ROUND);
+        while (++k_tile % reader.ROUND && k_tile < k_tiles);
       }
       epilogue.store_all(sums, tile);
     }

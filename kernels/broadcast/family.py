@@ -1,7 +1,6 @@
 """Binary elementwise operations on operands that broadcast, against PyTorch and a plain copy."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cache, partial
 
 from rooftile import ptx
@@ -72,10 +71,10 @@ def plan(problem: Broadcast, case: Case, _: Hardware) -> Plan | Unsupported:
 
 
 def kernels(problem: Broadcast) -> Iterator[Kernel]:
-    yield planned_kernel("general", problem, partial(plan, problem))
+    yield planned_kernel("auto", problem, partial(plan, problem))
     if problem.plain.operation.name == "add":
         yield from pytorch_baselines(problem, lambda torch, a, b: a + b)
         yield copy_limit(problem)
 
 
-KERNELS = [replace(kernel, draft=True) for problem in PROBLEMS for kernel in kernels(problem)]
+KERNELS = [kernel for problem in PROBLEMS for kernel in kernels(problem)]

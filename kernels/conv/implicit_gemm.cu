@@ -26,52 +26,57 @@ struct PixelOrder {
 struct Pixels {
   const TensorMap& map;
   const PixelTile& tile;
+  int channel;
   uint16_t down, right;
 
-  __device__ void load(uint32_t to, int, int, int channel, uint32_t barrier) const {
+  __device__ int bytes(int) const { return Layout::A::BYTES; }
+  __device__ void load(uint32_t to, int, int, int, uint32_t barrier) const {
     const auto [image, top, left] = tile.window;
     tma_load_im2col(to, map, {image, top, left, tile.first_channel + channel}, {down, right},
                     barrier);
   }
 };
 
-struct Filters {
-  const TensorMap& map;
-  int tap;
+// A matrix with a row for each filter. A ragged K tile goes on into the next tap, and meets zeros.
+struct Filters : Clipped<Matrix, TILE_N, TILE_N / CLUSTER, SmemMajor::K> {
+  int k;
 
-  __device__ void load(uint32_t to, int, int filter, int channel, uint32_t barrier) const {
-    tma_load(to, map, {filter, tap, channel}, barrier);
+  __device__ void load(uint32_t to, int, int filter, int, uint32_t barrier) const {
+    Clipped::load(to, 0, filter, k, barrier);
   }
-  __device__ void multicast(uint32_t to, int, int filter, int channel, uint32_t barrier,
+  __device__ void multicast(uint32_t to, int, int filter, int, uint32_t barrier,
                             uint16_t blocks) const {
-    tma_multicast(to, map, {filter, tap, channel}, barrier, blocks);
+    Clipped::multicast(to, 0, filter, k, barrier, blocks);
   }
 };
 
 struct TapLoader {
-  const TensorMap &x, &weight;
+  const TensorMap &x, &weight, &edge;
   const Convolution& conv;
   unsigned k_tiles_a_tap;
 
-  __device__ void prefetch_descriptors() const { prefetch(x), prefetch(weight); }
+  __device__ void prefetch_descriptors() const { prefetch(x), prefetch(weight), prefetch(edge); }
 
   __device__ void load(Layout::Stages& pipeline, const PixelTile& tile, unsigned k_tile) const {
     const unsigned tap = k_tile / k_tiles_a_tap;
-    const Pixels pixels{x, tile, uint16_t(tap / conv.filter_w * conv.dilation_h),
+    const int channel = k_tile % k_tiles_a_tap * Layout::TILE_K;
+    const Pixels pixels{x, tile, channel, uint16_t(tap / conv.filter_w * conv.dilation_h),
                         uint16_t(tap % conv.filter_w * conv.dilation_w)};
-    MatrixLoader<CONFIG, Pixels, Filters>{pixels, {weight, int(tap)}}.load(pipeline, tile,
-                                                                           k_tile % k_tiles_a_tap);
+    const Filters filters{{weight, edge, conv.filters},
+                          int(tap) * (conv.channels / conv.groups) + channel};
+    MatrixLoader<CONFIG, Pixels, Filters>{pixels, filters}.load(pipeline, tile, 0);
   }
 };
 
 TILED_KERNEL implicit_gemm(const __grid_constant__ TensorMap x,
                            const __grid_constant__ TensorMap weight,
+                           const __grid_constant__ TensorMap edge,
                            const __grid_constant__ TensorMap out, const Element* bias,
                            unsigned k_tiles_a_tap, CONVOLUTION_PARAMETERS, int band_rows) {
   const Convolution conv = CONVOLUTION;
   const PixelOrder order{BandOrder<CONFIG>(conv.pixels(), filters, band_rows), conv};
   const TileScheduler<CONFIG> scheduler{.whole = order.bands.count(),
                                         .k_tiles = int(conv.taps() * k_tiles_a_tap)};
-  Gemm::run(TapLoader{x, weight, conv, k_tiles_a_tap}, order, scheduler, nullptr, out,
+  Gemm::run(TapLoader{x, weight, edge, conv, k_tiles_a_tap}, order, scheduler, nullptr, out,
             [&] { return conv.operation(bias); });
 }

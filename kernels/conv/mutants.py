@@ -22,11 +22,11 @@ FAULTS = {
 
 
 def by_taps(dtype: str, fault: str, x: Any, weight: Any, out: Any) -> None:
-    """A 3 x 3 filter with a padding of 1, in FP32. `fault` names what to do wrong, if anything."""
+    """A 3 x 3 filter with a padding of 1. `fault` names what to do wrong, if anything."""
     xp, (_, height, width, channels) = array_module(x), x.shape
-    x, weight = (decode(xp, each, dtype).astype("f4") for each in (x, weight))
+    x, weight = (decode(xp, each, dtype) for each in (x, weight))
     sides = (2, 0) if fault == "one_sided_padding" else (1, 1)
-    padded, sums = xp.pad(x, ((0, 0), sides, sides, (0, 0))), xp.zeros(out.shape, "f4")
+    padded, sums = xp.pad(x, ((0, 0), sides, sides, (0, 0))), xp.zeros(out.shape)
     if fault == "reads_the_next_image":
         padded[:-1, -1] = padded[1:, 1]
     weight = weight[:, ::-1, ::-1] if fault == "flipped_filter" else weight
@@ -36,7 +36,7 @@ def by_taps(dtype: str, fault: str, x: Any, weight: Any, out: Any) -> None:
             padded[:, row : row + height, column : column + width, used]
             @ weight[:, row, column, used].T
         )
-        sums = round_to(xp, sums, dtype).astype("f4") if fault == "narrow_sums" else sums
+        sums = round_to(xp, sums, dtype) if fault == "narrow_sums" else sums
     out[...] = encode(xp, sums, dtype)
 
 

@@ -1,18 +1,13 @@
-"""Each way to run a convolution, and the rule that chooses among them."""
+"""The rule that chooses how to run a convolution, and the ways that need no TMA."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
 
 from rooftile.spec import (
-    OUTPUT,
-    TARGETS,
     WORKSPACE,
     Argument,
     Case,
     Hardware,
-    Im2colMap,
     Launch,
     Plan,
     Pointer,
@@ -21,63 +16,22 @@ from rooftile.spec import (
     ceil_div,
     targets_from,
 )
-from rooftile.spec.variants import NULL, integers, variant
+from rooftile.spec.variants import integers
 
 from ..gemm.general import rule as gemm
+from ..gemm.general.launches import MMA
 from ..gemm.general.problems import Product
-from ..gemm.tiling import TILINGS, Tiling
+from . import hopper
 from .cases import Sizes
 from .problems import Convolution
+from .work import THREADS, Work
 
-HERE = Path(__file__).parent
-THREADS, DEPTHWISE_PIXELS, MOST_DEPTHWISE_TAPS = 256, 4, 192
+DEPTHWISE_PIXELS, MOST_DEPTHWISE_TAPS = 4, 192
+# gather.cu's filters must fit in shared memory twice, and have a bit for each row and column.
+MOST_GATHERED_STEPS, MOST_GATHERED_SIDE = 20, 15
 LONGEST = 2**30
-# What TMA's im2col mode can encode: a corner's distance from the image's, and a stride.
-MOST_CORNER, MOST_STRIDE = 127, 8
 # With fewer, most of each K tile would be zeros.
 LEAST_IMPLICIT_CHANNELS = 16
-
-
-@dataclass(frozen=True)
-class Work:
-    problem: Convolution
-    sizes: Sizes
-    hardware: Hardware
-
-    @property
-    def fusion(self) -> dict[str, Any]:
-        epilogue = self.problem.epilogue
-        return {"AFFINE": epilogue.affine.upper(), "ACTIVATION": epilogue.activation.upper()}
-
-    @property
-    def bias(self) -> Argument:
-        return Pointer("bias") if self.problem.epilogue.affine == "bias" else NULL
-
-    def launch(self, name: str, threads: int, *arguments: Argument, **defines: int) -> Launch:
-        """Of a kernel that uses no tensor cores. The sizes follow `arguments`."""
-        dtype = self.problem.dtype
-        targets = TARGETS if dtype == "f16" else targets_from("sm_80")
-        function = variant(
-            name,
-            HERE / f"{name}.cu",
-            "EXIT",
-            targets,
-            OUTPUT=dtype.upper(),
-            THREADS=THREADS,
-            **self.fusion,
-            **defines,
-        )
-        return Launch(
-            function, (ceil_div(threads, THREADS),), (THREADS,), (*arguments, *self.integers)
-        )
-
-    @property
-    def integers(self) -> tuple[Argument, ...]:
-        return integers(*self.sizes, self.sizes.out_h, self.sizes.out_w)
-
-    @property
-    def arrays(self) -> tuple[Argument, ...]:
-        return Pointer("x"), Pointer("weight"), self.bias, Pointer(OUTPUT)
 
 
 def direct(work: Work) -> Plan:
@@ -148,53 +102,34 @@ def explicit(work: Work) -> Plan | Unsupported:
     return Plan((*launches, *_reading(product, places)), end, product.bytes_to_zero)
 
 
-def implicit(work: Work, tiling: Tiling | None = None) -> Plan | Unsupported:
-    s, dtype, hardware = work.sizes, work.problem.dtype, work.hardware
-    if hardware.target != "sm_90a":
-        return Unsupported(f"needs sm_90a, not {hardware.target}")
-    multiple, group_filters = 64 if s.groups > 1 else 8, s.filters // s.groups
-    if s.group_channels % multiple or group_filters % multiple:
+def gather(work: Work) -> Plan | Unsupported:
+    s, hardware = work.sizes, work.hardware
+    steps, sides = ceil_div(s.taps * s.channels, 16), max(s.filter_h, s.filter_w)
+    if hardware.target == "sm_75" or s.groups > 1:
+        return Unsupported("needs sm_80 or later, and one group")
+    span = (s.reach[0] * s.width + s.reach[1] + 1) * s.channels
+    if (
+        steps > MOST_GATHERED_STEPS
+        or sides > MOST_GATHERED_SIDE
+        or max(span, s.filters << 9) > LONGEST
+    ):
         return Unsupported(
-            "channels and filters must be multiples of 8, or of 64 in each of several groups"
+            f"needs a filter of up to {16 * MOST_GATHERED_STEPS} elements, with sides to {MOST_GATHERED_SIDE}"
         )
-    lower, steps = (-s.padding_h, -s.padding_w), (s.stride_h, s.stride_w)
-    if max(s.padding_h, s.padding_w, *s.reach) > MOST_CORNER or max(steps) > MOST_STRIDE:
-        return Unsupported(
-            f"TMA takes strides to {MOST_STRIDE}, and padding and filters to {MOST_CORNER} pixels"
-        )
-    upper, k_tiles = (
-        (s.padding_h - s.reach[0], s.padding_w - s.reach[1]),
-        ceil_div(s.group_channels, 64),
-    )
-    tiling = tiling or min(
-        (each for each in TILINGS if s.groups == 1 or group_filters % each.tile_n == 0),
-        key=lambda each: each.clocks(each.tiles(s.pixels, s.filters), s.taps * k_tiles, hardware),
-    )
-    arguments = (
-        Im2colMap("x", dtype, s[:4], tiling.tile_m, 64, lower, upper, steps),
-        TensorMap(
-            "weight",
-            dtype,
-            (s.filters, s.taps, s.group_channels),
-            (tiling.tile_n // tiling.cluster, 1, 64),
-        ),
-        TensorMap(OUTPUT, dtype, (1, s.pixels, s.filters), (1, 16, 64)),
-        *(work.bias, *integers(k_tiles), *work.integers),
-    )
-    clusters = min(tiling.tiles(s.pixels, s.filters), hardware.sm_count // tiling.cluster)
-    source = HERE / "implicit_gemm.cu"
-    return Plan(
-        (tiling.launch(source, arguments, clusters, dtype=dtype, out_dtype=dtype, **work.fusion),)
-    )
+    (mma, opcode), across = MMA[work.problem.dtype], ceil_div(s.filters, 64)
+    function = work.function("gather", opcode, targets_from("sm_80"), MMA=mma, THREADS=THREADS)
+    grid = min(ceil_div(s.pixels, THREADS), ceil_div(2 * hardware.sm_count, across)), across
+    arguments = (*work.arrays, *work.integers)
+    return Plan((Launch(function, grid, (THREADS,), arguments, steps * (128 * 16 + 16 * 8)),))
 
 
 Way = Callable[[Work], Plan | Unsupported]
 
 
-def general(work: Work) -> Plan | Unsupported:
+def auto(work: Work) -> Plan | Unsupported:
     """The first way that takes the case."""
     is_deep = work.sizes.group_channels >= LEAST_IMPLICIT_CHANNELS
-    ways: list[Way] = [pointwise, *[implicit] * is_deep, depthwise, explicit, direct]
+    ways: list[Way] = [pointwise, *[hopper.fastest] * is_deep, depthwise, gather, explicit, direct]
     return next(plan for way in ways if isinstance(plan := way(work), Plan))
 
 

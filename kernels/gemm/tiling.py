@@ -9,9 +9,9 @@ from rooftile.spec.variants import variant
 
 from .hopper import BAND_ROWS, OPCODES, cluster_tiles
 
-MOST_SHARED_BYTES, MOST_STAGES = 227 << 10, 8
-# In clocks of an SM: the bytes that L2 gives it in each, and what a tile costs beside its mainloop.
-L2_BYTES_A_CLOCK, TILE_CLOCKS = 48, 1000
+MOST_SHARED_BYTES, MOST_STAGES = 227 << 10, 12
+# In clocks of an SM: loading a line of a K tile while all SMs do, and a tile's cost beside its mainloop.
+LINE_CLOCKS, TILE_CLOCKS = 2.45, 1000
 
 
 class Tiling(NamedTuple):
@@ -25,7 +25,7 @@ class Tiling(NamedTuple):
 
     def clocks(self, tiles: int, k_tiles: int, hardware: Hardware) -> float:
         """A K tile takes as long as the tensor cores or its loads do."""
-        loads = 128 * (self.tile_m + self.tile_n / self.cluster) / L2_BYTES_A_CLOCK
+        loads = LINE_CLOCKS * (self.tile_m + self.tile_n)
         waves = ceil_div(tiles, hardware.sm_count // self.cluster)
         return waves * (k_tiles * max(self.tile_m * self.tile_n / 32, loads) + TILE_CLOCKS)
 
@@ -68,7 +68,7 @@ class Tiling(NamedTuple):
 # The largest first, so that it wins a tie.
 TILINGS = [
     Tiling(tile_m, tile_n, cluster)
-    for tile_m, clusters in ((128, (2, 1)), (64, (1,)))
+    for tile_m, clusters in ((128, (1, 2)), (64, (1,)))
     for tile_n in (256, 192, 128, 64)
     for cluster in clusters
 ]

@@ -9,6 +9,7 @@ from rooftile.formats import storage
 from rooftile.spec import Argument, Hardware, Launch, Pointer, Tensor, TensorMap, ceil_div
 from rooftile.spec.variants import NULL, integers
 
+from ..gemm.general.launches import MOST_STREAMED_LINES
 from ..gemm.tiling import TILINGS, Tiling
 
 SOURCE = Path(__file__).with_name("gemm_grouped.cu")
@@ -23,7 +24,12 @@ class Placed(NamedTuple):
     tensor: Tensor
 
     def map(
-        self, shape: Sequence[int], strides: Sequence[int], box: Sequence[int], shift: int = 0
+        self,
+        shape: Sequence[int],
+        strides: Sequence[int],
+        box: Sequence[int],
+        shift: int = 0,
+        fetched: int = 128,
     ) -> TensorMap:
         """`shift` moves its start, in elements."""
         dtype, (operand, start) = (
@@ -32,7 +38,13 @@ class Placed(NamedTuple):
         )
         start += shift * storage(dtype).itemsize
         return TensorMap(
-            operand, dtype, tuple(shape), tuple(box), offset_bytes=start, strides=tuple(strides)
+            operand,
+            dtype,
+            tuple(shape),
+            tuple(box),
+            offset_bytes=start,
+            strides=tuple(strides),
+            l2_fetch_bytes=fetched,
         )
 
 
@@ -90,15 +102,21 @@ class GroupedProduct:
             (1, *b.shape)[-3:],
             (b.element_strides[0], *b.element_strides)[-3:],
         )
+        is_streamed = m <= MOST_STREAMED_LINES * self.groups and pitch * 128 // tile_k % 256 == 0
+        fetched = 256 if is_streamed else 128
         if self.gated:
             b_map = self.b.map(
                 (shape[0], n // GATE_GROUP, 2, GATE_GROUP, shape[2]),
                 (step, GATE_GROUP * pitch, n * pitch, pitch, 1),
                 (1, rows // (2 * GATE_GROUP), 2, GATE_GROUP, tile_k),
+                fetched=fetched,
             )
         else:
             b_map = self.b.map(
-                shape, (step, pitch, 1), (1, rows, tile_k) if self.k_major else (1, tile_k, 64)
+                shape,
+                (step, pitch, 1),
+                (1, rows, tile_k) if self.k_major else (1, tile_k, 64),
+                fetched=fetched,
             )
         # groups.cuh explains these windows.
         pitch = out.element_strides[0]

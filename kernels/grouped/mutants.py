@@ -20,7 +20,7 @@ def grouped(fault: str, a: Array, b: Array, ends: Array, out: Array) -> None:
     for number, (group, rows) in reversed([*enumerate(groups)]):
         end = -(-rows.stop // 8) * 8 if fault == "rounds_counts_up" else rows.stop
         factors = a[rows.start : end], b[number if fault == "forgets_empty_groups" else group]
-        left, right = (decode(xp, each, "bf16").astype("f4") for each in factors)
+        left, right = (decode(xp, each, "bf16") for each in factors)
         out[rows.start : end] = encode(xp, left @ right.T, "bf16")
 
 

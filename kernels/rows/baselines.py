@@ -43,7 +43,7 @@ def cross_entropy_backward(
 
 
 def rmsnorm(torch: Any, x: Any, weight: Any, eps: float) -> Any:
-    out, rstd = torch._fused_rms_norm(x, weight.shape, weight, eps)
+    out, rstd = torch.ops.aten._fused_rms_norm(x, weight.shape, weight, eps)
     return out, rstd[:, 0]
 
 

@@ -1,4 +1,4 @@
-"""Operations on rows with one plausible fault each, and honest ones. Only the tests grade them so far."""
+"""Operations on rows with one plausible fault each, and honest ones."""
 
 from typing import Any
 

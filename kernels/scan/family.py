@@ -1,10 +1,10 @@
 """Segmented scan and reduction, with and without tensor cores, against CUB and a plain copy."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 from rooftile.spec import Experiment, Kernel
+from rooftile.spec.variants import planned_kernel
 
 from ..memory.streams import copy_limit, read_limit
 from . import studies
@@ -40,7 +40,7 @@ def kernels(problem: Sums) -> Iterator[Kernel]:
     if not problem.reduces:
         library = cub_baseline(problem, CUB_SHORT)
         yield Kernel(
-            "cub_short", problem, (CUB_SHORT,), library=library, role="baseline", draft=True
+            "cub_short", problem, (CUB_SHORT,), library=library, role="baseline", sustained=False
         )
     flushes = dict.fromkeys(("range", "significands"), "CuPy flushes FP32 subnormals to zero")
     yield Kernel(
@@ -71,8 +71,7 @@ KERNELS = [
 ]
 for scan in SCANS:
     tiled = Tiled(scan, "shuffle")
-    KERNELS.append(Kernel("general", scan, tiled.functions("grid"), tiled.plan_auto, draft=True))
-    KERNELS.append(replace(copy_limit(scan), draft=True))
+    KERNELS += [planned_kernel("auto", scan, tiled.plan_auto), copy_limit(scan)]
 
 STUDIED: studies.Planners = {
     "auto": SHUFFLE[SCAN_F16].plan_auto,
@@ -90,5 +89,5 @@ EXPERIMENTS = [
         ("in_l2", studies.in_l2),
     )
 ]
-_CONTROLS = ("auto", "cub")
-EXPERIMENTS.append(MUTANTS.experiment(*((k, ROWS) for k in KERNELS if k.name in _CONTROLS)))
+_CONTROLS = (k for k in KERNELS if k.name in ("auto", "cub") and k.problem in SHUFFLE)
+EXPERIMENTS.append(MUTANTS.experiment(*((kernel, ROWS) for kernel in _CONTROLS)))

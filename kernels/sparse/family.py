@@ -1,7 +1,6 @@
 """The product with a 2:4 sparse A on sparse wgmma, against cuSPARSELt, and the kernel that compresses one."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 from rooftile.spec import Kernel
@@ -10,17 +9,19 @@ from rooftile.spec.variants import planned_kernel
 
 from . import plans
 from .cusparselt import cusparselt
+from .mutants import MUTANTS
 from .problems import COMPRESSIONS, PRODUCTS
 
 
 def kernels() -> Iterator[Kernel]:
     for product in PRODUCTS.values():
-        yield planned_kernel("general", product, partial(plans.product, product))
+        yield planned_kernel("auto", product, partial(plans.product, product))
         yield on_timed_inputs(
             Kernel("cusparselt", product, library=cusparselt(product), role="baseline")
         )
     for compression in COMPRESSIONS.values():
-        yield planned_kernel("general", compression, partial(plans.compress, compression))
+        yield planned_kernel("auto", compression, partial(plans.compress, compression))
 
 
-KERNELS = [replace(kernel, draft=True) for kernel in kernels()]
+KERNELS = list(kernels())
+EXPERIMENTS = [MUTANTS.experiment()]

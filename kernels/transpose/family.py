@@ -1,7 +1,6 @@
 """Batched transposes of elements of 1 to 8 bytes, against PyTorch and a plain copy."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -132,7 +131,7 @@ def plan(problem: Transpose, case: Case, _: Hardware) -> Plan | Unsupported:
 
 
 def kernels(problem: Transpose) -> Iterator[Kernel]:
-    yield planned_kernel("general", problem, partial(plan, problem))
+    yield planned_kernel("auto", problem, partial(plan, problem))
     yield from pytorch_baselines(
         problem, lambda torch, x: x.mT.clone(memory_format=torch.contiguous_format)
     )
@@ -143,4 +142,4 @@ PROBLEMS = [
     Transpose(f"transpose_{dtype}", dtype, "scalar")
     for dtype in ("u8", "f16", "bf16", "f32", "f64")
 ]
-KERNELS = [replace(kernel, draft=True) for problem in PROBLEMS for kernel in kernels(problem)]
+KERNELS = [kernel for problem in PROBLEMS for kernel in kernels(problem)]

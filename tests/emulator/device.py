@@ -110,7 +110,7 @@ class Emulated(StandIn):
         if (
             any(each % 16 for each in (address, row, *strides[:-1]))
             or not all(0 < stride < 2**40 for stride in strides)
-            or not all(0 < extent <= 256 for extent in box)
+            or not all(0 < extent <= (1024 if walk[0] else 256) for extent in box)
             or not all(0 < extent < 2**32 for extent in layout.shape)
             or layout.swizzle_bytes not in (0, row)
         ):

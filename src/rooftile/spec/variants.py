@@ -14,8 +14,8 @@ from rooftile.spec.tensor import Tensor
 
 NULL = Value("u64", 0)
 VECTOR_BYTES = 16
-# Its variants build for the most targets.
-_PLAIN_GPU = Hardware("sm_80", sm_count=108, shared_bytes_per_block=99 << 10, l2_bytes=40 << 20)
+# The first one's variants build for the most targets.
+_GPUS = Hardware("sm_80", 108, 99 << 10, 40 << 20), Hardware("sm_90a", 132, 227 << 10, 50 << 20)
 
 
 _integer = lru_cache(maxsize=1024)(Value)
@@ -64,7 +64,7 @@ def planned_kernel(
     plan: Callable[[Case, Hardware], Plan | Unsupported],
     **options: Any,
 ) -> Kernel:
-    """A Kernel that lists only a typical case's functions. Its plans name the others."""
-    typical = plan(problem.typical_case(), _PLAIN_GPU)
-    launches = typical.launches if isinstance(typical, Plan) else ()
+    """A Kernel that lists a typical case's functions if its problem is timed. Its plans name the others."""
+    typical = (plan(problem.typical_case(), gpu) for gpu in _GPUS if problem.cold_cases("full"))
+    launches = next((each.launches for each in typical if isinstance(each, Plan)), ())
     return Kernel(name, problem, tuple(launch.function for launch in launches), plan, **options)

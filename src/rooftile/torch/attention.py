@@ -141,7 +141,7 @@ def _gradients(
         raise NotImplementedError(
             f"rooftile.torch.{NAME} has a gradient for heads of up to {LARGEST_HEAD_WITH_GRADIENT}, not {work.size}"
         )
-    name = f"attention/backward{'_deterministic' * torch.are_deterministic_algorithms_enabled()}"
+    name = "attention/deterministic" if torch.are_deterministic_algorithms_enabled() else KERNEL
     # A gradient whose tensor was neither padded nor broadcast is written where it is to stay.
     is_direct = [
         each.shape == (*work.batch, *its.transpose(1, 2).shape[1:])

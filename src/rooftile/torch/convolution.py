@@ -7,7 +7,7 @@ import torch
 
 from rooftile.torch.operators import aligned, autocast, call, dtype_of, launch, register
 
-KERNEL = "conv/general"
+KERNEL = "conv/auto"
 Pair = int | Sequence[int]
 
 

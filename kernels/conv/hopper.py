@@ -1,0 +1,124 @@
+"""The two implicit GEMMs whose pixels come by TMA's im2col mode, and the choice between them."""
+
+from rooftile.spec import OUTPUT, Im2colMap, Launch, Plan, Pointer, TensorMap, Unsupported, ceil_div
+from rooftile.spec.variants import integers
+
+from ..gemm.hopper import OPCODES
+from ..gemm.tiling import MOST_SHARED_BYTES, TILINGS, Tiling
+from .work import HERE, Work
+
+# What that mode can encode: a corner's distance from the image's, and a stride.
+MOST_CORNER, MOST_STRIDE = 127, 8
+# For sliding.cu: the positions of a tile, and how many more its last tap may need.
+WIDTHS, MOST_REACH, PIXEL_STAGES = (256, 240, 224, 208, 192, 128), 8, 3
+# In clocks: the store of a block's last tile, which nothing hides.
+LAST_STORE_CLOCKS = 2500
+
+
+def _objection(work: Work) -> str | None:
+    s = work.sizes
+    if work.hardware.target != "sm_90a":
+        return f"needs sm_90a, not {work.hardware.target}"
+    multiple = 64 if s.groups > 1 else 8
+    if s.group_channels % multiple or s.filters // s.groups % multiple:
+        return "channels and filters must be multiples of 8, or of 64 in each of several groups"
+    corner = max(s.padding_h, s.padding_w, *s.reach)
+    if corner > MOST_CORNER or max(s.stride_h, s.stride_w) > MOST_STRIDE:
+        return (
+            f"TMA takes strides to {MOST_STRIDE}, and padding and filters to {MOST_CORNER} pixels"
+        )
+    return None
+
+
+def _pixels(work: Work, count: int, upper_w: int) -> Im2colMap:
+    s = work.sizes
+    corners = (-s.padding_h, -s.padding_w), (s.padding_h - s.reach[0], upper_w)
+    return Im2colMap("x", work.problem.dtype, s[:4], count, 64, *corners, (s.stride_h, s.stride_w))
+
+
+def _filters(work: Work, count: int) -> TensorMap:
+    s = work.sizes
+    return TensorMap(
+        "weight", work.problem.dtype, (s.filters, s.taps * s.group_channels), (count, 64)
+    )
+
+
+def _best_tiling(work: Work) -> tuple[float, Tiling]:
+    s, k_tiles = work.sizes, work.sizes.taps * ceil_div(work.sizes.group_channels, 64)
+    fitting = (t for t in TILINGS if s.groups == 1 or s.filters // s.groups % t.tile_n == 0)
+    timed = ((t.clocks(t.tiles(s.pixels, s.filters), k_tiles, work.hardware), t) for t in fitting)
+    return min(timed, key=lambda each: each[0])
+
+
+def implicit(work: Work, tiling: Tiling | None = None) -> Plan | Unsupported:
+    if reason := _objection(work):
+        return Unsupported(reason)
+    s, dtype, tiling = work.sizes, work.problem.dtype, tiling or _best_tiling(work)[1]
+    box = tiling.tile_n // tiling.cluster
+    arguments = (
+        _pixels(work, tiling.tile_m, s.padding_w - s.reach[1]),
+        *(_filters(work, box), _filters(work, s.filters % box or box)),
+        TensorMap(OUTPUT, dtype, (1, s.pixels, s.filters), (1, 16, 64)),
+        *(work.bias, *integers(ceil_div(s.group_channels, 64)), *work.integers),
+    )
+    clusters = min(tiling.tiles(s.pixels, s.filters), work.hardware.sm_count // tiling.cluster)
+    source = HERE / "implicit_gemm.cu"
+    return Plan(
+        (tiling.launch(source, arguments, clusters, dtype=dtype, out_dtype=dtype, **work.fusion),)
+    )
+
+
+def _slides(work: Work) -> bool:
+    s = work.sizes
+    is_narrow = 0 < s.reach[1] <= min(MOST_REACH, s.out_w)
+    return s.stride_w == 1 and is_narrow and s.padding_w <= s.reach[1]
+
+
+def _tiles(work: Work, width: int) -> int:
+    s = work.sizes
+    return ceil_div(s.batch * s.out_h * (s.width + s.padding_w), width) * ceil_div(s.filters, 64)
+
+
+def _best_width(work: Work) -> tuple[float, int]:
+    s = work.sizes
+
+    def clocks(width: int) -> float:
+        # Shared memory moves a line of 128 bytes a clock, in or out. Each tap reads its operands once.
+        a_tap = max(2 * width, 2 * 64 + width + width / s.filter_w)
+        waves = ceil_div(_tiles(work, width), work.hardware.sm_count)
+        return waves * s.taps * ceil_div(s.group_channels, 32) / 2 * a_tap + LAST_STORE_CLOCKS
+
+    return min(((clocks(width), width) for width in WIDTHS), key=lambda each: each[0])
+
+
+def sliding(work: Work, width: int = 0) -> Plan | Unsupported:
+    if reason := _objection(work):
+        return Unsupported(reason)
+    if not _slides(work):
+        return Unsupported(
+            f"needs a stride of 1 along the width, and a filter that spans 2 to {MOST_REACH + 1} pixels of it"
+        )
+    s, width = work.sizes, width or _best_width(work)[1]
+    fixed, stage = PIXEL_STAGES * (128 * (width + MOST_REACH) + 16) + 128 * width, 64 * 128 + 16
+    stages, tiles = (MOST_SHARED_BYTES - fixed) // stage, _tiles(work, width)
+    function = work.function(
+        *("sliding", OPCODES[work.problem.dtype].format(width), ("sm_90a",)),
+        TILE_N=width,
+        MOST_REACH=MOST_REACH,
+        RAGGED=int(0 < s.group_channels % 64 <= 32),
+        PIXEL_STAGES=PIXEL_STAGES,
+        FILTER_STAGES=stages,
+        SHARED_BYTES=fixed + stages * stage,
+    )
+    maps = _pixels(work, width + s.reach[1], 0), _filters(work, 64)
+    arguments = (*maps, work.bias, Pointer(OUTPUT), *integers(tiles), *work.integers)
+    grid = (min(tiles, work.hardware.sm_count),)
+    return Plan(
+        (Launch(function, grid, (384,), arguments, fixed + stages * stage, dependent=True),)
+    )
+
+
+def fastest(work: Work) -> Plan | Unsupported:
+    if not _objection(work) and _slides(work) and _best_width(work)[0] < _best_tiling(work)[0]:
+        return sliding(work)
+    return implicit(work)
