@@ -14,8 +14,9 @@ from rooftile_kernels.gemm.tiling import Tiling  # noqa: E402
 UNEQUAL = {"stride_h": 2, "padding_h": 1, "padding_w": 3, "dilation_w": 2}
 
 
-def tiled(*tiling):
-    return partial(hopper.implicit, tiling=Tiling(*tiling))
+def tiled(*parts):
+    """Each launch's tile, cluster and pixels."""
+    return partial(hopper.implicit, parts=[(Tiling(*each[:3]), each[3]) for each in parts])
 
 
 CASES = {
@@ -30,9 +31,9 @@ CASES = {
     "implicit": (
         "bf16_bias_silu",
         Sizes(13, 9, 3, 72, 72, 2, 2, **UNEQUAL).case,
-        tiled(128, 64, 2),
+        tiled((128, 64, 2, 384), (64, 64, 1, 71)),
     ),
-    "implicit in groups": ("f16", layer(5, 2, 128, 128, 3, groups=2), tiled(64, 64)),
+    "implicit in groups": ("f16", layer(5, 2, 128, 128, 3, groups=2), tiled((64, 64, 1, 20))),
 }
 
 

@@ -27,7 +27,10 @@ def test_a_kernel_passes_the_check(toolchain, name):
 def test_the_rule_sends_each_kind_of_layer_its_own_way():
     assert symbols(layer(256, 14, 256, 256, 3)) == ["implicit_gemm"]
     assert symbols(layer(256, 14, 256, 1024, 1))[0].startswith("gemm_")
-    assert symbols(layer(256, 224, 3, 64, 7, 2))[:2] == ["im2col", "im2col"]
+    assert symbols(layer(256, 224, 3, 64, 7, 2)) == ["gather"]
+    assert symbols(layer(256, 56, 64, 64, 3)) == ["sliding"]
+    assert symbols(layer(256, 7, 512, 512, 3)) == ["implicit_gemm"] * 2
+    assert symbols(layer(64, 227, 3, 96, 11, 4))[:2] == ["im2col", "im2col"]
     assert symbols(layer(8, 56, 96, 96, 3, groups=96)) == ["depthwise"]
     assert symbols(layer(8, 56, 128, 128, 3, groups=32)) == ["direct"]
     assert symbols(layer(8, 56, 64, 64, 3), replace(HARDWARE, target="sm_80"))[0] == "im2col"

@@ -30,7 +30,7 @@ def plan(
 ) -> Plan | Unsupported:
     if not isinstance(product := product_of(problem, case, hardware), GroupedProduct):
         return product
-    tiling = tiling or product.best_tiling(hardware, widths=(64, 128, 192, 256))
+    tiling = tiling or product.best_tiling(hardware, (64, 128, 192, 256), multicast=True)
     scales = Pointer("scale_a"), Pointer("scale_b")
     wgmma_n = BLOCK if tiling.tile_n == 2 * BLOCK else tiling.tile_n
     return Plan((product.launch(hardware, tiling, SOURCE, scales, WGMMA_N=wgmma_n),))

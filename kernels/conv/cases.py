@@ -109,7 +109,10 @@ PROBES = [
     layer(4, 12, 192, 384, 3, groups=3),
     layer(2, 9, 12, 18, 3, 2, groups=6),
     layer(3, 21, 72, 72, 5, groups=72, stride_h=2),
-    # Several waves.
+    # Several waves, and with a stride a last one in smaller tiles.
     layer(33, 47, 128, 256, 3),
+    layer(87, 23, 256, 512, 3, 2),
+    # Few channels under a filter that is too large to keep in shared memory.
+    layer(2, 23, 3, 20, 11, 4),
 ]
 PAST_2_31 = [layer(10_801, 56, 64, 64, 3), layer(10_801, 56, 64, 64, 3, groups=64)]

@@ -1,9 +1,9 @@
-"""Convolution: a direct kernel, an explicit im2col and an implicit GEMM, against cuDNN."""
+"""Convolution: a direct kernel, an explicit im2col and two implicit GEMMs, against cuDNN."""
 
 from collections.abc import Iterator
 from functools import partial
 
-from rooftile.spec import Kernel
+from rooftile.spec import Case, Hardware, Kernel, Plan, Unsupported
 from rooftile.spec.kernel import on_timed_inputs
 from rooftile.spec.variants import planned_kernel
 
@@ -20,12 +20,17 @@ LADDER: dict[str, plans.Way] = {
 }
 
 
+def rung(name: str, problem: Convolution, case: Case, hardware: Hardware) -> Plan | Unsupported:
+    is_timed = case in problem.cold_cases("full")
+    if name == "direct" and is_timed and case != problem.typical_case():
+        return Unsupported("it is so slow that it is timed on only one layer")
+    return plans.plan(LADDER[name], problem, case, hardware)
+
+
 def kernels(problem: Convolution) -> Iterator[Kernel]:
-    ways = {"auto": plans.auto, **(LADDER if problem.name == "conv2d_bf16" else {})}
-    yield from (
-        planned_kernel(name, problem, partial(plans.plan, way, problem))
-        for name, way in ways.items()
-    )
+    yield planned_kernel("auto", problem, partial(plans.plan, plans.auto, problem))
+    for name in LADDER if problem.name == "conv2d_bf16" else ():
+        yield planned_kernel(name, problem, partial(rung, name, problem))
     # Its Winograd and FFT plans are not exact.
     yield on_timed_inputs(
         Kernel("cudnn", problem, library=cudnn_baseline(problem), role="baseline")

@@ -1,5 +1,8 @@
 """The two implicit GEMMs whose pixels come by TMA's im2col mode, and the choice between them."""
 
+from collections.abc import Sequence
+from functools import partial
+
 from rooftile.spec import OUTPUT, Im2colMap, Launch, Plan, Pointer, TensorMap, Unsupported, ceil_div
 from rooftile.spec.variants import integers
 
@@ -11,8 +14,10 @@ from .work import HERE, Work
 MOST_CORNER, MOST_STRIDE = 127, 8
 # For sliding.cu: the positions of a tile, and how many more its last tap may need.
 WIDTHS, MOST_REACH, PIXEL_STAGES = (256, 240, 224, 208, 192, 128), 8, 3
-# In clocks: the store of a block's last tile, which nothing hides.
-LAST_STORE_CLOCKS = 2500
+# In clocks: a tap's barriers; the store of its last tile, which nothing hides; and a second launch.
+TAP_CLOCKS, LAST_STORE_CLOCKS, LAUNCH_CLOCKS = 12, 2500, 5000
+# Each launch's tiles and its count of pixels.
+Parts = Sequence[tuple[Tiling, int]]
 
 
 def _objection(work: Work) -> str | None:
@@ -36,36 +41,54 @@ def _pixels(work: Work, count: int, upper_w: int) -> Im2colMap:
     return Im2colMap("x", work.problem.dtype, s[:4], count, 64, *corners, (s.stride_h, s.stride_w))
 
 
-def _filters(work: Work, count: int) -> TensorMap:
-    s = work.sizes
-    return TensorMap(
-        "weight", work.problem.dtype, (s.filters, s.taps * s.group_channels), (count, 64)
-    )
+def _filters(work: Work, count: int) -> list[TensorMap]:
+    """The map, and that of its last box."""
+    s, shape = work.sizes, (work.sizes.filters, work.sizes.taps * work.sizes.group_channels)
+    boxes = count, s.filters % count or count
+    return [TensorMap("weight", work.problem.dtype, shape, (rows, 64)) for rows in boxes]
 
 
-def _best_tiling(work: Work) -> tuple[float, Tiling]:
+def _tilings(work: Work, pixels: int) -> list[tuple[float, Tiling]]:
+    """Each with its clocks, the fastest first."""
     s, k_tiles = work.sizes, work.sizes.taps * ceil_div(work.sizes.group_channels, 64)
+    clocks = partial(Tiling.clocks, hardware=work.hardware, straddles=s.channels % 64 > 0)
     fitting = (t for t in TILINGS if s.groups == 1 or s.filters // s.groups % t.tile_n == 0)
-    timed = ((t.clocks(t.tiles(s.pixels, s.filters), k_tiles, work.hardware), t) for t in fitting)
-    return min(timed, key=lambda each: each[0])
+    timed = ((clocks(t, t.tiles(pixels, s.filters), k_tiles), t) for t in fitting)
+    return sorted(timed, key=lambda each: each[0])
 
 
-def implicit(work: Work, tiling: Tiling | None = None) -> Plan | Unsupported:
+def _best_parts(work: Work) -> tuple[float, Parts]:
+    """The pixels of a last, partial wave may get a launch of their own, with smaller tiles."""
+    s, whole = work.sizes, _tilings(work, work.sizes.pixels)
+    found: list[tuple[float, Parts]] = [(whole[0][0], [(whole[0][1], s.pixels)])]
+    for clocks, main in whole:
+        room, tall = work.hardware.sm_count // main.cluster, main.tile_m * main.cluster
+        full = (waves := ceil_div(main.tiles(s.pixels, s.filters), room)) - 1
+        if 0 < (cut := full * room // ceil_div(s.filters, main.tile_n) * tall) < s.pixels:
+            rest, tail = _tilings(work, s.pixels - cut)[0]
+            total = clocks * full / waves + rest + LAUNCH_CLOCKS
+            found.append((total, [(main, cut), (tail, s.pixels - cut)]))
+    return min(found, key=lambda each: each[0])
+
+
+def implicit(work: Work, parts: Parts = ()) -> Plan | Unsupported:
     if reason := _objection(work):
         return Unsupported(reason)
-    s, dtype, tiling = work.sizes, work.problem.dtype, tiling or _best_tiling(work)[1]
-    box = tiling.tile_n // tiling.cluster
-    arguments = (
-        _pixels(work, tiling.tile_m, s.padding_w - s.reach[1]),
-        *(_filters(work, box), _filters(work, s.filters % box or box)),
-        TensorMap(OUTPUT, dtype, (1, s.pixels, s.filters), (1, 16, 64)),
-        *(work.bias, *integers(ceil_div(s.group_channels, 64)), *work.integers),
-    )
-    clusters = min(tiling.tiles(s.pixels, s.filters), work.hardware.sm_count // tiling.cluster)
-    source = HERE / "implicit_gemm.cu"
-    return Plan(
-        (tiling.launch(source, arguments, clusters, dtype=dtype, out_dtype=dtype, **work.fusion),)
-    )
+    s, dtype, launches, first = work.sizes, work.problem.dtype, [], 0
+    for tiling, pixels in parts or _best_parts(work)[1]:
+        arguments = (
+            _pixels(work, tiling.tile_m, s.padding_w - s.reach[1]),
+            *_filters(work, tiling.tile_n // tiling.cluster),
+            TensorMap(OUTPUT, dtype, (1, s.pixels, s.filters), (1, 16, 64)),
+            *(work.bias, *integers(ceil_div(s.group_channels, 64), first, pixels), *work.integers),
+        )
+        clusters = min(tiling.tiles(pixels, s.filters), work.hardware.sm_count // tiling.cluster)
+        types = {"dtype": dtype, "out_dtype": dtype}
+        launches.append(
+            tiling.launch(HERE / "implicit_gemm.cu", arguments, clusters, **types, **work.fusion)
+        )
+        first += pixels
+    return Plan(tuple(launches))
 
 
 def _slides(work: Work) -> bool:
@@ -84,7 +107,7 @@ def _best_width(work: Work) -> tuple[float, int]:
 
     def clocks(width: int) -> float:
         # Shared memory moves a line of 128 bytes a clock, in or out. Each tap reads its operands once.
-        a_tap = max(2 * width, 2 * 64 + width + width / s.filter_w)
+        a_tap = TAP_CLOCKS + max(2 * width, 2 * 64 + width + width / s.filter_w)
         waves = ceil_div(_tiles(work, width), work.hardware.sm_count)
         return waves * s.taps * ceil_div(s.group_channels, 32) / 2 * a_tap + LAST_STORE_CLOCKS
 
@@ -110,7 +133,7 @@ def sliding(work: Work, width: int = 0) -> Plan | Unsupported:
         FILTER_STAGES=stages,
         SHARED_BYTES=fixed + stages * stage,
     )
-    maps = _pixels(work, width + s.reach[1], 0), _filters(work, 64)
+    maps = _pixels(work, width + s.reach[1], 0), *_filters(work, 64)
     arguments = (*maps, work.bias, Pointer(OUTPUT), *integers(tiles), *work.integers)
     grid = (min(tiles, work.hardware.sm_count),)
     return Plan(
@@ -119,6 +142,6 @@ def sliding(work: Work, width: int = 0) -> Plan | Unsupported:
 
 
 def fastest(work: Work) -> Plan | Unsupported:
-    if not _objection(work) and _slides(work) and _best_width(work)[0] < _best_tiling(work)[0]:
+    if not _objection(work) and _slides(work) and _best_width(work)[0] < _best_parts(work)[0]:
         return sliding(work)
     return implicit(work)

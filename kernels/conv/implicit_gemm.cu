@@ -14,9 +14,11 @@ struct PixelTile : BatchTileCoord {
 struct PixelOrder {
   BandOrder<CONFIG> bands;
   const Convolution& conv;
+  int first_pixel;
 
   __device__ PixelTile locate(unsigned number) const {
-    const TileCoord tile = bands.locate(number);
+    TileCoord tile = bands.locate(number);
+    tile.row += first_pixel;
     const int group = tile.column / (conv.filters / conv.groups);
     return {{tile, 0}, conv.window(tile.row), group * (conv.channels / conv.groups)};
   }
@@ -68,13 +70,15 @@ struct TapLoader {
   }
 };
 
+// A launch makes some of the output's pixels. Unless they are the last, they are whole tiles.
 TILED_KERNEL implicit_gemm(const __grid_constant__ TensorMap x,
                            const __grid_constant__ TensorMap weight,
                            const __grid_constant__ TensorMap edge,
                            const __grid_constant__ TensorMap out, const Element* bias,
-                           unsigned k_tiles_a_tap, CONVOLUTION_PARAMETERS, int band_rows) {
+                           unsigned k_tiles_a_tap, int first_pixel, int pixels,
+                           CONVOLUTION_PARAMETERS, int band_rows) {
   const Convolution conv = CONVOLUTION;
-  const PixelOrder order{BandOrder<CONFIG>(conv.pixels(), filters, band_rows), conv};
+  const PixelOrder order{BandOrder<CONFIG>(pixels, filters, band_rows), conv, first_pixel};
   const TileScheduler<CONFIG> scheduler{.whole = order.bands.count(),
                                         .k_tiles = int(conv.taps() * k_tiles_a_tap)};
   Gemm::run(TapLoader{x, weight, edge, conv, k_tiles_a_tap}, order, scheduler, nullptr, out,

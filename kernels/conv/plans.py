@@ -29,7 +29,7 @@ from .work import THREADS, Work
 DEPTHWISE_PIXELS, MOST_DEPTHWISE_TAPS = 4, 192
 # gather.cu's filters must fit in shared memory twice, and have a bit for each row and column.
 MOST_GATHERED_STEPS, MOST_GATHERED_SIDE = 20, 15
-LONGEST = 2**30
+LONGEST, MOST_UNROLLED_BYTES = 2**30, 16 << 30
 # With fewer, most of each K tile would be zeros.
 LEAST_IMPLICIT_CHANNELS = 16
 
@@ -99,6 +99,8 @@ def explicit(work: Work) -> Plan | Unsupported:
         end = places[name].offset_bytes + 16 * vectors * its.pixels
         arguments: tuple[Argument, ...] = (Pointer(source), places[name], *integers(vectors))
         launches.append(replace(work, sizes=its).launch("im2col", vectors * its.pixels, *arguments))
+    if end > MOST_UNROLLED_BYTES:
+        return Unsupported(f"the unrolled matrix would take over {MOST_UNROLLED_BYTES >> 30} GiB")
     return Plan((*launches, *_reading(product, places)), end, product.bytes_to_zero)
 
 

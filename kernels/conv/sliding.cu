@@ -46,8 +46,8 @@ __device__ void skip(Pipeline<P>& pipeline, unsigned stages) {
   pipeline.stage = stages % P.stages, pipeline.phase ^= stages / P.stages % 2;
 }
 
-__device__ inline void produce(const TensorMap& x, const TensorMap& weight, const Tiles& tiles,
-                               int count) {
+__device__ inline void produce(const TensorMap& x, const TensorMap& weight, const TensorMap& edge,
+                               const Tiles& tiles, int count) {
   const Convolution& conv = tiles.conv;
   const int pixel_bytes = 128 * (TILE_N + (conv.filter_w - 1) * conv.dilation_w);
   PixelStages pixels;
@@ -58,6 +58,8 @@ __device__ inline void produce(const TensorMap& x, const TensorMap& weight, cons
     const int image = row / conv.out_h, top = row % conv.out_h * conv.stride_h - conv.padding_h,
               left = tiles.position(tile) % tiles.pitch - conv.padding_w,
               first_channel = filter / (conv.filters / conv.groups) * tiles.depth;
+    const int own_filters = min(TILE_M, conv.filters - int(filter));
+    const TensorMap& own = own_filters < TILE_M ? edge : weight;
 #pragma unroll 1
     for (int channel = 0; channel < tiles.depth; channel += TILE_K)
 #pragma unroll 1
@@ -68,8 +70,8 @@ __device__ inline void produce(const TensorMap& x, const TensorMap& weight, cons
         pixels.advance();
 #pragma unroll 1
         for (int taps = conv.filter_w; taps; --taps, k += tiles.depth, filters.advance()) {
-          filters.producer_acquire();
-          tma_load(filters.buffer(), weight, filter, k, filters.full());
+          filters.producer_acquire(128 * own_filters);
+          tma_load(filters.buffer(), own, filter, k, filters.full());
         }
       }
   }
@@ -156,16 +158,17 @@ struct Consumer {
   }
 };
 
-// `weight` is a matrix with a row for each filter. If RAGGED, the last K tile of a tap is half
-// empty.
+// `weight` is a matrix with a row for each filter, and `edge` is as in rooftile/loader.cuh. If
+// RAGGED, the last K tile of a tap is half empty.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     sliding(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap weight,
-            const Element* bias, Element* out, int count, CONVOLUTION_PARAMETERS) {
+            const __grid_constant__ TensorMap edge, const Element* bias, Element* out, int count,
+            CONVOLUTION_PARAMETERS) {
   const Convolution conv = CONVOLUTION;
   const Tiles tiles{conv};
   const int warp = uniform_warp_index();
   if (threadIdx.x % 32 == 0) {
-    if (warp == 0) prefetch(x), prefetch(weight);
+    if (warp == 0) prefetch(x), prefetch(weight), prefetch(edge);
     PixelStages::initialise(warp, THREADS / 32), FilterStages::initialise(warp, THREADS / 32);
   }
   __syncwarp();
@@ -173,7 +176,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   grid_dependency_wait(), grid_launch_dependents();
   if (warp < 4) {
     shrink_registers<40>();
-    if (warp == 0 && elect_one()) produce(x, weight, tiles, count);
+    if (warp == 0 && elect_one()) produce(x, weight, edge, tiles, count);
   } else {
     grow_registers<232>();
     Consumer consumer{tiles, warp / 4 - 1};

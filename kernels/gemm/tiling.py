@@ -11,7 +11,7 @@ from .hopper import BAND_ROWS, OPCODES, cluster_tiles
 
 MOST_SHARED_BYTES, MOST_STAGES = 227 << 10, 12
 # In clocks of an SM: loading a line of a K tile while all SMs do, and a tile's cost beside its mainloop.
-LINE_CLOCKS, TILE_CLOCKS = 2.45, 1000
+LINE_CLOCKS, TILE_CLOCKS, STRADDLING = 2.45, 1000, 1.35
 
 
 class Tiling(NamedTuple):
@@ -23,9 +23,19 @@ class Tiling(NamedTuple):
         """Of a whole cluster."""
         return int(cluster_tiles(m, n, *self))
 
-    def clocks(self, tiles: int, k_tiles: int, hardware: Hardware) -> float:
-        """A K tile takes as long as the tensor cores or its loads do."""
-        loads = LINE_CLOCKS * (self.tile_m + self.tile_n)
+    def clocks(
+        self, tiles: int, k_tiles: int, hardware: Hardware, *, straddles: bool = False
+    ) -> float:
+        """A K tile takes as long as the tensor cores or its loads do.
+
+        L2 serves neighbouring SMs' loads of a line together. Multicast adds to that only where each row
+        `straddles` two lines.
+        """
+        loads = LINE_CLOCKS * (
+            STRADDLING * (self.tile_m + self.tile_n / self.cluster)
+            if straddles
+            else self.tile_m + self.tile_n
+        )
         waves = ceil_div(tiles, hardware.sm_count // self.cluster)
         return waves * (k_tiles * max(self.tile_m * self.tile_n / 32, loads) + TILE_CLOCKS)
 

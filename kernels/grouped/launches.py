@@ -14,7 +14,7 @@ from ..gemm.tiling import TILINGS, Tiling
 
 SOURCE = Path(__file__).with_name("gemm_grouped.cu")
 MOST_GROUPS, LONGEST = 512, 2**30
-GATE_GROUP = 8
+GATE_GROUP, LEAST_MULTICAST_ROWS = 8, 1024
 
 
 class Placed(NamedTuple):
@@ -88,11 +88,15 @@ class GroupedProduct:
         rows = ceil_div(m, groups) + (tiling.tile_m // 4 if groups > 1 else 0)
         return groups * tiling.tiles(rows, n * (1 + self.gated))
 
-    def best_tiling(self, hardware: Hardware, widths: Sequence[int] = (128, 256)) -> Tiling:
+    def best_tiling(
+        self, hardware: Hardware, widths: Sequence[int] = (128, 256), *, multicast: bool = False
+    ) -> Tiling:
+        """With `multicast`, a cluster wins a tie if the groups are tall."""
+        is_preferred = multicast and self.out.tensor.shape[0] >= LEAST_MULTICAST_ROWS * self.groups
         k_tiles = ceil_div(self.a.tensor.shape[1] * storage(self.a.tensor.dtype).itemsize, 128)
         return min(
             (each for each in TILINGS if each.tile_n in widths),
-            key=lambda each: each.clocks(self._tiles(each), k_tiles, hardware),
+            key=lambda t: (t.clocks(self._tiles(t), k_tiles, hardware), -t.cluster * is_preferred),
         )
 
     def _maps(self, tiling: Tiling) -> list[Argument]:

@@ -5,10 +5,13 @@ from functools import partial
 from rooftile.spec import Case, Library, inputs_of
 from rooftile.spec.cudnn import Graph, Scalars, cudnn_library, with_axes
 
+from .operands import EPS
 from .operations import BY_COLUMN, MATRICES
 from .problems import RowProblem
 
 NORMS = ("rmsnorm", "layernorm", "rmsnorm_backward", "layernorm_backward")
+# In the order of its heuristics. It compiles each for about two seconds, for each case.
+MOST_PLANS = 4
 # cuDNN's names for our operands.
 NAMES = {"x": "input", "weight": "scale", "rstd": "inv_variance"}
 
@@ -36,4 +39,6 @@ def describe(problem: RowProblem, graph: Graph, case: Case, scalars: Scalars) ->
 
 
 def cudnn_baseline(problem: RowProblem) -> Library:
-    return cudnn_library(problem, partial(describe, problem), lambda _: {"eps": 1e-5})
+    return cudnn_library(
+        problem, partial(describe, problem), lambda _: {"eps": EPS}, most_plans=MOST_PLANS
+    )

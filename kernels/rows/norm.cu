@@ -31,7 +31,7 @@ ROW_KERNEL(rmsnorm_residual, ROWS(const Element, x), ROWS(Element, residual), co
 ROW_KERNEL(layernorm, ROWS(const Element, x), const Element* weight, const Element* bias,
            ROWS(Element, out), float* mean, float* rstd, float eps) {
   Team team(rows, length, parts);
-  const Held x = team.hold(ROW(x));
+  const Held x = team.hold_and_prefetch(x_first, x_pitch);
   float centre = 0.f, squares = 0.f;
   const auto deviate = [&](float value) { squares += (value - centre) * (value - centre); };
   team.each([&](float value) { centre += value; }, x);

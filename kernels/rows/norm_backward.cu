@@ -14,16 +14,11 @@ struct ColumnSums {
       team.each_vector([&](int, int column) { store_vector(first + column, vectors[0]); }, true);
   }
 
-  __device__ void add(const Team& team, auto formula, const auto&... sources) {
-    team.each_vector(
-        [&](int j, int column) {
-          const auto terms = Team::apply(formula, sources(j, column)...);
-          if (!HELD) vectors[0] = load_vector<WIDTH>(first + column);
+  __device__ void add(int j, int column, const Vector<float, WIDTH>& terms) {
+    if (!HELD) vectors[0] = load_vector<WIDTH>(first + column);
 #pragma unroll
-          for (int i = 0; i < WIDTH; ++i) vectors[j].at[i] += terms.at[i];
-          if (!HELD) store_vector(first + column, vectors[0]);
-        },
-        team.has_row());
+    for (int i = 0; i < WIDTH; ++i) vectors[j].at[i] += terms.at[i];
+    if (!HELD) store_vector(first + column, vectors[0]);
   }
 
   __device__ void finish(const Team& team) const {
@@ -39,25 +34,42 @@ __device__ void backward(ROWS(const Element, x), const Element* weight, ROWS(con
   ColumnSums of_weight(team, grad_weight, length), of_bias(team, grad_bias, length);
   const Loaded weights{weight};
   float next_centre = 0.f, next_factor = 0.f;
-  // The registers hold one row, so the next comes to shared memory, which keeps DRAM busy.
-  const auto fetch = [&](int64_t row) {
+  // If STAGED, the sums leave no registers for a row. It waits in one of two stages of shared
+  // memory.
+  const auto fetch = [&](int stage, int64_t row) {
+    const int64_t later = row + STAGED * team.count();
+    team.prefetch(x_first, x_pitch, later), team.prefetch(grad_first, grad_pitch, later);
     if constexpr (STAGED)
-      team.stage(0, x_first + row * x_pitch, row),
-          team.stage(1, grad_first + row * grad_pitch, row), cp_async_commit();
+      team.stage(2 * stage, x_first + row * x_pitch, row),
+          team.stage(2 * stage + 1, grad_first + row * grad_pitch, row), cp_async_commit();
     if (team.has(row)) next_centre = Centred ? mean[row] : 0.f, next_factor = rstd[row];
   };
-  fetch(team.row);
+  const auto source = [&](int set, const Element* from) {
+    if constexpr (STAGED)
+      return team.staged(set);
+    else
+      return team.hold(from);
+  };
+  fetch(0, team.row);
 #pragma unroll 1
-  for (; team.block_has_row(); team.row += team.count()) {
-    if constexpr (STAGED) cp_async_wait<0>();
-    const Held x = STAGED ? team.take(0) : team.hold(ROW(x)),
-               grad = STAGED ? team.take(1) : team.hold(ROW(grad));
+  for (int stage = 0; team.block_has_row(); team.row += team.count(), stage ^= 1) {
+    const auto x = source(2 * stage, ROW(x)), grad = source(2 * stage + 1, ROW(grad));
     const float centre = next_centre, factor = next_factor;
-    fetch(team.row + team.count());
+    fetch(stage ^ 1, team.row + team.count());
+    if constexpr (STAGED) cp_async_wait<1>();
     const auto normal = [&](float value) { return (value - centre) * factor; };
     float total = 0.f, dot = 0.f;
-    team.each([&](float value, float g, float w) { total += g * w, dot += g * w * normal(value); },
-              x, grad, weights);
+    team.each_vector(
+        [&](int j, int column) {
+          const Elements values = x(j, column), grads = grad(j, column);
+          const auto term = [&](float value, float g, float w) {
+            const float product = g * normal(value);
+            return total += g * w, dot += product * w, product;
+          };
+          of_weight.add(j, column, Team::apply(term, values, grads, weights(j, column)));
+          if (Centred) of_bias.add(j, column, Team::apply([](float g) { return g; }, grads));
+        },
+        team.has_row());
     const Pair sums = team.sum(dot, Centred ? total : 0.f);
     dot = sums.at[0] / length, total = Centred ? sums.at[1] / length : 0.f;
     team.write(
@@ -66,8 +78,6 @@ __device__ void backward(ROWS(const Element, x), const Element* weight, ROWS(con
           return (g * w - total - normal(value) * dot) * factor;
         },
         x, grad, weights);
-    of_weight.add(team, [&](float value, float g) { return g * normal(value); }, x, grad);
-    if (Centred) of_bias.add(team, [](float g) { return g; }, grad);
   }
   of_weight.finish(team);
   if (Centred) of_bias.finish(team);

@@ -67,7 +67,7 @@ def team_for(vectors: int, options: Sequence[tuple[int, ...]], most_parts: int) 
 
 
 def plan(
-    problem: RowProblem, case: Case, hardware: Hardware, team: Team | None = None, x_blocks: int = 0
+    problem: RowProblem, case: Case, hardware: Hardware, team: Team | None = None
 ) -> Plan | Unsupported:
     tensors, rows, length, operation = (
         problem.tensors(case),
@@ -95,9 +95,12 @@ def plan(
         length // width, options, MOST_PARTS if hardware.target == "sm_90a" else 1
     )
     # Two blocks of the most threads leave each 64 registers, of which half can hold rows.
-    blocks_per_sm = x_blocks or (1 if summed or rows_held * team.held >> is_narrow > 8 else 2)
+    blocks_per_sm = 1 if summed or rows_held * team.held >> is_narrow > 8 else 2
     blocks, threads = ceil_div(rows, team.per_block), team.threads * team.per_block
-    is_staged = bool(summed and team.held) and not is_narrow and hardware.target != "sm_75"
+    is_staged = len(summed) > 1 and team.held > 0 and not is_narrow and hardware.target != "sm_75"
+    staged_bytes = 2 * rows_held * team.held * threads * VECTOR_BYTES
+    # A block keeps a little for its reductions.
+    is_staged &= staged_bytes + 4096 <= hardware.shared_bytes_per_block
     if summed:
         blocks = max(
             1,
@@ -134,7 +137,7 @@ def plan(
             (blocks * team.parts,),
             (team.threads, team.per_block),
             tuple(arguments),
-            is_staged * rows_held * team.held * threads * VECTOR_BYTES,
+            is_staged * staged_bytes,
             cluster=cluster,
         )
     )

@@ -64,7 +64,7 @@ ROW_KERNEL(log_softmax_backward, ROWS(const Element, y), ROWS(const Element, gra
 ROW_KERNEL(cross_entropy, ROWS(const Element, x), const int64_t* target, float* loss,
            int64_t ignore_index) {
   Team team(rows, length, parts);
-  const Held x = team.hold(ROW(x));
+  const Held x = team.hold_and_prefetch(x_first, x_pitch);
   const int64_t wanted = team.is_leader() ? target[team.row] : -1;
   const float chosen = 0 <= wanted && wanted < length ? float(ROW(x)[wanted]) : NAN;
   const Exponentials row(team, x);

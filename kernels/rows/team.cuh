@@ -35,6 +35,13 @@ struct Held : Loaded {
   }
 };
 
+// A thread's own slots in shared memory.
+struct Staged {
+  const Elements* first;
+
+  __device__ Elements operator()(int j, int) const { return first[j * blockDim.x]; }
+};
+
 // The columns' own numbers.
 struct Columns {
   int first = 0;
@@ -95,10 +102,27 @@ class Team {
         has(next));
   }
 
-  // The same as `hold`, once that copy is complete.
-  __device__ Held take(int set) const {
-    Held held;
-    each_vector([&](int j, int) { held.vectors[j] = *slot(set, j); }, has_row());
+  // It serves as `hold` does, once that copy is complete.
+  __device__ Staged staged(int set) const { return {slot(set, 0)}; }
+
+  // Starts this block's share of a later row on its way to L2, which keeps DRAM busy while a team
+  // computes. Past about 8 MB ahead, L2 loses such rows before they are read.
+  __device__ void prefetch(const Element* first, int64_t pitch, int64_t later) const {
+#if __CUDA_ARCH__ >= 900
+    const int share = (length_ / WIDTH + parts_ - 1) / parts_ * WIDTH,
+              count = min(share, length_ - rank_ * share);
+    if (HELD && sizeof(Elements) == 16 && threadIdx.x == 0 && has(later) && count > 0)
+      asm volatile(
+          "cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first + later * pitch + rank_ * share),
+          "r"(count * int(sizeof(Element))));
+#endif
+  }
+
+  // For a cluster that holds its row for long.
+  __device__ Held hold_and_prefetch(const Element* first, int64_t pitch) const {
+    constexpr int AHEAD = (5 << 20) / sizeof(Element);
+    const Held held = hold(first + row * pitch);
+    if (CLUSTERED) prefetch(first, pitch, row + AHEAD / length_);
     return held;
   }
 
@@ -167,7 +191,7 @@ class Team {
   __device__ static Elements* slot(int set, int j) {
     extern __shared__ __align__(16) uint8_t staged[];
     return reinterpret_cast<Elements*>(staged) +
-           (threadIdx.y * 2 * HELD + set * HELD + j) * blockDim.x + threadIdx.x;
+           (threadIdx.y * 4 * HELD + set * HELD + j) * blockDim.x + threadIdx.x;
   }
 
   __device__ static uint32_t barrier(int set) {

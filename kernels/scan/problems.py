@@ -106,7 +106,9 @@ class Sums(Problem):
         if self.dtype == "f32":
             return self._of_length(256, 4096, 65536, GIB)
         counts = (
-            cases((1 << 11, 256), (1 << 14, 256), (1 << 17, 256)) if self.name == "scan_f16" else []
+            cases((1 << 11, 256), (1 << 14, 256), (1 << 17, 256), (37, 3_000_001))
+            if self.name == "scan_f16"
+            else []
         )
         return [*counts, *self._of_length(*LENGTHS, GIB)]
 

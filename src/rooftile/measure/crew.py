@@ -11,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from threading import Lock
 
+import psutil
+
 from rooftile.errors import RooftileError
 from rooftile.measure.tasks import Release
 from rooftile.measure.worker import Failure, Worker
@@ -27,16 +29,14 @@ class Crowded(Exception):
     """A case ran out of memory beside the others."""
 
 
-def crew_size(cases: int, gpu_bytes: int) -> int:
-    import psutil
-
+def crew_size(cases: int) -> int:
+    """As far as the host decides it."""
     limits = (
         cases // _LEAST_CASES,
         len(os.sched_getaffinity(0)) // _CORES,
         psutil.virtual_memory().available // _HOST_BYTES,
-        gpu_bytes // _GPU_BYTES,
     )
-    return max(1, min(MOST_WORKERS, *limits))
+    return int(max(1, min(MOST_WORKERS, *limits)))
 
 
 class Crew:
@@ -48,17 +48,22 @@ class Crew:
         self._threads = ThreadPoolExecutor(MOST_WORKERS)
         self._is_sharing = False
 
+    def grow(self, size: int) -> None:
+        """The helpers import their libraries at once, and open the GPU only in `share`."""
+        self._helpers += [self._lead.twin() for _ in range(size - 1)]
+
     def share(
         self,
-        size: int,
+        gpu_bytes: int,
         small: Sequence[int],
         large: Sequence[int],
         probe: Callable[[Worker, int], None],
     ) -> None:
         """Has each case probed, by its number. Those of each kind start in order."""
         again: Sequence[int] = [*small, *large]
-        if size > 1:
-            self._helpers = [self._lead.twin() for _ in range(size - 1)]
+        while len(self._helpers) >= max(1, gpu_bytes // _GPU_BYTES):
+            self._helpers.pop().stop()
+        if self._helpers:
             again = self._side_by_side(small, large, probe)
         for number in again:
             probe(self._lead, number)
@@ -75,6 +80,7 @@ class Crew:
                 return queue.popleft() if queue else None
 
         def work(worker: Worker) -> None:
+            worker.greeting = self._lead.greeting
             # A GPU in exclusive mode opens in only one process.
             with suppress(*[RooftileError] * (worker is not self._lead)):
                 worker.ask(Release())

@@ -91,12 +91,18 @@ class Job:
         self._barred: dict[tuple[str, str], Row] = {}
 
     def probe(self, folder: Path) -> Run:
+        """In one worker, since its repeated calls check the use of streams by the clock."""
         with self._session(folder):
             self._probe(REPEATS_IN_PLACE_OF_TIMING)
         return runs.read_run(folder)
 
     def measure(self, folder: Path, required: Sequence[Run] = ()) -> Run:
         """Validates and then times, on one card. `required` are other families' probes."""
+        cases = (
+            probed_cases(p, self._settings.preset, self._trial, timed_only=self._timed_only)
+            for p in self._problems()
+        )
+        self._crew.grow(crew_size(sum(map(len, cases))))
         with self._session(folder):
             self._probe()
             self._time(required)
@@ -120,10 +126,8 @@ class Job:
             self._probers[problem.name, case_label(case)] = worker
             self._report(f"{len(outcomes)}/{len(cases)} probe", problem, case, outcomes[number])
 
-        # Repeated calls check the use of streams, by the clock.
-        size = 1 if repeats else crew_size(len(cases), self._device.memory_bytes)
         small = sum(not is_large(*each) for each in cases)
-        self._crew.share(size, range(small), range(small, len(cases)), probe)
+        self._crew.share(self._device.memory_bytes, range(small), range(small, len(cases)), probe)
         for number, (problem, case) in enumerate(cases):
             for entrant in self._entrants(problem):
                 who = self._identity(entrant, case)
@@ -239,7 +243,7 @@ class Job:
                 needs_compiler=False,
             )
             self._worker.greeting = Open(self._gpu, built.target, folder)
-            self._worker.stop()
+            self._worker.ask(self._worker.greeting)
         self._tables["functions"] = function_rows(functions, self._manifest)
 
     def _problems(self) -> list[Problem]:

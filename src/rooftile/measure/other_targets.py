@@ -148,8 +148,8 @@ def validate(settings: Settings, table: Path, say: Callable[[str], None]) -> Non
             lead.greeting = Open(
                 hosts[0], guests.HOST, build_all(settings, Path(folder), say).folder
             )
-            size = crew_size(len(entrants), lead.ask(Describe()).memory_bytes)
-            crew.share(size, range(len(entrants)), (), probe)
+            crew.grow(crew_size(len(entrants)))
+            crew.share(lead.ask(Describe()).memory_bytes, range(len(entrants)), (), probe)
         finally:
             crew.stop()
     host = {"gpu": gpu_label(hosts[0].name), "backend": backend().NAME}

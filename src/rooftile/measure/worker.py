@@ -79,10 +79,7 @@ class Worker:
         self._launch()
 
     def twin(self) -> "Worker":
-        """Another of the same kind, with the same greeting."""
-        other = Worker(self._start, self._timeout)
-        other.greeting = self.greeting
-        return other
+        return Worker(self._start, self._timeout)
 
     @property
     def is_running(self) -> bool:

@@ -75,7 +75,7 @@ class Graph:
         node.set_output(True).set_data_type(self._type(view.dtype))
         self._nodes[name] = node.set_dim(list(view.shape)).set_stride(list(view.element_strides))
 
-    def built_plans(self) -> list[int]:
+    def built_plans(self, most: int | None = None) -> list[int]:
         cudnn, frontend = self.cudnn, self.frontend
         frontend.validate()
         frontend.build_operation_graph()
@@ -88,6 +88,8 @@ class Graph:
             except (cudnn.cudnnGraphNotSupportedError, RuntimeError):
                 continue
             built.append(index)
+            if len(built) == most:
+                break
         return built
 
     def bind(self, index: int, operands: Operands) -> Call:
@@ -130,6 +132,7 @@ def cudnn_library(
     describe: Callable[[Graph, Case, Scalars], None],
     typical_scalars: Callable[[Case], Scalars] = lambda _: {},
     declines: Callable[[Case], str | None] = lambda _: None,
+    most_plans: int | None = None,
 ) -> Library:
     """`describe` fills a graph. The plans are counted on the one that has `typical_scalars`."""
 
@@ -138,7 +141,7 @@ def cudnn_library(
         """A graph holds its scalars, so each set of them has its own. Building one takes seconds."""
         graph = Graph(problem.dtype, _handle(device))
         describe(graph, parse_case(label), dict(zip(problem.scalars, values, strict=True)))
-        return graph, graph.built_plans()
+        return graph, graph.built_plans(most_plans)
 
     def variants(case: Case, _: Hardware) -> Mapping[str, Binder] | Unsupported:
         if not find_spec("cudnn"):
