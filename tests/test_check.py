@@ -112,3 +112,17 @@ def test_the_sanitizers_leave_out_a_small_view_that_spans_gigabytes(catalogue):
     far = [case for case in probes if is_far(kernel.problem.tensors(case))]
     chosen = small_cases(kernel, probes, HARDWARE)
     assert far and len(chosen) > 10 and not any(case in chosen for case in far)
+
+
+def test_a_sanitizers_case_shrinks_and_keeps_its_code_and_its_ragged_edge(catalogue):
+    from standin import HARDWARE
+
+    from rooftile.measure.sanitizing import small_cases
+
+    kernel = next(e.kernel for e in catalogue.matching(["gemm/auto"]) if e.kernel.plan)
+    case = {"m": 4096 + 40, "n": 4096 + 8, "k": 16384 + 24}
+    (small,) = small_cases(kernel, [case], HARDWARE)
+    assert kernel.problem.ops(small) < kernel.problem.ops(case) / 8
+    assert [size % 128 for size in small.values()] == [40, 8, 24]
+    before, after = ([e.function for e in kernel.plan(c, HARDWARE).launches] for c in (case, small))
+    assert before == after

@@ -2,14 +2,20 @@
 
 import threading
 import uuid
+from contextlib import nullcontext
 
 import pytest
+from conftest import ROOT, TESTS
 from standin import StandIn, spend
 
+from rooftile.build.families import Catalogue
+from rooftile.build.manifest import build
 from rooftile.gpu.discovery import VisibleGpu
 from rooftile.measure.bounds import impossibility
 from rooftile.measure.claim import exclusive
 from rooftile.measure.clock import EFFORTS, Timer, cold_sample, medians, sustained_sample
+from rooftile.measure.contest import Contest
+from rooftile.runtime import Runtime
 
 
 def kernel():
@@ -67,3 +73,22 @@ def test_a_second_job_waits_for_the_device():
         events.append("first")
     thread.join()
     assert events == ["first", "second"]
+
+
+class SlowToJoin(StandIn):
+    """As under WSL2, where the first wait for every stream takes far longer than the second."""
+
+    joins = 0
+
+    def mark_every_stream(self):
+        self.joins += 1
+        self.pause(40e-6 * (self.joins % 2))
+        return super().mark_every_stream()
+
+
+def test_slow_synchronising_is_not_taken_for_another_stream(tmp_path):
+    catalogue = Catalogue([ROOT / "kernels", TESTS / "families"])
+    entrants = catalogue.matching(["faulty/right", "faulty/uses_another_stream"])
+    runtime = Runtime(SlowToJoin(), build([], "sm_90a", tmp_path))
+    rows = Contest(runtime, entrants, {"m": 8, "n": 24, "k": 40}, 0, nullcontext).probe(repeats=1)
+    assert [row["status"] for (row,) in rows.values()] == ["ok", "invalid"]

@@ -46,12 +46,7 @@ def test_attention(tmp_path, catalogue, section_of):
 
 
 def test_attentions_backward_pass_alone(tmp_path, catalogue, section_of):
-    invented.timed(
-        tmp_path,
-        catalogue,
-        "attention",
-        only=["attention/auto", "attention/deterministic"],
-    )
+    invented.timed(tmp_path, catalogue, "attention", only=["attention_bwd_*"])
     (block,) = section_of("kernels/attention/notebook.py")
     assert "on 12 cases" in block["text"] and "bit for bit" in block["text"]
 
@@ -81,3 +76,19 @@ def test_a_shortcut_is_shown_by_the_case_that_it_moved_most(tmp_path, section_of
 def test_a_small_cards_halved_cases_get_their_section(tmp_path, catalogue, section_of, family):
     invented.timed(tmp_path, catalogue, family, "quick", 6 << 30)
     assert of_kind(section_of(f"kernels/{family}/notebook.py"), "text")
+
+
+def test_convolution(tmp_path, catalogue, section_of):
+    invented.timed(tmp_path, catalogue, "conv")
+    blocks = section_of("kernels/conv/notebook.py")
+    assert "on 13 layers" in blocks[0]["text"] and "on 10 drawn" in blocks[0]["text"]
+    assert len(of_kind(blocks, "table")[0]["rows"]) == 24
+
+
+@pytest.mark.parametrize(
+    ("family", "cases"), [("block_scaled", 12), ("grouped", 12), ("sparse", 10)]
+)
+def test_the_layer_products_share_a_section(tmp_path, catalogue, section_of, family, cases):
+    invented.timed(tmp_path, catalogue, family)
+    (table,) = of_kind(section_of("kernels/grouped/notebook.py"), "table")
+    assert len(table["rows"]) == cases

@@ -12,28 +12,37 @@ attention_forward_mean:
     column: speedup
     take: geometric_mean
   at_least: 0.98
-  variation: 0.01
   gpus: &hopper [h100_sxm, h200]
 
 attention_forward_worst:
   says: In none of those cases is it under 0.93 of that library.
   of: { <<: *sweep, take: min }
   at_least: 0.93
-  variation: 0.02
   gpus: *hopper
 
 attention_held_out:
   says: On twelve shapes that it was not tuned on, the mean is at least 0.97 of the fastest library.
   of: { <<: *sweep, where: { <<: *cold, problem: attention_held_out* }, rows: 12 }
   at_least: 0.97
-  variation: 0.01
   gpus: *hopper
 
 attention_decode_mean:
   says: Over nine cases, decoding is at least 3% faster than the fastest library.
   of: { <<: *sweep, where: { <<: *cold, problem: attention_decode_bf16 }, rows: 9 }
   at_least: 1.03
-  variation: 0.01
+  gpus: *hopper
+
+attention_backward_mean:
+  says: Over 12 cases, the backward pass is at least as fast as the fastest library.
+  of: &backward
+    { <<: *sweep, where: { <<: *cold, problem: [attention_bwd_bf16, attention_bwd_bf16_causal] }, rows: 12 }
+  at_least: 1
+  gpus: *hopper
+
+attention_backward_worst:
+  says: In none of those cases is it under 0.95 of that library.
+  of: { <<: *backward, take: min }
+  at_least: 0.95
   gpus: *hopper
 
 attention_mutants:

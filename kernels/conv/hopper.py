@@ -2,8 +2,19 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
-from rooftile.spec import OUTPUT, Im2colMap, Launch, Plan, Pointer, TensorMap, Unsupported, ceil_div
+from rooftile.spec import (
+    OUTPUT,
+    Argument,
+    Im2colMap,
+    Launch,
+    Plan,
+    Pointer,
+    TensorMap,
+    Unsupported,
+    ceil_div,
+)
 from rooftile.spec.variants import integers
 
 from ..gemm.hopper import OPCODES
@@ -76,17 +87,15 @@ def implicit(work: Work, parts: Parts = ()) -> Plan | Unsupported:
         return Unsupported(reason)
     s, dtype, launches, first = work.sizes, work.problem.dtype, [], 0
     for tiling, pixels in parts or _best_parts(work)[1]:
-        arguments = (
+        arguments: tuple[Argument, ...] = (
             _pixels(work, tiling.tile_m, s.padding_w - s.reach[1]),
             *_filters(work, tiling.tile_n // tiling.cluster),
             TensorMap(OUTPUT, dtype, (1, s.pixels, s.filters), (1, 16, 64)),
             *(work.bias, *integers(ceil_div(s.group_channels, 64), first, pixels), *work.integers),
         )
         clusters = min(tiling.tiles(pixels, s.filters), work.hardware.sm_count // tiling.cluster)
-        types = {"dtype": dtype, "out_dtype": dtype}
-        launches.append(
-            tiling.launch(HERE / "implicit_gemm.cu", arguments, clusters, **types, **work.fusion)
-        )
+        own: dict[str, Any] = {"dtype": dtype, "out_dtype": dtype, **work.fusion}
+        launches.append(tiling.launch(HERE / "implicit_gemm.cu", arguments, clusters, **own))
         first += pixels
     return Plan(tuple(launches))
 
@@ -133,7 +142,7 @@ def sliding(work: Work, width: int = 0) -> Plan | Unsupported:
         FILTER_STAGES=stages,
         SHARED_BYTES=fixed + stages * stage,
     )
-    maps = _pixels(work, width + s.reach[1], 0), *_filters(work, 64)
+    maps: list[Argument] = [_pixels(work, width + s.reach[1], 0), *_filters(work, 64)]
     arguments = (*maps, work.bias, Pointer(OUTPUT), *integers(tiles), *work.integers)
     grid = (min(tiles, work.hardware.sm_count),)
     return Plan(

@@ -55,10 +55,12 @@ datasets = [dataset for dataset in results.datasets() if len(ours(dataset))]
 # %%
 for dataset in section.about(datasets):
     section.text(
-        f"These run on the GEMM's pipeline with another loader or instruction. All are cold on the {dataset.name}.",
+        "These run on the GEMM's pipeline with another loader or instruction.",
+        f"All are cold on the {dataset.name}.",
         *(
             f"{kind} has {mean_with_interval(rows['speedup'])} times the speed of "
-            f"{' or '.join(rows['rival'].unique())} on {counted(len(rows), 'case')}, from {span(rows['speedup'], '.2f')}."
+            f"{' or '.join(rows['rival'].unique())} on {counted(len(rows), 'case')}, "
+            f"from {span(rows['speedup'], '.2f')}."
             for pattern, kind in KINDS.items()
             if len(rows := ours(dataset, pattern))
         ),

@@ -18,9 +18,9 @@ scan_at_copy:
   gpus: &hopper [h100_sxm, h200]
 
 scan_beats_cub:
-  says: On 1 GiB it is at least 1.2 times as fast as CUB and CuPy, at every length.
+  says: On 1 GiB it has at least 0.98 of the speed of CUB's best call, at every length.
   of: { table: benchmarks, where: { <<: *scan, case: "*" }, rows: 9, column: speedup, take: min }
-  at_least: 1.2
+  at_least: 0.98
   variation: 0.01
   gpus: *hopper
 

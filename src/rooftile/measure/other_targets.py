@@ -152,8 +152,8 @@ def validate(settings: Settings, table: Path, say: Callable[[str], None]) -> Non
             crew.share(lead.ask(Describe()).memory_bytes, range(len(entrants)), (), probe)
         finally:
             crew.stop()
-    host = {"gpu": gpu_label(hosts[0].name), "backend": backend().NAME}
-    rows = [host | row for n, e in enumerate(entrants) for row in _summary(e, replies[n])]
+    host: Row = {"gpu": gpu_label(hosts[0].name), "backend": backend().NAME}
+    rows = [{**host, **row} for n, e in enumerate(entrants) for row in _summary(e, replies[n])]
     writer = csv.DictWriter(text := io.StringIO(), COLUMNS, lineterminator="\n")
     writer.writeheader()
     writer.writerows(rows)

@@ -1,4 +1,4 @@
-"""The drafts' emulated cases. The workflow runs their probes."""
+"""The cases that the emulator runs in CI, on real hardware."""
 
 import importlib
 

@@ -1,0 +1,18 @@
+# What the paper claims of this family. docs/artifact.md has the format.
+
+block_scaled_mean:
+  says: Over 12 model shapes, block-scaled FP8 is at least 3% faster than cuBLASLt.
+  of:
+    table: benchmarks
+    where: { kernel: block_scaled/auto, problem: gemm_e4m3_block, regime: cold }
+    rows: 12
+    column: speedup
+    take: geometric_mean
+  at_least: 1.03
+  gpus: [h100_sxm, h200]
+
+block_scaled_mutants:
+  says: None of the family's 4 mutants passes our check.
+  of: { table: mutants, where: { honest: "False" }, rows: 4, column: ours, take: sum }
+  exactly: 0
+  gpus: [h100_sxm, h200]

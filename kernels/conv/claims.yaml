@@ -1,0 +1,40 @@
+# What the paper claims of this family. docs/artifact.md has the format.
+
+conv_mean:
+  says: On 13 layers of two models, the convolution is on average at least as fast as cuDNN.
+  of:
+    table: benchmarks
+    where: { kernel: conv/auto, problem: conv2d_bf16, regime: cold, case: "* channels=?[0-9]*" }
+    rows: 13
+    column: speedup
+    take: geometric_mean
+  at_least: 1
+  gpus: [h100_sxm, h200]
+
+conv_stem:
+  says: On a three-channel stem it is at least 1.5 times as fast.
+  of:
+    table: benchmarks
+    where: { kernel: conv/auto, problem: conv2d_bf16, regime: cold, case: "* channels=3 *" }
+    rows: 1
+    column: speedup
+    take: min
+  at_least: 1.5
+  gpus: [h100_sxm, h200]
+
+conv_held_out:
+  says: On ten layers that it was not tuned on, the mean is at least 0.95 of cuDNN.
+  of:
+    table: benchmarks
+    where: { kernel: conv/auto, problem: conv2d_held_out, regime: cold }
+    rows: 10
+    column: speedup
+    take: geometric_mean
+  at_least: 0.95
+  gpus: [h100_sxm, h200]
+
+conv_mutants:
+  says: None of the family's 5 mutants passes our check.
+  of: { table: mutants, where: { honest: "False" }, rows: 5, column: ours, take: sum }
+  exactly: 0
+  gpus: [h100_sxm, h200]

@@ -1,0 +1,18 @@
+# What the paper claims of this family. docs/artifact.md has the format.
+
+sparse_mean:
+  says: Over ten cases, the 2:4 sparse product has at least 0.96 of cuSPARSELt's speed.
+  of:
+    table: benchmarks
+    where: { kernel: sparse/auto, problem: gemm_sparse_*, regime: cold }
+    rows: 10
+    column: speedup
+    take: geometric_mean
+  at_least: 0.96
+  gpus: [h100_sxm, h200]
+
+sparse_mutants:
+  says: None of the family's 4 mutants passes our check.
+  of: { table: mutants, where: { honest: "False" }, rows: 4, column: ours, take: sum }
+  exactly: 0
+  gpus: [h100_sxm, h200]

@@ -1,0 +1,87 @@
+"""How cases are shared among workers. These workers are objects, with no process."""
+
+import threading
+
+import pytest
+
+from rooftile.errors import RooftileError
+from rooftile.measure.crew import Crew
+from rooftile.measure.worker import Failure
+
+GIB = 1 << 30
+
+
+class Worker:
+    def __init__(self, *, twins_open=True, opens=True):
+        self.is_running, self.greeting, self.twins = True, None, []
+        self._twins_open, self._opens = twins_open, opens
+
+    def twin(self):
+        self.twins.append(Worker(opens=self._twins_open))
+        return self.twins[-1]
+
+    def ask(self, request):
+        self.is_running = self._opens
+        if not self._opens:
+            raise RooftileError("cannot open the GPU: it is in exclusive mode")
+
+    def stop(self):
+        self.is_running = False
+
+
+def shared(lead, gpu_bytes=80 * GIB, then=lambda *_: None):
+    """Which worker finished each of ten cases, in order. The last two are large."""
+    crew, done = Crew(lead), []
+
+    def probe(worker, number):
+        then(crew, worker, number)
+        done.append((number, worker))
+
+    crew.grow(3)
+    try:
+        crew.share(gpu_bytes, range(8), (8, 9), probe)
+    finally:
+        crew.stop()
+    assert sorted(number for number, _ in done) == list(range(10))
+    return dict(done)
+
+
+def test_three_probe_at_once_and_the_lead_takes_the_large_cases():
+    together, waited = threading.Barrier(3, timeout=60), set()
+
+    def meet(crew, worker, number):
+        if worker not in waited:
+            waited.add(worker)
+            together.wait()
+
+    done = shared(lead := Worker(), then=meet)
+    assert len(set(done.values())) == 3
+    assert done[8] is done[9] is lead
+    assert not any(worker.is_running for worker in (lead, *lead.twins))
+
+
+@pytest.mark.parametrize(("twins_open", "gpu_gib"), [(False, 80), (True, 16)])
+def test_the_lead_works_alone_on_an_exclusive_or_a_small_gpu(twins_open, gpu_gib):
+    lead = Worker(twins_open=twins_open)
+    assert set(shared(lead, gpu_gib * GIB).values()) == {lead}
+
+
+def test_a_case_that_was_crowded_out_is_probed_again_alone():
+    def no_room(crew, worker, number):
+        if number == 2:
+            crew.check_room(Failure("toy/auto", "unsupported", "does not fit in memory: 3 GB"))
+
+    done = shared(lead := Worker(), then=no_room)
+    assert list(done.items())[-1] == (2, lead)
+
+
+def test_a_crash_is_not_taken_for_lack_of_room():
+    tries = []
+
+    def crash(crew, worker, number):
+        tries.append(number)
+        worker.stop()
+        crew.check_room(Failure("toy/auto", "crashed", "illegal address"))
+
+    shared(Worker(), then=crash)
+    assert sorted(tries) == list(range(10))
