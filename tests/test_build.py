@@ -73,7 +73,7 @@ def test_every_kernel_builds_with_its_opcode_and_fits_its_launches(
         "conv2d_bf16",
     ],
 )
-def test_a_hopper_draft_builds_without_spills_and_is_listed_for_its_targets(
+def test_a_hopper_kernel_builds_without_spills_and_is_listed_for_its_targets(
     catalogue, tmp_path, name
 ):
     kernel = next(e.kernel for e in catalogue.entrants() if e.kernel.problem.name == name)

@@ -78,15 +78,14 @@ ROW_KERNEL(cross_entropy_backward, ROWS(const Element, x), const int64_t* target
   Team team(rows, length, parts);
   const Held x = team.hold(ROW(x));
   const int64_t wanted = team.has_row() ? target[team.row] : -1;
-  const float g = 0 <= wanted && wanted < length ? grad_loss[team.row] : NAN;
+  const bool is_column = 0 <= wanted && wanted < length, is_ignored = wanted == ignore_index;
+  const float g = is_column ? grad_loss[team.row] : NAN;
+  const int chosen = is_column && !is_ignored ? wanted : -1;
+  const float logit = chosen < 0 ? 0.f : float(ROW(x)[chosen]);
   const Exponentials row(team, x);
   const float factor = 1.f / row.sum;
-  team.write(
-      ROW(out),
-      [&](float value, int column) {
-        return wanted == ignore_index
-                   ? 0.f
-                   : (fast_exp(value - row.largest) * factor - (column == int(wanted))) * g;
-      },
-      x, Columns{});
+  const auto probability = [&](float value) { return fast_exp(value - row.largest) * factor; };
+  team.write(ROW(out), [&](float value) { return is_ignored ? 0.f : probability(value) * g; }, x);
+  // Written again, since a comparison for every element would spill registers.
+  if (team.owns(chosen)) ROW(out)[chosen] = Element((probability(logit) - 1.f) * g);
 }

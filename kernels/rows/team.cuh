@@ -42,14 +42,6 @@ struct Staged {
   __device__ Elements operator()(int j, int) const { return first[j * blockDim.x]; }
 };
 
-// The columns' own numbers.
-struct Columns {
-  int first = 0;
-
-  __device__ Columns operator()(int, int column) const { return {column}; }
-  __device__ int number(int i) const { return first + i; }
-};
-
 class Team {
  public:
   // `parts` are the blocks of a cluster.
@@ -72,6 +64,10 @@ class Team {
   __device__ bool has_row() const { return has(row); }
   __device__ bool block_has_row() const { return row - threadIdx.y < rows_; }
   __device__ bool is_leader() const { return has_row() && threadIdx.x + rank_ == 0; }
+  __device__ bool owns(int column) const {
+    return column >= 0 &&
+           column / WIDTH % (parts_ * blockDim.x) == rank_ * blockDim.x + threadIdx.x;
+  }
   __device__ int64_t count() const { return int64_t(gridDim.x / parts_) * blockDim.y; }
 
   __device__ void each_vector(auto visit, bool is_wanted) const {
@@ -212,9 +208,16 @@ class Team {
   unsigned calls_ = 0;
 };
 
+// Blackwell's compiler keeps a row unpacked between the passes, which takes twice the registers.
+#if __CUDA_ARCH__ >= 1000 && HELD * WIDTH >= 64
+constexpr int RESIDENT_BLOCKS = 1;
+#else
+constexpr int RESIDENT_BLOCKS = BLOCKS_PER_SM;
+#endif
+
 // A kernel takes its arrays in the problem's order, then its scalars, and then the team's sizes.
 #define ROWS(T, name) T *name##_first, int64_t name##_pitch
 #define ROW(name) (name##_first + team.row * name##_pitch)
-#define ROW_KERNEL(name, ...)                                               \
-  extern "C" __global__ void __launch_bounds__(MOST_THREADS, BLOCKS_PER_SM) \
+#define ROW_KERNEL(name, ...)                                                 \
+  extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS) \
       name(__VA_ARGS__, int64_t rows, int length, int parts)
