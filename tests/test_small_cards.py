@@ -1,9 +1,13 @@
 """What is done for a card with little memory, and for Blackwell's small descriptors."""
 
 import pytest
+from standin import StandIn
 
+from rooftile.formats import CHUNK
 from rooftile.gpu.descriptors import mended
 from rooftile.measure.cases import array_bytes, probed_cases, timed_cases
+from rooftile.measure.race import DRAWS
+from rooftile.measure.workbench import Workbench
 from rooftile.spec import TensorMap
 
 GIB = 1 << 30
@@ -17,7 +21,23 @@ def test_quick_has_room_in_6_gib_and_its_bandwidth_cases_stay_far_past_l2(catalo
     for name in ("copy", "read", "write", "scan_f16", "scale_add_f16"):
         problem = catalogue.problems()[name]
         largest = max(map(problem.bytes, timed_cases(problem, "cold", "quick", None, 6 * GIB)))
-        assert largest >= GIB / 2
+        assert largest >= GIB / 4
+
+
+@pytest.mark.parametrize(
+    ("name", "small"),
+    [("scan_f16", {"segments": 64, "length": 256}), ("scale_add_f16", {"n": 16384})],
+)
+def test_a_race_keeps_room_for_its_answers_and_their_temporaries(catalogue, name, small):
+    problem = catalogue.problems()[name]
+    draw = Workbench(StandIn(), problem, small).draw("random", 0)
+    answer = draw.answers["out"]
+    kept = (*draw.images.values(), answer.expected, answer.bound, answer.noise)
+    per_draw = sum(getattr(each, "nbytes", 0) for each in kept) / array_bytes(problem, small)
+    # Its own buffers, and the limit's buffers and inputs.
+    factor = DRAWS * per_draw + 3.5
+    for case in timed_cases(problem, "cold", "quick", None, 6 * GIB):
+        assert factor * array_bytes(problem, case) + 20 * 8 * CHUNK < 6 * GIB
 
 
 def test_a_large_card_and_a_users_own_cases_are_left_alone(catalogue):

@@ -7,8 +7,9 @@ from rooftile.spec import Case, Problem, case_label
 
 REGIMES = ("cold", "sustained")
 _LARGE_BYTES = 3 << 30
-# With its limit, its other inputs and their answers, a case takes about five times its arrays' memory.
-_MEMORY_OVER_ARRAYS = 7
+# With its limit, its other inputs and their answers, a scan takes eleven times its arrays' memory.
+# The rest is for the temporaries of an answer.
+_MEMORY_OVER_ARRAYS = 14
 Trials = Mapping[str, Sequence[Case]]
 
 
