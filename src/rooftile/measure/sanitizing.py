@@ -32,6 +32,12 @@ _OPTIONS = (
     "--report-api-errors=no",
     "--show-backtrace=device",
 )
+# Left to itself, it makes room for too few, and then stops the kernel.
+_BARRIERS = {"synccheck": ("--num-cuda-barriers=256",)}
+
+
+def tool_command(program: str, tool: str, command: Sequence[str]) -> list[str]:
+    return [program, f"--tool={tool}", *_OPTIONS, *_BARRIERS.get(tool, ()), *command]
 
 
 def _spanned_bytes(problem: Problem, case: Case) -> int:
@@ -97,7 +103,5 @@ def sanitize(
     say(f"running {len(calls)} calls under {', '.join(TOOLS)}")
     with exclusive(gpu, say), ThreadPoolExecutor(len(TOOLS)) as pool:
         command = request.prepare(scratch / "sanitize.pickle")
-        reports = pool.map(
-            complaint_of, ([program, f"--tool={tool}", *_OPTIONS, *command] for tool in TOOLS)
-        )
+        reports = pool.map(complaint_of, (tool_command(program, tool, command) for tool in TOOLS))
         return dict(zip(TOOLS, reports, strict=True))
