@@ -1,6 +1,7 @@
 """What the generated kernels compute, by emulating their PTX against the problems' answers."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -114,3 +115,12 @@ def test_fp64_transcendentals_are_refused_with_the_reason():
     refusal = KERNELS["exp_f64", "auto"].plan({"n": 1}, None)
     assert isinstance(refusal, Unsupported)
     assert "only in FP32" in refusal.reason
+
+
+def test_an_answer_on_the_gpu_keeps_bf16s_subnormals_out_of_fp32(catalogue):
+    """CuPy would flush them, and their bounds, to zero."""
+    problem, gpu = catalogue.problems()["broadcast_pow_bf16"], SimpleNamespace(**vars(np))
+    (case,) = problem.probe_cases("quick")
+    inputs = problem.inputs(np, np.random.default_rng(0), case, "range")
+    bound = problem.answer(gpu, inputs, case, "range").bound
+    assert bound.dtype == np.float64 and 0 < np.nanmin(bound) < 2.0**-126

@@ -70,3 +70,23 @@ def test_auto_plans_any_length(autos, length):
     for kernel in autos.values():
         assert isinstance(kernel.plan({"segments": 3, "length": length}, HARDWARE), Plan)
         assert kernel.plan({"segments": 0, "length": length}, HARDWARE).launches == ()
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+def test_a_long_product_in_fp32_passes_and_one_that_skips_a_factor_does_not(catalogue, dtype):
+    problem, case = (
+        catalogue.problems()[f"scan_product_{dtype}"],
+        {"segments": 1, "length": 1_200_000},
+    )
+    inputs = problem.inputs(np, np.random.default_rng(0), case, "same_sign")
+    answer, out = problem.answer(np, inputs, case, "same_sign"), problem.tensors(case)["out"]
+
+    def fault(x):
+        for step in 2 ** np.arange(21):
+            x[:, step:] = x[:, :-step] * x[:, step:]
+        return grade(np, formats.encode(np, x, dtype), out, answer).fault
+
+    x = formats.decode(np, inputs["x"], dtype).astype(np.float32)
+    assert fault(x.copy()) is None
+    x[0, np.argmax(x)] = 1
+    assert fault(x)

@@ -1,6 +1,5 @@
 """Reductions along one axis. A case is the array as outer x length x inner."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -52,16 +51,7 @@ class Reduction(Problem):
         length, inner = case["length"], case["inner"]
         shape = (datasets.distinct_rows(case["outer"], length * inner), length, inner)
         if self.reducer == "Product":
-            # Near 1 in size, so that no order of multiplying overflows.
-            signs = xp.sign(
-                rng.random(shape, xp.float32) - (dataset != "same_sign") * 0.5 + 2.0**-30
-            )
-            x = encode(
-                xp,
-                signs * xp.exp(rng.standard_normal(shape, xp.float32) / math.sqrt(length)),
-                self.dtype,
-            )
-            x = datasets.with_non_finite(xp, rng, x, self.dtype) if dataset == "special" else x
+            x = datasets.factors(xp, rng, shape, self.dtype, dataset)
         else:
             scale = {"ends": 1 / max(64, length), "same_sign": min(1, 2**14 / length)}.get(
                 dataset, 1

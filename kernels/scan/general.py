@@ -50,12 +50,7 @@ class Scan(Sums):
         if dataset == "exact":
             x = encode(xp, self._exact(xp, rng, shape), self.dtype)
         elif self.operator == "Multiply" and self.dtype in FLOATS:
-            # Near 1 in size, so that no order of multiplying overflows.
-            sizes = xp.exp(rng.standard_normal(shape) / math.sqrt(shape[1]))
-            x = encode(
-                xp, xp.copysign(sizes, rng.random(shape) - (dataset != "same_sign") / 2), self.dtype
-            )
-            x = datasets.with_non_finite(xp, rng, x, self.dtype) if dataset == "special" else x
+            x = datasets.factors(xp, rng, shape, self.dtype, dataset)
         else:
             x = datasets.draw(xp, rng, shape, self.dtype, dataset, scale(dataset, shape[1]))
             # Even factors would soon leave only zeros.

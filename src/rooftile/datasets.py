@@ -129,6 +129,21 @@ def to_normalise(
     return 0 * x + xp.rint(8 * centres) / 8 if dataset == "constant" else x
 
 
+def factors(xp: ArrayModule, rng: Any, shape: tuple[int, ...], dtype: str, dataset: str) -> Array:
+    """To multiply along axis 1. The running product stays near 1, and no order overflows FP32.
+
+    Factors that were much closer to 1 would make FP32's roundings lean one way, in any kernel.
+    """
+    length = max(1, shape[1])
+    levels = rng.standard_normal(shape) * min(0.25, 5 / math.sqrt(length))
+    logarithms = (
+        levels - xp.roll(levels, 1, axis=1) + rng.standard_normal(shape) / math.sqrt(length)
+    )
+    signs = rng.random(shape) - (dataset != "same_sign") / 2
+    x = encode(xp, xp.copysign(xp.exp(logarithms), signs), dtype)
+    return with_non_finite(xp, rng, x, dtype) if dataset == "special" else x
+
+
 def put(xp: ArrayModule, array: Array, places: Array, values: Array, dtype: str) -> None:
     """Writes numbers from the host at distinct flat indices. Spare values are left over."""
     array.reshape(-1)[xp.asarray(places)] = xp.asarray(encode(np, values[: len(places)], dtype))
