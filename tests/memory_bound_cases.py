@@ -12,7 +12,7 @@ KERNELS = {
     k.problem.name: k
     for name in FAMILIES
     for k in CATALOGUE.families[name].kernels
-    if k.name == "auto"
+    if k.role == "ours" and k.name in ("auto", "general")
 }
 
 from rooftile_kernels.broadcast.problems import case_of  # noqa: E402

@@ -71,7 +71,9 @@ def plan(problem: Broadcast, case: Case, _: Hardware) -> Plan | Unsupported:
 
 
 def kernels(problem: Broadcast) -> Iterator[Kernel]:
-    yield planned_kernel("auto", problem, partial(plan, problem))
+    is_draft = problem.name == "broadcast_pow_bf16"
+    name = "general" if is_draft else "auto"
+    yield planned_kernel(name, problem, partial(plan, problem), draft=is_draft)
     if problem.plain.operation.name == "add":
         yield from pytorch_baselines(problem, lambda torch, a, b: a + b)
         yield copy_limit(problem)

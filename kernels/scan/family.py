@@ -1,6 +1,7 @@
 """Segmented scan and reduction, with and without tensor cores, against CUB and a plain copy."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from rooftile.spec import Experiment, Kernel
@@ -71,7 +72,11 @@ KERNELS = [
 ]
 for scan in SCANS:
     tiled = Tiled(scan, "shuffle")
-    KERNELS += [planned_kernel("auto", scan, tiled.plan_auto), copy_limit(scan)]
+    is_draft = (scan.operator, scan.dtype) == ("Multiply", "f32")
+    KERNELS += [
+        planned_kernel("general" if is_draft else "auto", scan, tiled.plan_auto, draft=is_draft),
+        replace(copy_limit(scan), draft=is_draft),
+    ]
 
 STUDIED: studies.Planners = {
     "auto": SHUFFLE[SCAN_F16].plan_auto,

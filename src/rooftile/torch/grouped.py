@@ -6,7 +6,7 @@ import torch
 
 from rooftile.torch.operators import aligned, call, dtype_of, launch, register
 
-NAME, KERNEL = "rooftile.torch.grouped_mm", "grouped/auto"
+NAME, KERNEL = "rooftile.torch.grouped_mm", "grouped/general"
 
 
 def grouped_mm(
