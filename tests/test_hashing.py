@@ -107,6 +107,12 @@ def test_it_follows_the_inputs_the_answer_and_the_layout(digest_of, edit):
     assert digest_of(*edit) != GOLDEN_PROBLEM
 
 
+def test_a_comprehensions_variable_is_not_taken_for_a_global_in_any_python(digest_of):
+    made = "def made(rng, count):\n    return [each for each in rng.random(count)]\n\n\ndef unused(rng, count):"
+    first, second = (digest_of("def made(rng, count):", f"each = {n}\n{made}") for n in (1, 2))
+    assert first == second
+
+
 def test_a_launchs_hash_is_golden_until_a_new_field_leaves_its_default():
     @dataclass(frozen=True)
     class Later(spec.Launch):

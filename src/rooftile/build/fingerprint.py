@@ -147,10 +147,19 @@ def _parsed(code: CodeType, path: str) -> tuple[str, frozenset[str], frozenset[s
     ]
     # Lambdas on one line cannot be told apart, so each stands for them all.
     parts = [part for node in nodes for part in _walk(node)]
-    names = {part.id for part in parts if isinstance(part, ast.Name)} - set(code.co_varnames)
+    # Only from Python 3.12 are a comprehension's variables among the function's own.
+    loops = (
+        p.generators for p in parts if isinstance(p, ast.ListComp | ast.SetComp | ast.DictComp)
+    )
+    targets = _walk([loop.target for each in loops for loop in each])
+    names = _names(parts) - _names(targets) - set(code.co_varnames)
     attributes = {part.attr for part in parts if isinstance(part, ast.Attribute)}
     text = hashlib.sha256(_canonical(nodes).encode()).hexdigest()
     return text, frozenset(names), frozenset(attributes)
+
+
+def _names(parts: list[ast.AST]) -> set[str]:
+    return {part.id for part in parts if isinstance(part, ast.Name)}
 
 
 def _children(node: ast.AST) -> list[tuple[str, Any]]:
