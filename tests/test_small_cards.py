@@ -1,5 +1,7 @@
 """What is done for a card with little memory, and for Blackwell's small descriptors."""
 
+import tracemalloc
+
 import pytest
 from standin import StandIn
 
@@ -13,7 +15,7 @@ from rooftile.spec import TensorMap
 GIB = 1 << 30
 
 
-def test_quick_has_room_in_6_gib_and_its_bandwidth_cases_stay_far_past_l2(catalogue):
+def test_quick_has_room_in_6_gib_and_its_bandwidth_cases_stay_past_l2(catalogue):
     for family in catalogue.families:
         for problem in {e.kernel.problem for e in catalogue.lineup(family).entrants}:
             for case in probed_cases(problem, "quick", None, 6 * GIB):
@@ -21,23 +23,28 @@ def test_quick_has_room_in_6_gib_and_its_bandwidth_cases_stay_far_past_l2(catalo
     for name in ("copy", "read", "write", "scan_f16", "scale_add_f16"):
         problem = catalogue.problems()[name]
         largest = max(map(problem.bytes, timed_cases(problem, "cold", "quick", None, 6 * GIB)))
-        assert largest >= GIB / 4
+        assert largest >= GIB / 16
 
 
 @pytest.mark.parametrize(
     ("name", "small"),
-    [("scan_f16", {"segments": 64, "length": 256}), ("scale_add_f16", {"n": 16384})],
+    [("scan_f16", {"segments": 1024, "length": 256}), ("scale_add_f16", {"n": 1 << 18})],
 )
-def test_a_race_keeps_room_for_its_answers_and_their_temporaries(catalogue, name, small):
+def test_a_race_has_room_for_its_answers_and_their_temporaries(catalogue, name, small):
     problem = catalogue.problems()[name]
-    draw = Workbench(StandIn(), problem, small).draw("random", 0)
-    answer = draw.answers["out"]
-    kept = (*draw.images.values(), answer.expected, answer.bound, answer.noise)
-    per_draw = sum(getattr(each, "nbytes", 0) for each in kept) / array_bytes(problem, small)
+    bench, arrays = Workbench(StandIn(), problem, small), array_bytes(problem, small)
+    tracemalloc.start()
+    draw = bench.draw("random", 0)
+    kept, most = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
     # Its own buffers, and the limit's buffers and inputs.
-    factor = DRAWS * per_draw + 3.5
+    factor, temporary = (
+        DRAWS * kept / arrays + 3.5,
+        (most - kept) / draw.answers["out"].expected.size,
+    )
     for case in timed_cases(problem, "cold", "quick", None, 6 * GIB):
-        assert factor * array_bytes(problem, case) + 20 * 8 * CHUNK < 6 * GIB
+        chunk = min(CHUNK, problem.tensors(case)["out"].size)
+        assert factor * array_bytes(problem, case) + temporary * chunk < 6 * GIB
 
 
 def test_a_large_card_and_a_users_own_cases_are_left_alone(catalogue):

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from rooftile import datasets
-from rooftile.formats import ArrayModule
+from rooftile.formats import ArrayModule, to_host
 from rooftile.spec import OUTPUT, Answer, Case, Problem, Tensor
 from rooftile.spec.problem import Shape
 from rooftile.spec.views import view_sizes, viewed
@@ -97,7 +97,16 @@ class Broadcast(Problem):
             each.ravel()
             for each in xp.broadcast_arrays(*(datasets.block_of(inputs[name]) for name in "ab"))
         )
-        answer = self.plain.answer(xp, {"a": a, "b": b}, {"n": a.size}, dataset)
+        # On the GPU it would be held in FP32, where CuPy flushes BF16's subnormals to zero.
+        if self.dtype == "bf16" and self.plain.ulps and dataset != "random":
+            answer = self.plain.answer(
+                np, {"a": to_host(a), "b": to_host(b)}, {"n": a.size}, dataset
+            )
+            answer = replace(
+                answer, expected=xp.asarray(answer.expected), bound=xp.asarray(answer.bound)
+            )
+        else:
+            answer = self.plain.answer(xp, {"a": a, "b": b}, {"n": a.size}, dataset)
         return replace(answer, noise=None, drift=None) if dataset == "range" else answer
 
     def probe_cases(self, preset: str) -> Sequence[Case]:

@@ -41,6 +41,7 @@ class Elementwise(Problem):
 
     pointwise = True
     shrinks_by = "n"
+    temporary_bytes = 64
 
     @property
     def ulps(self) -> int:
@@ -140,9 +141,8 @@ class Elementwise(Problem):
         place = np if count <= SMALL else xp
         # A scalar that is wider than the result is rounded in the working type first.
         ulps = self.ulps or int(dataset in FAR_SCALARS and self.scalar_dtype != self.dtype)
-        # FP32 holds a 16-bit answer closely enough, in half the memory. But CuPy flushes its
-        # subnormals, which BF16 reaches on other inputs.
-        held = "f32" if place is not np and "16" in self.dtype and dataset == "random" else "f64"
+        # FP32 holds a 16-bit answer closely enough, in half the memory.
+        held = "f32" if place is not np and "16" in self.dtype else "f64"
         expected = place.empty(count, formats.storage(held if ulps else self.dtype))
         bound = place.empty_like(expected) if ulps else None
         for start in range(0, count, formats.CHUNK):

@@ -51,7 +51,7 @@ class Reduction(Problem):
         length, inner = case["length"], case["inner"]
         shape = (datasets.distinct_rows(case["outer"], length * inner), length, inner)
         if self.reducer == "Product":
-            x = datasets.factors(xp, rng, shape, self.dtype, dataset)
+            x = datasets.to_multiply(xp, rng, shape, self.dtype, dataset)
         else:
             scale = {"ends": 1 / max(64, length), "same_sign": min(1, 2**14 / length)}.get(
                 dataset, 1

@@ -34,6 +34,7 @@ class Sums(Problem):
     operator: str = "Add"
     exclusive: bool = False
     shrinks_by = "segments"
+    temporary_bytes = 168
 
     def tensors(self, case: Case) -> Mapping[str, Tensor]:
         x = Tensor(self.dtype, (case["segments"], case["length"]))

@@ -129,8 +129,10 @@ def to_normalise(
     return 0 * x + xp.rint(8 * centres) / 8 if dataset == "constant" else x
 
 
-def factors(xp: ArrayModule, rng: Any, shape: tuple[int, ...], dtype: str, dataset: str) -> Array:
-    """To multiply along axis 1. The running product stays near 1, and no order overflows FP32.
+def to_multiply(
+    xp: ArrayModule, rng: Any, shape: tuple[int, ...], dtype: str, dataset: str
+) -> Array:
+    """Factors along axis 1. The running product stays near 1, and no order overflows FP32.
 
     Factors that were much closer to 1 would make FP32's roundings lean one way, in any kernel.
     """

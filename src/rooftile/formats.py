@@ -17,8 +17,8 @@ import numpy as np
 ArrayModule = Any
 Array = Any
 
-# Elements at a time, so that a float64 temporary takes 64 MiB. An answer may need twenty.
-CHUNK = 1 << 23
+# Elements at a time, so that a float64 temporary takes 256 MiB.
+CHUNK = 1 << 25
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
+from rooftile.formats import CHUNK
 from rooftile.spec import Case, Problem, case_label
 
 REGIMES = ("cold", "sustained")
 _LARGE_BYTES = 3 << 30
-# With its limit, its other inputs and their answers, a scan takes eleven times its arrays' memory.
-# The rest is for the temporaries of an answer.
-_MEMORY_OVER_ARRAYS = 14
+# With its limit, its other inputs and their answers, a case takes up to eleven times its arrays' memory.
+_MEMORY_OVER_ARRAYS = 12
 Trials = Mapping[str, Sequence[Case]]
 
 
@@ -25,13 +25,14 @@ def _distinct(cases: Iterable[Case]) -> list[Case]:
     return list({case_label(case): case for case in cases}.values())
 
 
+def _needed_bytes(problem: Problem, case: Case) -> int:
+    chunk = min(CHUNK, max(tensor.size for tensor in problem.tensors(case).values()))
+    return _MEMORY_OVER_ARRAYS * array_bytes(problem, case) + problem.temporary_bytes * chunk
+
+
 def _fitted(problem: Problem, case: Case, memory_bytes: float) -> Case:
     size = problem.shrinks_by
-    while (
-        size
-        and case[size] % 2 == 0
-        and _MEMORY_OVER_ARRAYS * array_bytes(problem, case) > memory_bytes
-    ):
+    while size and case[size] % 2 == 0 and _needed_bytes(problem, case) > memory_bytes:
         case = {**case, size: case[size] // 2}
     return case
 

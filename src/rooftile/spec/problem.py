@@ -96,6 +96,8 @@ class Problem(ABC):
     pointwise: ClassVar[bool] = False
     # A size of the timed cases that is halved until they fit a small card, where that hardly moves the rate.
     shrinks_by: ClassVar[str | None] = None
+    # What its `answer` then needs for a while, for each element of a `formats.CHUNK`.
+    temporary_bytes: ClassVar[int] = 0
     # The sizes of a case that no array shows, such as a stride, each with its range. A caller gives them
     # by name, and they join the case that `fit` gives. One that is left out is its range's first.
     options: ClassVar[Mapping[str, range]] = {}
