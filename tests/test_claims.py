@@ -1,5 +1,6 @@
 """Claims hold on the recording, and fail on data that is slowed or wrong."""
 
+import runpy
 import shutil
 
 import pandas as pd
@@ -185,3 +186,12 @@ def test_a_baseline_of_another_version_is_pointed_out(tmp_path):
     assert fresh == [
         "memory/memcpy is CUDA runtime 14.0 here, and the claims were made against CUDA runtime 13.2."
     ]
+
+
+def test_no_variation_is_more_than_the_shipped_runs_show():
+    values = runpy.run_path(str(ROOT / "scripts/claim_spread.py"))["values"]
+    folders = [ROOT / "recorded/h100_sxm", *ROOT.glob("recorded/repeats/*/h100_sxm")]
+    table = pd.DataFrame(map(values, folders))
+    for claim in (each for each in read_claims() if each.variation):
+        seen = table[claim.name].dropna()
+        assert len(seen) > 1 and claim.variation <= seen.max() - seen.min() + 0.01, claim.name

@@ -27,9 +27,9 @@ section.text(
     "Intervals and noise floors describe one run on one card. Other cards of the same model differ",
     "by more, so a gain of a percent or two may not recur. Families are measured one by one, so a",
     "kernel and its roof may come from different cards; a kernel and its baseline never do.",
-    f"Our claims allow for a variation of {span(variations, '.2f')} in a ratio, found by repeating",
-    "runs on separate occasions; that is a range over a few runs, and no confidence interval.",
-    "Those repeated runs are not shipped. The power meter is good only to a few percent, so we compare no",
+    f"Some claims allow for a variation of {span(variations, '.2f')} in a ratio. That is the range of two",
+    "or three shipped runs from separate occasions, and no confidence interval; the other claims have no",
+    "repeated run, and no allowance. The power meter is good only to a few percent, so we compare no",
     "kernels by their energy.",
 )
 
@@ -56,13 +56,12 @@ section.text(
 # %%
 libraries = sorted(set(timed[timed["role"] == "baseline"]["library"].dropna()))
 section.text(
-    "Our kernels were tuned on an H100, on the shapes that we report, which favours them. Only the FP16",
-    "matrix product is also timed on held-out shapes, in the full preset; those are the better guide",
-    "to a shape of one's own.",
+    "Our kernels were tuned on an H100, on the shapes that we report, which favours them. The FP16",
+    "matrix product, attention and convolution are also timed on held-out shapes, in the full preset;",
+    "those are the better guide to a shape of one's own.",
     f"The baselines are {listing(libraries)}; other versions may be faster." if libraries else "",
-    "We search the library's leading heuristics, not all of its algorithms, and do not compare with",
-    "other open kernels. CUB is entered only by its device-wide and segmented calls, which suit short segments",
-    "badly, so we quote no gain over it. The shortcuts were measured on GEMM and one instruction loop alone.",
+    "We search the library's leading heuristics, not all of its algorithms, and leave out most",
+    "other open kernels. The shortcuts were measured on GEMM and one instruction loop alone.",
 )
 
 

@@ -23,7 +23,7 @@ gemm_f16_worst:
   says: On none of those shapes is it under 0.96 of cuBLASLt.
   of: { <<: *ten_shapes, take: min }
   at_least: 0.96
-  variation: 0.02
+  variation: 0.01
   gpus: *hopper
 
 gemm_f16_sustained:
@@ -61,7 +61,7 @@ tile_cpp:
   says: The best Tile C++ kernel reaches at least 0.8 of cuBLASLt at 4096³.
   of: { <<: *gemm, where: { <<: *at_4096, kernel: gemm/tile_* }, rows: 14, take: max }
   at_least: 0.80
-  variation: 0.04
+  variation: 0.03
   gpus: *hopper
 
 gemm_mutants:

@@ -24,5 +24,5 @@ zeros_flatter:
   of: { <<: *widest_wgmma, column: tops_on_zeros }
   over: { <<: *widest_wgmma, column: tops }
   at_least: 1.06
-  variation: 0.04
+  variation: 0.03
   gpus: *hopper
