@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
@@ -19,7 +20,18 @@ from rooftile.config import gpu_facts, project_root
 
 README = project_root() / "README.md"
 RECORDED, GPUS = project_root() / "recorded", ("h100_sxm", "h200")
-PRODUCTS = ("gemm_f16_f32", "gemm_bf16", "gemm_e4m3", "gemm_held_out", "gemm_models")
+# Each family's library, and the problems that get a row.
+CONTESTS = {
+    "gemm": (
+        "cuBLASLt",
+        ("gemm_f16_f32", "gemm_bf16", "gemm_e4m3", "gemm_held_out", "gemm_models"),
+    ),
+    "block_scaled": ("cuBLASLt", ("gemm_e4m3_block",)),
+    "sparse": ("cuSPARSELt", ("gemm_sparse_f16", "gemm_sparse_e4m3")),
+    "conv": ("cuDNN", ("conv2d_bf16", "conv2d_held_out")),
+}
+# Where the library is far slower than usual, it would flatter a mean: at an odd K, and on a stem.
+FLATTERING = r" k=\d*[13579]$| channels=3 "
 
 
 def recording(gpu: str, families: str = "*") -> list[runs.Run]:
@@ -33,15 +45,21 @@ def auto(gpu: str, family: str) -> pd.DataFrame:
     )
 
 
+def over_libraries(gpu: str) -> Iterator[tuple[str, str]]:
+    for family, (library, problems) in CONTESTS.items():
+        if not recording(gpu, family):
+            continue
+        for problem, timed in auto(gpu, family).query(f"problem in {problems}").groupby("problem"):
+            rows = timed[~timed["case"].str.contains(FLATTERING)]
+            yield (
+                f"`{problem}` over {library}, {len(rows)} shapes",
+                f"{mean_with_interval(rows['speedup'])}; worst {rows['speedup'].min():.2f}; "
+                f"up to {(rows['ops'] / rows['seconds']).max() / 1e12:,.0f} TFLOP/s",
+            )
+
+
 def figures_of(gpu: str) -> dict[str, str]:
-    cells = {}
-    for problem, timed in auto(gpu, "gemm").query(f"problem in {PRODUCTS}").groupby("problem"):
-        # A few odd shapes, where the library is far slower, would flatter the held-out mean.
-        rows = timed[timed["case"].str.contains("[02468]$")]
-        cells[f"`{problem}` over cuBLASLt, {len(rows)} shapes"] = (
-            f"{mean_with_interval(rows['speedup'])}; worst {rows['speedup'].min():.2f}; "
-            f"up to {(rows['ops'] / rows['seconds']).max() / 1e12:,.0f} TFLOP/s"
-        )
+    cells = dict(over_libraries(gpu))
     scans = auto(gpu, "scan").query("problem == 'scan_f16' and bytes > 2**30")
     cells[f"`scan_f16` over a copy, {len(scans)} lengths"] = span(scans["of_limit"], ".2f")
     maps = auto(gpu, "elementwise").sort_values("bytes").drop_duplicates("problem", keep="last")
@@ -64,9 +82,9 @@ def draw_picture() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         sources = (Source(run, "recorded") for run in recording(GPUS[0]))
         write_tables(gather(sources), Path(scratch, "tables"))
-        # GEMM's notebook says which of its comparisons the means leave out.
+        # These notebooks say which comparisons the means leave out.
         execute(
-            [project_root() / "kernels/gemm/notebook.py"],
+            {name: project_root() / f"kernels/{name}/notebook.py" for name in ("gemm", "conv")},
             Path(scratch),
             {"results_folder": scratch},
         )

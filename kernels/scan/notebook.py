@@ -87,6 +87,26 @@ for dataset in section.about(datasets):
     )
 
 # %% [markdown]
+# CUB's segmented scan gives a block to each segment, so a gain over it says little. Its scan by key and its warp scan
+# are the rivals on short ones.
+
+# %%
+for dataset in section.about(datasets):
+    rows = best_of_each(timings(dataset)).query("problem == 'scan_f16'")
+    seconds = rows.pivot_table(index="length", columns="method", values="seconds")
+    if "scan/cub_short" in set(dataset.timed()["kernel"]) and {"auto", "cub"} <= set(seconds):
+        ratios = (seconds["cub"] / seconds["auto"]).dropna()
+        section.text(
+            f"Beside the best of CUB's scans at each length, scan/auto has {span(ratios, '.2f')} times its speed,",
+            f"with a median of {ratios.median():.2f}.",
+        )
+    elif "cub" in seconds:
+        section.text(
+            "This run has only CUB's device-wide and segmented calls, which suit short segments badly, so we",
+            "quote no gain over it.",
+        )
+
+# %% [markdown]
 # Left, the speed of each method. Right, what its accumulator does to a long sum.
 
 
