@@ -78,7 +78,7 @@ for dataset in section.about(datasets):
         f"Of {counted(len(mutants), 'kernel')} with a planted fault, allclose passes "
         f"{passed['allclose']} and our check passes {passed['ours']}.",
     )
-    shown = mutants.head(MOST_ROWS)
+    shown = mutants[mutants[list(CHECKS)].any(axis=1)].head(MOST_ROWS)
     marks = {
         title: [*shown[c].map({True: "\N{BULLET}", False: " "}), passed[c], refused[c]]
         for c, title in CHECKS.items()
@@ -89,7 +89,8 @@ for dataset in section.about(datasets):
             "Mutant": [*names, f"Passed, of {len(mutants)}", f"Honest refused, of {len(honest)}"],
             **marks,
         },
-        f"A dot marks a wrong kernel that the check passes, on the {dataset.name}.",
+        f"A dot marks a wrong kernel that the check passes, on the {dataset.name}. "
+        f"It shows {len(shown)} that some check passes, and the report has all {len(mutants)}.",
     )
 
 # %% [markdown]

@@ -60,7 +60,9 @@ def tabulate(section: Section, dataset: Dataset, rows: pd.DataFrame) -> None:
 # A family whose own notebook saved a section is left alone.
 
 # %%
-for family in sorted(set(results.table("runs")["family"]) - families_with_sections(results)):
+# The section on shortcuts comes later, since it draws on other families too.
+covered = families_with_sections(results) | {"shortcuts"}
+for family in sorted(set(results.table("runs")["family"]) - covered):
     section = Section(results, f"{family}_plain", f"The {family} family", 75, families=(family,))
     for dataset in section.about(results.datasets(family)):
         describe(section, dataset)

@@ -44,7 +44,8 @@ for dataset in section.about(d for d in results.datasets() if len(rival_points(d
         f"On the {dataset.name}, our median share of the roof is {listing(reached)}."
         * bool(reached)
     )
-    views = [("All families", points), *points.groupby("family")]
+    families = sorted(points.groupby("family"), key=lambda each: -len(each[1]))
+    views = [("All families", points), *families]
     for first in range(0, len(views), PANELS):
         shown = views[first : first + PANELS]
         figure, grid = panels(len(shown), height=2.4, width=PAGE_INCHES)
@@ -55,7 +56,8 @@ for dataset in section.about(d for d in results.datasets() if len(rival_points(d
         )
         caption = (
             f"Our auto kernels and their baselines on the {dataset.name}, cold, under the roofs that apply. "
-            f"Cases under {byte_size(LEAST_BYTES)} are left out where there are larger ones."
+            f"Cases under {byte_size(LEAST_BYTES)} are left out where there are larger ones. "
+            "2:4 marks a sparse roof."
         )
         section.figure(figure, f"close_{dataset.id}_{first // PANELS}", caption, appendix=first > 0)
 
@@ -70,7 +72,7 @@ for gpu, group in groupby(results.datasets(), key=lambda dataset: dataset.gpu):
         f"roofline_{gpu}",
         f"Every kernel and roof on the {listing([dataset.name for dataset in datasets])}. Solid roofs are measured and "
         "dashed ones are the datasheet's. Compute roofs are in TOP/s (the highest, where types share a label), FMA "
-        "marks those of the scalar units, and dots mark their ridges with DRAM.",
+        "marks those of the scalar units and 2:4 the sparse ones, and dots mark their ridges with DRAM.",
         top_level=True,
         in_paper=any(dataset.featured for dataset in datasets),
         appendix=True,

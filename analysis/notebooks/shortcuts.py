@@ -89,7 +89,7 @@ def draw(dataset: Dataset, moves: pd.Series, gain: float, control: float) -> Non
             list(values.keys()), [100 * v for v in dict(values).values()], color=colour
         )
         axes.bar_label(bars, fmt="%+.1f%%", padding=3, fontsize=6.5)
-    axes.margins(x=0.2)
+    axes.margins(x=0.3)
     axes.set(xlabel="Change in the quoted figure, in percent")
     axes.invert_yaxis()
     caption = (
@@ -126,7 +126,7 @@ for dataset in section.about(datasets):
         else "Here none of them is as large as that difference.",
         f"The protocol's own error is {'smaller' if control < moves.min() else 'no smaller'}: entered "
         "twice, cuBLASLt differs from itself by at",
-        f"most {control:.1%}.",
+        f"most {control:.1%} on those shapes.",
     )
     draw(dataset, moves, gain, control)
 
@@ -193,6 +193,16 @@ for dataset in section.about(d for d in results.datasets() if len(d.observed("sh
         f"The rate moves by up to {rate.max():.0%} ({rate.idxmax().lower()}), and the ratio to cuBLASLt by",
         f"up to {ratio.max():.1%} ({ratio.idxmax().lower()}). The library beats or loses to itself by up to",
         f"{itself.max():.1%} ({itself.idxmax().lower()}), and under the protocol by {itself[TAKEN['none']]:.1%}.",
+        "The host's clock adds each side's cost of launching from Python, which can exceed a small kernel's time.",
+        "Each shortcut is timed in rounds of its own, so some of a move is drift between them.",
+        *(
+            f"The choice of heuristic cannot touch our kernel, whose rate still moved by {drift:.1%} there."
+            for drift in rate.filter([TAKEN["first_heuristic"]])
+        ),
+    )
+    section.finding(
+        dataset,
+        f"Shortcuts in the timing itself move our ratio to cuBLASLt by up to {ratio.max():.0%}.",
     )
     section.table(
         {"Shortcut": taken.index, **{name: numbers(taken[name], "+.1%") for name in taken}},

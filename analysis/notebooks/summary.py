@@ -18,7 +18,7 @@ set_aside = set_aside_timings(results)
 lines = {d.id: list(headlines(judged_timings(d, set_aside))) for d in results.datasets()}
 datasets = [dataset for dataset in results.datasets() if lines[dataset.id]]
 # The main text has a fixed length. The appendix and the report have every line.
-MOST_LINES = 16
+MOST_LINES = 40
 
 # %% [markdown]
 # A mean counts as a win or a loss only if its whole interval is on one side of one, and it differs by more than
@@ -41,7 +41,10 @@ for dataset in section.about(datasets):
         f"It is a loss for {listing(losses)}." if losses else "",
         f"For {listing(rest)} the cases at hand do not settle it." if rest else "",
     )
-    caption = f"Every case on the {dataset.name}. Each line is named as problem / rival."
+    which = (
+        "Every case" if len(shown) == len(lines[dataset.id]) else f"The first {MOST_LINES} problems"
+    )
+    caption = f"{which} on the {dataset.name}. Each line is named as problem / rival."
     section.figure(headline_figure(shown), f"cases_{dataset.id}", caption)
 
 # %% [markdown]
@@ -60,6 +63,6 @@ for first in range(0, len(datasets), 2):
         }
         columns[dataset.name] = [cells.get(label) for label in labels]
     caption = "Our speed over the rival's, cold: the geometric mean, its 95% interval, and the worst case."
-    section.table(columns, caption, appendix=first > 0 or len(labels) > MOST_LINES)
+    section.table(columns, caption, appendix=first > 0 or len(labels) > MOST_LINES // 2)
 
 section.save()

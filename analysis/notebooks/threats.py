@@ -54,7 +54,8 @@ section.text(
 # Tuning and baselines.
 
 # %%
-libraries = sorted(set(timed[timed["role"] == "baseline"]["library"].dropna()))
+versions = sorted(set(timed[timed["role"] == "baseline"]["library"].dropna()))
+libraries = list(dict.fromkeys(part for version in versions for part in version.split(", ")))
 section.text(
     "Our kernels were tuned on an H100, on the shapes that we report, which favours them. The FP16",
     "matrix product, attention and convolution are also timed on held-out shapes, in the full preset;",

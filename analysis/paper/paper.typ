@@ -46,8 +46,8 @@
 
 // The main text has these sections, and so a fixed length. Any other family's is in the appendix.
 #let argument = (
-  "method", "checking", "shortcuts", "summary", "peak", "memory", "roofline", "gemm", "numerics", "scan",
-  "elementwise", "gpus", "threats", "conclusion",
+  "method", "checking", "shortcuts", "summary", "peak", "memory", "roofline", "gemm", "grouped", "attention",
+  "numerics", "conv", "scan", "rows", "elementwise", "gpus", "threats", "conclusion",
 )
 #let is-main(section, block) = section.name in argument and not block.appendix
 
@@ -137,8 +137,8 @@ errors, and then asks what remains of our own wins once they are removed. It con
   library competes in the same rounds with its best settings.
 - A set of kernels with one planted fault each, which shows what the usual checks let through.
 - The size of common shortcuts, measured on the same runs as the win that they would inflate.
-- Hopper kernels for GEMM, scan and elementwise operations, with every loss reported, and with the cause of
-  each result where we know it.
+- Hopper kernels for matrix products, convolution and the operations that memory bounds, with every loss reported,
+  and with the cause of each result where we know it.
 
 No result here is typed by hand. Each is computed from stored samples, and the sentences that depend on one
 change with it. _Recorded_ measurements ship with the source, and _fresh_ ones were made by whoever built this

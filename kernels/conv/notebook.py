@@ -85,9 +85,10 @@ for dataset in section.about(datasets):
             "Ours over cuDNN": [with_interval(row, "speedup") for _, row in rows.iterrows()],
         },
         f"Convolution in cold TFLOP/s on the {dataset.name}. A layer is the batch, the image, the channels in and "
-        "out, and the filter over its stride. im2col writes the unrolled matrix first."
+        "out, and the filter over its stride. im2col writes the unrolled matrix first. A dash is a rung that "
+        "does not take the layer; none ran on the drawn ones."
         + (
-            f" The direct kernel, which uses no tensor cores, reaches {direct.max():.1f}."
+            f" The direct kernel uses no tensor cores, and reaches {direct.max():.1f} on its one timed layer."
             if len(direct)
             else ""
         ),

@@ -67,7 +67,8 @@ for dataset in section.about(datasets):
     )
     if len(sparse := ours(dataset, "gemm_sparse_.*").dropna(subset="of_roof")):
         section.text(
-            f"The sparse products reach only {span(sparse['of_roof'], '.0%')} of the sparse roof. The likely cause is",
+            f"The sparse products reach only {span(sparse['of_roof'], '.0%')} of the sparse roof, which",
+            "is the architecture's ceiling where none was measured. The likely cause is",
             "shared memory: B is dense, so as much of it is written and read as before, in half the time.",
         )
 

@@ -11,11 +11,11 @@ import pandas as pd
 from rooftile.analysis.results import Dataset, Results
 from rooftile.analysis.section import Section
 from rooftile.analysis.style import GREY, PALETTE, panels
-from rooftile.analysis.wording import counted, mean_with_interval, span, tally
+from rooftile.analysis.wording import counted, listing, mean_with_interval, span, tally
 
 results = Results(results_folder)
 FAMILIES = ("rows", "reduce", "transpose", "broadcast")
-section = Section(results, "rows", "Softmax, norms and their kin", order=65, families=FAMILIES)
+section = Section(results, "rows", "Other kernels that memory bounds", order=65, families=FAMILIES)
 
 # %% [markdown]
 # Our timings, each with the share of the limit that its fastest library reached.
@@ -37,8 +37,8 @@ for dataset in section.about(datasets):
     rows = ours(dataset)
     worst, rivalled = rows.loc[rows["of_limit"].idxmin()], rows.dropna(subset="speedup")
     section.text(
-        f"On the {dataset.name}, cold, these kernels move their bytes at {span(rows['of_limit'], '.2f')} of",
-        f"the speed of a plain copy or read, in {counted(len(rows), 'case')}.",
+        f"On the {dataset.name}, cold, our {listing(rows['family'].unique())} kernels move their bytes at",
+        f"{span(rows['of_limit'], '.2f')} of the speed of a plain copy or read, in {counted(len(rows), 'case')}.",
         f"The lowest is {worst['problem']}, at {worst['case']}.",
         f"Beside the fastest library the mean is {mean_with_interval(rivalled['speedup'])}: they are "
         f"{tally(rivalled['verdict'])}."

@@ -18,7 +18,7 @@ scan_at_copy:
   gpus: &hopper [h100_sxm, h200]
 
 scan_beats_cub:
-  says: On 1 GiB it has at least 0.98 of the speed of CUB's best call, at every length.
+  says: On 1 GiB it has at least 0.98 of the speed of the fastest library call that ran, at every length.
   of: { table: benchmarks, where: { <<: *scan, case: "*" }, rows: 9, column: speedup, take: min }
   at_least: 0.98
   variation: 0.01

@@ -8,10 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator
 
 from rooftile.analysis.results import TIMING_KEYS, Dataset
-from rooftile.analysis.roofline import scene_of
+from rooftile.analysis.roofline import roof_name, scene_of
 from rooftile.analysis.roofs import roof
 from rooftile.analysis.style import PALETTE, plain_log_ticks
-from rooftile.analysis.wording import type_name
 from rooftile.runs import Row
 
 _LOOKS = {"baseline": (PALETTE[1], "s"), "ours": (PALETTE[0], "o")}
@@ -60,7 +59,7 @@ def draw_close_view(axes: Axes, dataset: Dataset, points: pd.DataFrame, title: s
         shared = next(
             (other for other in names if other < (3 if is_wide else 1.1) * height), height
         )
-        names.setdefault(shared, []).append(type_name(each["dtype"]) + stated)
+        names.setdefault(shared, []).append(roof_name(each) + stated)
     for height, types in names.items():
         place = (height / slope, height) if is_wide else (right, height)
         shift = (-6, -1) if is_wide else (-2, 2)

@@ -67,7 +67,7 @@ def headlines(timings: pd.DataFrame) -> Iterator[Headline]:
         auto = rows[rows["kernel"] == f"{family}/auto"]
         shown = auto if len(auto) else rows
         is_alone = _have_own_lines(shown)
-        rest = f"{family}, the rest" if is_alone.any() else family
+        rest = f"the rest of {family}" if is_alone.any() else family
         names = shown["problem"].where(is_alone, rest)
         for (kernel, name), its in shown.groupby(["kernel", names], sort=False):
             column = "of_limit" if its["of_limit"].notna().all() else "speedup"

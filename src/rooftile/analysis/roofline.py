@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import groupby, product
 from typing import Any
 
 import pandas as pd
@@ -83,7 +83,7 @@ def roofline_figure(datasets: Sequence[Dataset]) -> Figure:
     for index, (dataset, regime) in enumerate(product(datasets, ("cold", "sustained"))):
         left, bottom = 0.62 + 3.33 * (index % 2), height - _ROW_INCHES * (index // 2 + 1) + 0.42
         grid[index].set_position(
-            (left / width, bottom / height, 2.1 / width, 2.1 * _HEIGHT_PER_WIDTH / height)
+            (left / width, bottom / height, 2.0 / width, 2.0 * _HEIGHT_PER_WIDTH / height)
         )
         draw_roofline(grid[index], scene_of(dataset, regime))
         if index % 2:
@@ -180,27 +180,25 @@ def _draw_compute(
         labels.setdefault(above, []).append(found)
     for height, group in labels.items():
         axes.annotate(
-            _roof_names(group),
+            "\n".join(_roof_names(list(its)) for _, its in groupby(group, _source)),
             (right, height),
-            xytext=(2, -3 if len(group) > 2 else 0),
-            va="bottom" if len(group) > 2 else "center",
+            xytext=(2, 0),
+            va="center",
             annotation_clip=False,
             **_LABEL,
         )
 
 
 def _roof_names(group: Sequence[Row]) -> str:
-    """The types whose roofs nearly coincide, with the highest of their rates."""
-    names = [type_name(found["dtype"]) + _UNIT_MARKS[found["unit"]] for found in group]
-    sources = "".join(dict.fromkeys(_source(found) for found in group))
-    text = ", ".join(names)
+    """The types whose roofs nearly coincide and have one source, with the highest of their rates."""
+    text = ", ".join(roof_name(found) for found in group)
     if all(found["unit"] == "scalar" for found in group):
         text = text.replace(" FMA,", ",")
-    return (
-        text
-        + (":\n" if len(group) > 2 else ": ")
-        + f"{group[0]['per_second'] / 1e12:,.0f}{sources}"
-    )
+    return f"{text}: {group[0]['per_second'] / 1e12:,.0f}{_source(group[0])}"
+
+
+def roof_name(found: Row) -> str:
+    return type_name(found["dtype"]) + _UNIT_MARKS[found["unit"]]
 
 
 def _leading_kernels(dataset: Dataset) -> list[str]:
