@@ -1,11 +1,16 @@
 """The sparse kernels on the emulator, and their refusals."""
 
+import re
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from emulator.device import Emulated, load
 from numpy_caller import NumpyCaller
 from sparse_cases import CASES, PRODUCTS, planned, plans
 from standin import HARDWARE
+
+from rooftile.spec import WrongResult
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -32,3 +37,33 @@ def test_only_a_pruned_matrix_of_whole_tiles_is_compressed(toolchain, catalogue)
         compress(x)
     with pytest.raises(ValueError, match="whole 128 x 64 tiles"):
         compress(x[:100])
+
+
+def metadata_rows(dtype, spoil=str):
+    from rooftile_kernels.sparse.metadata import probe
+
+    device = Emulated(spoil=spoil)
+
+    def bind(launch, **arrays):
+        pointers = [device.pointer(arrays[each.operand], 0) for each in launch.arguments]
+        return device.launcher(None, launch)(pointers)
+
+    return list(probe(dtype, SimpleNamespace(xp=np, bind=bind)))
+
+
+@pytest.mark.parametrize("dtype", ["f16", "e4m3"])
+def test_the_metadata_probe_places_every_four_once(toolchain, dtype):
+    cells = sorted((row["row"], row["col"]) for row in metadata_rows(dtype))
+    assert cells == list(np.ndindex(64, 16))
+
+
+def test_the_metadata_probe_sees_another_lanes_metadata(toolchain):
+    def swap_selectors(ptx):
+        swapped, count = re.subn(r"(metadata, )([01])", lambda m: f"{m[1]}{1 - int(m[2])}", ptx)
+        assert count == 2
+        return swapped
+
+    with pytest.raises(
+        WrongResult, match=r"lane 0, element 0 of metadata holds \[0, 8\], not \[0, 0\]"
+    ):
+        metadata_rows("f16", swap_selectors)

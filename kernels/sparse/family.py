@@ -9,6 +9,7 @@ from rooftile.spec.variants import planned_kernel
 
 from . import plans
 from .cusparselt import cusparselt
+from .metadata import PROBES
 from .mutants import MUTANTS
 from .problems import COMPRESSIONS, PRODUCTS
 
@@ -24,4 +25,4 @@ def kernels() -> Iterator[Kernel]:
 
 
 KERNELS = list(kernels())
-EXPERIMENTS = [MUTANTS.experiment()]
+EXPERIMENTS = [MUTANTS.experiment(), *PROBES]

@@ -68,7 +68,7 @@ inline void accumulate(Thread* first, int warps, const Operand& d, const Operand
     }
 }
 
-// A 2:4 A with its zeros. Which lane has which metadata follows CUTLASS, and has not been observed.
+// A 2:4 A with its zeros. Which lane has which metadata follows CUTLASS.
 inline Matrix spread_out(Thread* first, const Matrix& kept, int depth, const Operand& metadata,
                          int selector) {
   Matrix dense(2 * kept.size());
