@@ -6,7 +6,8 @@ import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,9 @@ from rooftile.measure.cases import is_large
 from rooftile.measure.claim import exclusive
 from rooftile.measure.contest import Contest
 from rooftile.measure.crew import Crew, crew_size
-from rooftile.measure.tasks import Describe, Open, Release
+from rooftile.measure.tasks import Describe, GpuHandler, Open
 from rooftile.measure.worker import Failure, Heartbeat, Worker
 from rooftile.runs import FAILURES, Row
-from rooftile.runtime import Runtime
 from rooftile.spec import Case, Kernel, Plan, case_label
 from rooftile.spec.views import is_far
 
@@ -68,30 +68,14 @@ def build_all(settings: Settings, folder: Path, say: Callable[[str], None]) -> M
     return build(functions, guests.HOST, folder, settings.nvcc, say, caches=caches, jobs=jobs)
 
 
-@dataclass(frozen=True)
-class _Assignment:
-    settings: Settings
-
-    def __call__(self, heartbeat: Heartbeat) -> "_Handler":
-        return _Handler(self.settings, heartbeat)
-
-
-class _Handler:
+class _Handler(GpuHandler):
     """Its own request is the number of a kernel."""
 
     def __init__(self, settings: Settings, heartbeat: Heartbeat) -> None:
-        self._settings, self._watch, self._entrants = settings, heartbeat.watch, chosen(settings)
-        backend().import_packages()
+        self._entrants, self._watch = chosen(settings), heartbeat.watch
+        super().__init__(settings, heartbeat)
 
-    def __call__(self, request: Open | Describe | Release | int) -> Any:
-        if isinstance(request, Open):
-            device = backend().open_device(request.gpu, request.target)
-            self._runtime = Runtime(device, Manifest(request.build, request.target))
-            return None
-        if isinstance(request, Describe):
-            return self._runtime.device.description
-        if isinstance(request, Release):
-            return self._runtime.device.release_all_memory()
+    def work(self, request: int) -> list[tuple[str, Row]]:
         return list(self._probe(self._entrants[request].kernel))
 
     def _probe(self, kernel: Kernel) -> Iterator[tuple[str, Row]]:
@@ -135,13 +119,15 @@ def validate(settings: Settings, table: Path, say: Callable[[str], None]) -> Non
     if not hosts:
         raise RooftileError("the other targets' kernels can run only on a Hopper GPU")
     entrants, replies = chosen(settings), dict[int, Any]()
-    crew = Crew(lead := Worker(_Assignment(settings), settings.timeout_seconds))
+    crew = Crew(lead := Worker(partial(_Handler, settings), settings.timeout_seconds))
 
     def probe(worker: Worker, number: int) -> None:
         if isinstance(reply := worker.ask(number), Failure):
             crew.check_room(reply)
         replies[number] = reply
-        say(f"[{len(replies)}/{len(entrants)}] {entrants[number].kernel.problem.name}")
+        statuses = sorted({row["status"] for row in _summary(entrants[number], reply)})
+        name = entrants[number].kernel.problem.name
+        say(f"[{len(replies)}/{len(entrants)}] {name}: {', '.join(statuses) or 'only for Hopper'}")
 
     with tempfile.TemporaryDirectory(prefix="rooftile") as folder, exclusive(hosts[0], say):
         try:

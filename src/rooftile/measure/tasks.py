@@ -72,25 +72,36 @@ class Assignment:
         return RequestHandler(self, heartbeat)
 
 
-class RequestHandler:
-    def __init__(self, assignment: Assignment, heartbeat: Heartbeat) -> None:
-        self._settings, self._heartbeat = assignment.settings, heartbeat
-        self._lineup = Catalogue(self._settings.kernel_paths).with_drafts(assignment.family)
+class GpuHandler:
+    """What every worker answers. A subclass has its own requests in `work`."""
+
+    def __init__(self, settings: Settings, heartbeat: Heartbeat) -> None:
+        self._settings, self._heartbeat = settings, heartbeat
         backend().import_packages()
 
-    def __call__(
-        self, request: Open | Describe | FindProfiler | Release | Compete | Observe
-    ) -> Any:
+    def __call__(self, request: object) -> Any:
         if isinstance(request, Open):
             device = backend().open_device(request.gpu, request.target)
             self._runtime = Runtime(device, Manifest(request.build, request.target))
             return None
         if isinstance(request, Describe):
             return self._runtime.device.description
-        if isinstance(request, FindProfiler):
-            return why_times_are_invalid()
         if isinstance(request, Release):
             return self._runtime.device.release_all_memory()
+        return self.work(request)
+
+    def work(self, request: Any) -> Any:
+        raise NotImplementedError
+
+
+class RequestHandler(GpuHandler):
+    def __init__(self, assignment: Assignment, heartbeat: Heartbeat) -> None:
+        self._lineup = Catalogue(assignment.settings.kernel_paths).with_drafts(assignment.family)
+        super().__init__(assignment.settings, heartbeat)
+
+    def work(self, request: FindProfiler | Compete | Observe) -> Any:
+        if isinstance(request, FindProfiler):
+            return why_times_are_invalid()
         if isinstance(request, Observe):
             return self._observe(request.experiment)
         entrants = [
