@@ -127,7 +127,9 @@ def test_fp8_with_fp32_sums_is_held_to_short_chains(chain, passes):
 
 def test_a_draft_runs_only_when_it_is_named():
     catalogue, family = copy(CATALOGUE), CATALOGUE.families["rows"]
-    drafts = (replace(k, name=k.name.replace("auto", "new"), draft=True) for k in family.kernels)
+    drafts = (
+        replace(k, name="new" if k.role == "ours" else k.name, draft=True) for k in family.kernels
+    )
     catalogue.families = {**CATALOGUE.families, "rows": replace(family, kernels=tuple(drafts))}
 
     def entered(*only):

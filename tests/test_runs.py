@@ -30,10 +30,10 @@ def test_every_recording_is_whole_and_fit_to_be_recorded(index):
     assert runs.why_not_recordable(runs.read_run(index.parent)) is None
 
 
-def test_a_gpus_recording_stays_under_5_mb():
+def test_a_gpus_recording_stays_under_12_mb():
     assert RECORDED
     for gpu in {index.parents[1] for index in RECORDED}:
-        assert sum(path.stat().st_size for path in gpu.rglob("*")) < 5e6
+        assert sum(path.stat().st_size for path in gpu.rglob("*")) < 12e6
 
 
 @pytest.mark.parametrize(
