@@ -82,7 +82,8 @@ def test_the_summary_fits_one_screen_and_shows_the_worst_loss(visit, timings):
     line = page.locator("main tr", has_text="gemm_held_out").inner_text()
     assert f"{geometric_mean(even):.3f}" in line
     assert f"{even.min():.3f}" in line
-    box = page.locator("main table").bounding_box()
+    assert page.locator(".ytick").count() == page.locator("main tbody tr").count()
+    box = page.locator("#chart").bounding_box()
     assert box["y"] + box["height"] <= 800
     assert page.evaluate("Object.keys(Plotly.PlotSchema.get().traces)") == ["scatter"]
 
@@ -133,6 +134,11 @@ def test_the_axes_follow_the_filter_and_a_zoom_has_a_link_and_a_way_back(visit, 
     assert axes(settled(page)) == zoomed
     page.go_back()
     assert axes(settled(page)) == filtered
+    page.go_forward()
+    settled(page).mouse.dblclick(700, 400)
+    page.wait_for_url(lambda url: "zoom=" not in url)
+    settled(page).mouse.dblclick(700, 400)
+    assert axes(settled(page)) == filtered
 
 
 def test_back_shows_the_gpu_that_it_names(visit, timings):
@@ -168,9 +174,10 @@ def test_a_finger_reaches_a_value_and_opens_it(visit):
     expect(page.locator("main")).to_contain_text("Raw samples")
 
 
-def test_no_view_is_wider_than_a_phone(visit):
+def test_no_view_is_wider_than_a_phone(visit, timings):
     page = visit(PHONE)
     views = [link.get_attribute("href") for link in page.locator("nav a").all()]
+    views += [f"#view=family&family={name}" for name in timings["family"].unique()]
     views += ["#view=look-up&part=instructions", "#artifact", f"#view=point&{urlencode(POINT)}"]
     for view in views:
         page.evaluate("view => location.assign(view)", view)

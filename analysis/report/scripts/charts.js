@@ -100,14 +100,15 @@ function chart(label, series, layout, onZoom) {
     xaxis: axis(layout.xaxis),
     yaxis: axis(layout.yaxis),
   };
-  const config = { responsive: true, displayModeBar: false, doubleClick: "autosize", showTips: false };
+  // Plotly's own reset would choose a range that cuts off the roofs.
+  const config = { responsive: true, displayModeBar: false, doubleClick: false, showTips: false };
   // Plotly needs the element's width, which it has once the view is on the page.
   queueMicrotask(async () => {
     await Plotly.newPlot(plot, traces, whole, config);
     addPointing(plot, series.flatMap(({ points }, trace) => points.map((point) => ({ ...point, trace }))), picked);
+    plot.on("plotly_doubleclick", () => onZoom?.());
     plot.on("plotly_relayout", (changed) => {
-      if (changed["xaxis.autorange"]) onZoom?.();
-      else if (Object.keys(changed).some((name) => name.includes(".range"))) {
+      if (Object.keys(changed).some((name) => name.includes(".range"))) {
         onZoom?.([...plot.layout.xaxis.range, ...plot.layout.yaxis.range]);
       }
     });

@@ -3,7 +3,8 @@
 const RIVALS = { speedup: "the baseline", of_limit: "a plain copy" };
 
 function familyView(dataset) {
-  const { family } = state();
+  const families = distinct(dataset.timings.map((row) => row.family));
+  const family = state().family ?? families.find((each) => each === "gemm") ?? families[0];
   const all = dataset.timings.filter((row) => row.family === family);
   const sections = allSections().filter((section) => section.dataset.families.split(" ").includes(family));
   const headline = dataset.headlines.find((line) => line.family === family);
@@ -12,9 +13,11 @@ function familyView(dataset) {
   const columns = Object.keys(RIVALS).filter((column) => rows.some((row) => row[column]));
   const column = [state().against, headline?.column, columns[0]].find((each) => columns.includes(each));
   if (columns.length > 1) controls.append(chooser("Against", "against", Object.entries(RIVALS), column));
+  if (!all.length) controls.replaceChildren("This run timed none of its kernels.");
+  controls.prepend(chooser("Family", "family", distinct([...families, family]), family, ["problem", "kernel", "against"]));
   return [
     element("h2", {}, `The ${family} family`),
-    all.length ? controls : element("p", {}, "This run timed none of its kernels."),
+    controls,
     column && speedByShape(rows.filter((row) => row[column]), column),
     all.length > 0 && timingsTable(rows),
     sections.map(sectionCopy),
@@ -45,6 +48,6 @@ function speedByShape(compared, column) {
     "div",
     {},
     ratioChart(`Speed over ${rival}`, cases, series, Math.max(18, Math.min(18 + 3 * names.length, 420 / cases.length))),
-    element("p", { class: "hint" }, mean, "Bars are 95% intervals. ", rest > 0 && `${rest} comparisons are in the table alone, whose notes say why.`),
+    element("p", { class: "hint" }, mean, "Bars are 95% intervals. ", rest > 0 && `The table has ${rest} more, and its notes say why.`),
   );
 }

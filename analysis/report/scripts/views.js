@@ -18,10 +18,9 @@ const VIEWS = {
 };
 
 function navigation(view, dataset) {
-  const families = distinct(dataset?.timings.map((row) => row.family) ?? []);
   const entries = [
     ["Summary", "summary"],
-    ...families.map((family) => [family, "family", { family }]),
+    ...(dataset?.timings.length ? [["Families", "family"]] : []),
     ["Roofline", "roofline"],
     ["Results", "results"],
     ["Look-up", "look-up"],
