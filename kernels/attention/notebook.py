@@ -12,6 +12,7 @@ from rooftile.analysis.results import Dataset, Results
 from rooftile.analysis.section import Section
 from rooftile.analysis.style import PAGE_INCHES, panels, plain_log_ticks, plot_series
 from rooftile.analysis.wording import (
+    and_on_drawn,
     counted,
     duration,
     listing,
@@ -68,12 +69,7 @@ for dataset in section.about(d for d in datasets if len(ours(d, *SWEEP))):
     worst, rivals = swept.loc[swept["speedup"].idxmin()], named(swept["baseline"]).value_counts()
     result = (
         f"forward attention has {mean_with_interval(swept['speedup'])} times the speed of the fastest "
-        f"library on {counted(len(swept), 'case')}"
-        + (
-            f", and {mean_with_interval(drawn['speedup'])} on {len(drawn)} drawn afterwards."
-            if len(drawn)
-            else "."
-        )
+        f"library on {counted(len(swept), 'case')}" + and_on_drawn(drawn["speedup"])
     )
     section.finding(dataset, f"Our {result}")
     section.text(

@@ -10,7 +10,14 @@ import pandas as pd
 
 from rooftile.analysis.results import Dataset, Results
 from rooftile.analysis.section import Section
-from rooftile.analysis.wording import counted, mean_with_interval, numbers, span, with_interval
+from rooftile.analysis.wording import (
+    and_on_drawn,
+    counted,
+    mean_with_interval,
+    numbers,
+    span,
+    with_interval,
+)
 from rooftile.spec import parse_case
 
 results = Results(results_folder)
@@ -50,11 +57,7 @@ for dataset in section.about(datasets):
     result = (
         f"convolution has {mean_with_interval(layers['speedup'])} times cuDNN's speed on "
         f"{counted(len(layers), 'layer')} of ResNet-50 and a diffusion model"
-        + (
-            f", and {mean_with_interval(drawn['speedup'])} on {len(drawn)} drawn afterwards."
-            if len(drawn)
-            else "."
-        )
+        + and_on_drawn(drawn["speedup"])
     )
     section.finding(dataset, f"Our {result}")
     section.text(
