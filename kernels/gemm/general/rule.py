@@ -84,7 +84,8 @@ def ranked(
         for time, choice in _fastest(table, sizes, hardware, c, count)
     ]
     if "persistent" in tables and sizes.k and without != "tail":
-        main = tables["persistent"].choices[0]
+        # The widest tile, with multicast only where rows cross lines.
+        main = Choice("persistent", 128, 256, 1 + (any(sizes.straddles) and without != "multicast"))
         for axis, cut in _cuts(sizes, main, hardware):
             tails = _fastest(
                 tables["split_k"], parts_of(sizes, axis, cut)[1], hardware, c, ceil_div(count, 4)
