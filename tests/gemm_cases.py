@@ -105,6 +105,11 @@ CASES = {
         sized(400, 264, 400),
         strategy("persistent", 128, 256, 2),
     ),
+    "waves with a matrix added": (
+        "bf16_alpha_beta",
+        sized(300, 424, 200),
+        strategy("persistent", 128, 208),
+    ),
     "waves of a fine width": ("bf16_bias", sized(400, 520, 200), strategy("persistent", 128, 208)),
     "tail of columns": (
         "bf16_alpha_beta",

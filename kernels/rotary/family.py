@@ -49,8 +49,10 @@ def plan(problem: Rotary, case: Case, hardware: Hardware) -> Plan | Unsupported:
     is_cached = "lengths" in tensors
     arguments: tuple[Argument, ...] = (
         *(each for name in INPUTS for each in strided(name)),
-        *(Pointer(OUTPUT), *integers(tokens, heads, size // 2, count, dtype="u32")),
-        *(Pointer("lengths") if is_cached else NULL, *strided("k"), *strided("v")),
+        Pointer(OUTPUT),
+        *integers(tokens, heads, size // 2, count, dtype="u32"),
+        Pointer("lengths") if is_cached else NULL,
+        *(*strided("k"), *strided("v")),
         *integers(case.get("kv_heads", 0), case.get("keys", 0), dtype="u32"),
     )
     sizes = {"THREADS": THREADS, "HEADS": HEADS_A_THREAD, "CACHED": int(is_cached)}

@@ -58,6 +58,9 @@ def _function(
         "AFFINE": epilogue.affine.upper(),
         "ACTIVATION": epilogue.activation.upper(),
         "GATED": int(epilogue.gated),
+        "ALIGNED_ROWS": int(
+            epilogue.affine == "alpha_beta" and (work.extra_pitch | work.out.shape[2]) % 8 == 0
+        ),
     }
     targets = ("sm_90a",) if is_hopper else PORTABLE
     return variant(f"gemm_{source}", _path(source), opcode, targets, **shared, **defines)

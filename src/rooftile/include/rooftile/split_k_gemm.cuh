@@ -75,8 +75,11 @@ struct SplitKGemm {
   }
 
  private:
+  // An operation that reads a matrix does so in whole lines once the sums are in shared memory.
   template <typename Destination>
-  static constexpr bool IS_NARROW = bytes_of(C.output) == 2 && Destination::SPREAD == 1;
+  static constexpr bool IS_NARROW =
+      bytes_of(C.output) == 2 && Destination::SPREAD == 1 &&
+      !requires { requires decltype(Destination::operation)::READS_MATRIX; };
 
   __device__ static void produce(const auto& loader, Layout::Tile tile, KRange range,
                                  ClusterShape cluster, bool is_loading) {
