@@ -52,6 +52,8 @@ SHARED_ERROR_WEIGHT = 0.3
 REGRET_WEIGHT, DOUBT = 0.5, 0.015
 # Holds a constant that the sweep says little about near its old value.
 PRIOR_WEIGHT = 0.05
+# For the derivatives, as a share of a constant.
+STEP = 1e-4
 BASELINE = "cublaslt"
 Heat = tuple[Any, Case, dict[str, Plan]]
 app = typer.Typer(help=__doc__, add_completion=False)
@@ -160,28 +162,35 @@ class Shape:
             plans.Strategy(choices.Choice(*main), tail and choices.Choice(*tail), *cut): time
             for (main, tail, *cut), time in zip(map(json.loads, times), times.values(), strict=True)
         }
-        # A kernel's choices are predicted together, which is many times quicker.
-        by_kernel = defaultdict(list)
-        for each in (each for each in strategies if not each.tail):
-            by_kernel[each.main.kernel].append(each.main)
-        self._tables = [cost.Table(each, self.hardware) for each in by_kernel.values()]
-        self._tailed = [each for each in strategies if each.tail]
-        whole = [plans.Strategy(choice) for table in self._tables for choice in table.choices]
-        self.strategies = whole + self._tailed
+        # Strategies that differ only in their last choice are predicted together, which is far quicker.
+        alike = defaultdict(list)
+        for each in strategies:
+            alike[each._replace(tail=None) if each.tail else each.main.kernel].append(each)
+        self._tables = [
+            (its[0], cost.Table([each.tail or each.main for each in its], self.hardware))
+            for its in alike.values()
+        ]
+        self.strategies = [each for its in alike.values() for each in its]
         self.measured = np.array([strategies[each] for each in self.strategies])
 
     def predicted(self, constants: Any) -> Any:
         given = self.sizes, self.hardware, constants
-        whole = (cost.microseconds(table, *given) for table in self._tables)
-        return np.concatenate([*whole, [rule.predicted(each, *given) for each in self._tailed]])
+        times = [
+            rule.with_tail(first.main, first.axis, first.cut, table, *given)
+            if first.tail
+            else cost.microseconds(table, *given)
+            for first, table in self._tables
+        ]
+        return np.concatenate(times, axis=-1)
 
     def errors(self, constants: Any) -> Any:
-        """Each prediction's, and last what a choice that trusted them a little would lose."""
+        """For each row of constants: each prediction's, and last what a choice that trusted them would lose."""
         predicted, measured = np.log(self.predicted(constants)), np.log(self.measured)
-        errors, chances = predicted - measured, np.exp((predicted.min() - predicted) / DOUBT)
-        regret = chances @ (measured - measured.min()) / chances.sum()
-        errors = (errors - (1 - SHARED_ERROR_WEIGHT) * errors.mean()) / math.sqrt(len(errors))
-        return np.append(errors, math.sqrt(REGRET_WEIGHT * regret + 1e-6))
+        chances = np.exp((predicted.min(1, keepdims=True) - predicted) / DOUBT)
+        regret = chances @ (measured - measured.min()) / chances.sum(1)
+        errors = predicted - measured
+        errors -= (1 - SHARED_ERROR_WEIGHT) * errors.mean(1, keepdims=True)
+        return np.c_[errors / math.sqrt(len(measured)), np.sqrt(REGRET_WEIGHT * regret + 1e-6)]
 
     def chosen(self, constants: Any) -> float:
         return float(self.measured[self.predicted(constants).argmin()])
@@ -190,20 +199,23 @@ class Shape:
 def fitted(shapes: Sequence[Shape], old: Any) -> Any:
     from scipy.optimize import least_squares
 
-    def errors(constants: Any) -> Any:
-        return np.concatenate([shape.errors(constants) for shape in shapes])
-
-    free = asdict(old)
-
-    def scaled(logarithms: Any) -> Any:
-        values = np.exp(logarithms) * list(free.values())
-        return replace(old, **dict(zip(free, map(float, values), strict=True)))
+    names, values = zip(*asdict(old).items(), strict=True)
 
     def residuals(logarithms: Any) -> Any:
-        return np.concatenate([errors(scaled(logarithms)), PRIOR_WEIGHT * logarithms])
+        columns = (np.exp(logarithms) * values).T[..., None]
+        constants = replace(old, **dict(zip(names, columns, strict=True)))
+        return np.hstack(
+            [*(shape.errors(constants) for shape in shapes), PRIOR_WEIGHT * logarithms]
+        )
 
-    found = least_squares(residuals, np.zeros(len(free)), bounds=(-2, 2), ftol=3e-3)
-    return scaled(found.x)
+    def jacobian(logarithms: Any) -> Any:
+        here, *moved = residuals(logarithms + STEP * np.eye(len(names) + 1, len(names), -1))
+        return ((moved - here) / STEP).T
+
+    found = least_squares(
+        lambda each: residuals(each[None])[0], np.zeros(len(names)), jacobian, (-2, 2), ftol=1e-3
+    )
+    return replace(old, **dict(zip(names, map(float, np.exp(found.x) * values), strict=True)))
 
 
 @app.command()

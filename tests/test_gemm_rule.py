@@ -154,8 +154,9 @@ def test_a_refit_finds_a_gpu_that_differs_from_the_constants(tmp_path):
             {**where, "case": case_label(case), "strategy": name, "microseconds": 1}
             for name in script["candidates"](problem, case, hardware)
         ]
-        times = script["Shape"](own).predicted(true)
-        rows += [row | {"microseconds": time} for row, time in zip(own, times, strict=True)]
+        shape = script["Shape"](own)
+        times = dict(zip(map(json.dumps, shape.strategies), shape.predicted(true), strict=True))
+        rows += [row | {"microseconds": times[row["strategy"]]} for row in own]
     with (tmp_path / "sweep.csv").open("w") as file:
         writer = csv.DictWriter(file, rows[0])
         writer.writeheader(), writer.writerows(rows)

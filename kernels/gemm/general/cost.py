@@ -27,7 +27,10 @@ MOST_WAVES = 4
 
 @dataclass(frozen=True)
 class Constants:
-    """Times are in microseconds, and rates in bytes a microsecond."""
+    """Times are in microseconds, and rates in bytes a microsecond.
+
+    A fit passes each as a column of values, and gets a row of predictions for each.
+    """
 
     launch: float  # a cold kernel that does nothing
     dram_rate: float
@@ -171,7 +174,7 @@ class Table:
 def microseconds(table: Table, sizes: Sizes, hardware: Hardware, c: Constants) -> Array:
     """Infinite for a choice that cannot run the product."""
     if table.kernel == "direct":
-        return np.array([c.launch + _direct(sizes, hardware.sm_count, c)])
+        return np.zeros(1) + c.launch + _direct(sizes, hardware.sm_count, c)
     if not sizes.k:
         return np.full(len(table.choices), np.inf)
     kernel = {"few_rows": _few_rows, "persistent": _persistent}.get(table.kernel, _one_tile_a_block)
@@ -195,12 +198,12 @@ def _dram(sizes: Sizes, c: Constants) -> float:
     return sizes.dram_bytes / c.dram_rate * (1 + c.dram_straddle * straddling)
 
 
-def _direct(sizes: Sizes, sms: int, c: Constants) -> float:
+def _direct(sizes: Sizes, sms: int, c: Constants) -> Array:
     outputs = sizes.batches * sizes.m * sizes.n
     # A thread has four terms' loads in flight, and about eight terms' worth of other work.
     waits = ceil_div(sizes.k, 4 * direct_lanes(outputs, sizes.k, sms)) * c.latency
     adding = outputs * (sizes.k + 8) * c.term / sms
-    return c.small_setup + max(waits + adding, sizes.dram_bytes / c.dram_rate)
+    return c.small_setup + np.maximum(waits + adding, sizes.dram_bytes / c.dram_rate)
 
 
 def _few_rows(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
@@ -236,7 +239,7 @@ def _mainloop(
     columns = np.minimum(table.columns, sizes.n)
     asked, received = rows * of_a / sharers[0] + columns * of_b / sharers[1], rows + columns
     multiply = table.cycles * c.multiply * (c.mma_slowdown if table.kernel == "mma" else 1)
-    multiply *= 1 + table.multicasts * c.multicast_drag
+    multiply = multiply * (1 + table.multicasts * c.multicast_drag)
     least: Array = np.where(table.multicasts, c.shared_k_tile, c.k_tile)
     least = np.maximum(least, c.loaded_latency / (table.stages - 1))
     loading = np.maximum(asked * c.row_load, received * c.received_row)
