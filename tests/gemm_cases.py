@@ -6,7 +6,7 @@ from rooftile.build.families import Catalogue
 
 CATALOGUE = Catalogue([ROOT / "kernels"])
 
-from rooftile_kernels.gemm.general import choices, plans, problems, views  # noqa: E402
+from rooftile_kernels.gemm.general import choices, cost, plans, problems, rule, views  # noqa: E402, F401
 
 KERNELS = {k.problem.name[5:]: k for k in CATALOGUE.families["gemm"].kernels if k.name == "auto"}
 PRODUCTS = {name: problems.as_product(kernel.problem) for name, kernel in KERNELS.items()}

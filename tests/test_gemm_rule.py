@@ -11,7 +11,7 @@ import pytest
 import yaml
 from conftest import ROOT
 from emulator.device import Emulated
-from gemm_cases import CATALOGUE, KERNELS, PRODUCTS, sized
+from gemm_cases import CATALOGUE, KERNELS, PRODUCTS, cost, rule, sized, views
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from standin import HARDWARE
@@ -80,6 +80,12 @@ def test_the_probes_reach_every_kernel():
     reached = {symbol for plan in plans for symbol in symbols(plan)}
     assert reached == {"direct", "few_rows", "split_k", "sum_slices", "persistent", "pack"}
     assert any(symbols(plan)[-2:] == ["persistent", "split_k"] for plan in plans)
+    chosen = (
+        rule.choose(cost.Sizes.of(views.Work.of(PRODUCTS["f16"], case)), HARDWARE, "")
+        for case in kernel.problem.probe_cases("full")
+    )
+    multicasting = {c.kernel for each in chosen for c in each[:2] if c and c.multicasts}
+    assert multicasting == {"persistent", "split_k"}
 
 
 def test_a_tall_thin_product_needs_no_padded_copy():

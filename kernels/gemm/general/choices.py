@@ -38,7 +38,7 @@ MMA_TILES = {
     (64, 128): (32, 32, 4),
     (64, 64): (32, 32, 4),
 }
-TECHNIQUES = ("fine_tiles", "swap", "split_k", "few_rows", "multicast", "tail", "dependent_launch")
+TECHNIQUES = ("fine_tiles", "swap", "split_k", "few_rows", "tail", "dependent_launch")
 
 
 class Choice(NamedTuple):
@@ -67,12 +67,16 @@ class Choice(NamedTuple):
 
 
 class Traits(NamedTuple):
-    """All that decides which choices there are. The majors are those of the operands once they are packed."""
+    """All that decides which choices there are. The majors are those of the operands once they are packed.
+
+    Multicast is worth its cluster only if an operand `straddles`: its rows cross 128-byte lines.
+    """
 
     dtype: str
     majors: tuple[str, str]
     gated: bool
     fp32_sums: bool
+    straddles: bool
 
 
 def pipeline(choice: Choice) -> tuple[int, int]:
@@ -98,8 +102,8 @@ def choices(traits: Traits, hardware: Hardware, without: str = "") -> list[Choic
             if stages * sum(tile) * 128 <= hardware.shared_bytes_per_block
             for slices in (1, *SLICES)
         ]
-    if without == "multicast":
-        return [choice for choice in found if not choice.multicasts]
+    if not traits.straddles:
+        found = [choice for choice in found if not choice.multicasts]
     return [choice for choice in found if not (without == "split_k" and choice.splits_k)]
 
 

@@ -117,15 +117,17 @@ class Sizes(NamedTuple):
         def straddle(view: View, is_copied: bool) -> int:
             return 0 if is_copied else sum(view.pitch * view.size % step > 0 for step in (128, 32))
 
+        straddles = straddle(work.a, copied[0]), straddle(work.b, copied[1])
         return cls(
             Traits(
                 work.a.dtype,
                 (packed_major(work, work.a), packed_major(work, work.b)),
                 work.interleaved,
                 work.fp32_sums,
+                any(straddles),
             ),
             *(batches, m, n, work.k, work.out.size, distinct),
-            (straddle(work.a, copied[0]), straddle(work.b, copied[1])),
+            straddles,
             (copied[0] * distinct[0] * m + copied[1] * distinct[1] * n) * work.k * work.a.size,
             sum(copied),
             fits_tma(work.out),

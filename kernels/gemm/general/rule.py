@@ -81,8 +81,7 @@ def ranked(
         for time, choice in _fastest(table, microseconds(table, sizes, hardware, c), count)
     ]
     if "persistent" in tables and sizes.k and without != "tail":
-        # The widest tile, with multicast only where rows cross lines.
-        main = Choice("persistent", 128, 256, 1 + (any(sizes.straddles) and without != "multicast"))
+        main = Choice("persistent", 128, 256, 1 + sizes.traits.straddles)
         for axis, cut in _cuts(sizes, main, hardware):
             times = with_tail(main, axis, cut, tables["split_k"], sizes, hardware, c)
             tails = _fastest(tables["split_k"], times, ceil_div(count, 4))
