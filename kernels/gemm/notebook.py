@@ -322,8 +322,7 @@ for dataset in section.about(d for d in datasets if len(auto(d, MODELS))):
     )
 
 # %% [markdown]
-# What does each technique gain? `gemm/without_...` is the same rule with that one turned off. It is timed only
-# where that changes the launches.
+# What does each technique gain? `gemm/without_...` is the same rule with that one turned off.
 
 # %%
 WITHOUT = "gemm/without_"
@@ -334,17 +333,15 @@ for dataset in section.about(
     times = times.pivot_table(index="case", columns="kernel", values="seconds")
     if "gemm/auto" not in times:
         continue
-    ratios = times.filter(like=WITHOUT).div(times["gemm/auto"], axis=0)
+    ratios = times.filter(like=WITHOUT).div(times["gemm/auto"], axis=0).dropna()
     section.table(
         {
             "Technique": ratios.columns.str.removeprefix(WITHOUT).str.replace("_", " "),
-            "Cases": numbers(ratios.count(), ".0f"),
-            "Mean gain": [mean_with_interval(ratios[name].dropna()) for name in ratios],
+            "Mean gain": [mean_with_interval(ratios[name]) for name in ratios],
             "Most": numbers(ratios.max(), ".2f"),
             "At": ratios.idxmax().map(shape),
         },
-        "The time without each technique over the time with it, on those of the layers where the rule uses it: "
-        f"{dataset.name}, cold.",
+        f"The time without each technique over the time with it, on those layers: {dataset.name}, cold.",
     )
 
 # %% [markdown]
