@@ -9,7 +9,7 @@ import csv
 import json
 import math
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -25,6 +25,7 @@ from rooftile.build.manifest import Manifest, build
 from rooftile.build.variants import common_cards
 from rooftile.config import build_caches, load_settings
 from rooftile.files import write_whole
+from rooftile.formats import storage
 from rooftile.gpu.device import Device, backend, usable_gpus
 from rooftile.measure.clock import EFFORTS, Timer, medians
 from rooftile.measure.workbench import Workbench, Workspace
@@ -39,18 +40,22 @@ PROBLEMS = [rooftile.problem(f"gemm_{name}") for name in (*["bf16"] * 5, "f16_f3
 from rooftile_kernels.gemm.cublaslt import cublaslt  # noqa: E402
 from rooftile_kernels.gemm.general import choices, cost, plans, problems, rule, views  # noqa: E402
 
-SEED, SHAPES, ROUNDS = 1, 350, 3
+SEED, SHAPES, ROUNDS = 1, 630, 3
 # Larger products teach nothing new, and take long to check.
 MOST_MULTIPLY_ADDS = 2**37
-# A shape's strategies are the best of each kind, if the model gives them at most this share more time.
-EACH_KIND, MOST_EXCESS = 4, 0.5
+# A shape's strategies are the best of each kind, if the model gives them at most this share more time. Each
+# further one of a kind counts as that much slower.
+MOST_STRATEGIES, MOST_EXCESS, SAME_KIND = 26, 0.35, 0.05
 # A rule needs only the order of a shape's strategies, so an error that they share counts less.
 SHARED_ERROR_WEIGHT = 0.3
 # Above all it must choose well, among strategies whose predictions differ by more than about this share.
 REGRET_WEIGHT, DOUBT = 0.5, 0.015
 # Holds a constant that the sweep says little about near its old value.
 PRIOR_WEIGHT = 0.05
+# For the derivatives, as a share of a constant.
+STEP = 1e-4
 BASELINE = "cublaslt"
+Heat = tuple[Any, Case, dict[str, Plan]]
 app = typer.Typer(help=__doc__, add_completion=False)
 
 
@@ -58,43 +63,47 @@ def drawn_cases(count: int) -> Iterator[tuple[Any, Case]]:
     """Sides are spread in their logarithms. Two in three have N and K in multiples of 128, as layers do."""
     rng = np.random.default_rng(SEED)
     for number in range(count):
-        step, sides = 16 if number % 3 == 2 else 128, [MOST_MULTIPLY_ADDS] * 3
+        problem, sides = PROBLEMS[number % len(PROBLEMS)], [MOST_MULTIPLY_ADDS] * 3
+        step = 16 // storage(problem.dtype).itemsize if number % 3 == 2 else 128
         while math.prod(sides) > MOST_MULTIPLY_ADDS:
             least_m = 5 if number % 2 else 0
             sides = [int(2**bits) for bits in rng.uniform((least_m, 8.5, 8.5), (13, 15, 14.5))]
         m, n, k = sides
-        yield (
-            PROBLEMS[number % len(PROBLEMS)],
-            {"m": m, "n": n // step * step, "k": k // step * step},
-        )
+        yield problem, {"m": m, "n": n // step * step, "k": k // step * step}
 
 
 def candidates(problem: Any, case: Case, hardware: Hardware) -> dict[str, Plan]:
     work = views.Work.of(problems.as_product(problem), case)
-    constants, kinds = cost.constants_of(hardware.label), defaultdict(list)
-    ranked = rule.ranked(cost.Sizes.of(work), hardware, constants, count=200)
-    for time, strategy in ranked:
-        if time <= (1 + MOST_EXCESS) * ranked[0][0]:
-            main = strategy.main
-            kinds[
-                main.kernel, main.swapped, main.splits_k, strategy.axis * bool(strategy.tail)
-            ].append(strategy)
-    return {
-        json.dumps(strategy): plans.plan_of(work, strategy, hardware)
-        for kind in kinds.values()
-        for strategy in kind[: EACH_KIND // (1 + bool(kind[0].tail))]
-    }
+    constants, kinds, excess = cost.constants_of(hardware.label), Counter[Any](), {}
+    ranked = rule.ranked(cost.Sizes.of(work), hardware, constants, count=400)
+    for time, each in ranked:
+        varied = each.tail or each.main
+        kind = varied._replace(tile_n=0, slices=varied.slices > 1), bool(each.tail)
+        excess[each] = time / ranked[0][0] - 1 + SAME_KIND * kinds[kind]
+        kinds[kind] += 1
+    chosen = sorted(
+        (each for each in excess if excess[each] <= MOST_EXCESS), key=excess.__getitem__
+    )
+    tails = [each for each in chosen if each.tail][: MOST_STRATEGIES // 3]
+    whole = [each for each in chosen if not each.tail][: MOST_STRATEGIES - len(tails)]
+    return {json.dumps(each): plans.plan_of(work, each, hardware) for each in whole + tails}
 
 
-def built(cases: Sequence[tuple[Any, Case]], hardware: Hardware) -> Manifest:
-    every_plan = (plan for each in cases for plan in candidates(*each, hardware).values())
+def heats(count: int, hardware: Hardware) -> list[Heat]:
+    return [(*each, candidates(*each, hardware)) for each in drawn_cases(count)]
+
+
+def built(entries: Sequence[Heat], hardware: Hardware) -> Manifest:
+    every_plan = (plan for *_, its_plans in entries for plan in its_plans.values())
     functions = [launch.function for plan in every_plan for launch in plan.launches]
     target, jobs = hardware.target, os.cpu_count() or 1
     folder, caches = BUILD / target / "gemm_sweep", build_caches(target, "gemm")
     return build(functions, target, folder, load_settings().nvcc, caches=caches, jobs=jobs)
 
 
-def race(runtime: Runtime, problem: Any, case: Case) -> Iterator[tuple[str, float | None, str]]:
+def race(
+    runtime: Runtime, problem: Any, case: Case, its_plans: dict[str, Plan]
+) -> Iterator[tuple[str, float | None, str]]:
     """Each strategy with its cold microseconds, or with its fault."""
     device: Device = runtime.device
     hardware, bench, calls = (
@@ -103,7 +112,7 @@ def race(runtime: Runtime, problem: Any, case: Case) -> Iterator[tuple[str, floa
         dict[str, Call](),
     )
     draw = bench.draw("random", SEED)
-    for name, plan in candidates(problem, case, hardware).items():
+    for name, plan in its_plans.items():
         bench.stage(draw)
         space = Workspace(device, plan.workspace_bytes, plan.bytes_to_zero)
         bench.run(call := runtime.bind(plan.launches, bench.operands, space.buffer.array))
@@ -119,20 +128,23 @@ def race(runtime: Runtime, problem: Any, case: Case) -> Iterator[tuple[str, floa
 
 @app.command("build")
 def build_ahead(shapes: int = SHAPES) -> None:
-    built(list(drawn_cases(shapes)), common_cards("sm_90a")[0])
+    hardware = common_cards("sm_90a")[0]
+    built(heats(shapes, hardware), hardware)
 
 
 @app.command()
 def sweep(table: Path, shapes: int = SHAPES) -> None:
     device = backend().open_device(*next(iter(usable_gpus(load_settings().targets).values())))
-    hardware, cases = device.description.hardware, list(drawn_cases(shapes))
-    runtime = Runtime(device, built(cases, hardware))
+    entries = heats(shapes, hardware := device.description.hardware)
+    runtime = Runtime(device, built(entries, hardware))
     with table.open("w", newline="", buffering=1) as file:
         writer = csv.writer(file)
         writer.writerow(("hardware", "problem", "case", "strategy", "microseconds", "fault"))
-        for problem, case in cases:
+        for problem, case, its_plans in entries:
             where = json.dumps(asdict(hardware)), problem.name, case_label(case)
-            writer.writerows((*where, *outcome) for outcome in race(runtime, problem, case))
+            writer.writerows(
+                (*where, *outcome) for outcome in race(runtime, problem, case, its_plans)
+            )
 
 
 class Shape:
@@ -150,28 +162,35 @@ class Shape:
             plans.Strategy(choices.Choice(*main), tail and choices.Choice(*tail), *cut): time
             for (main, tail, *cut), time in zip(map(json.loads, times), times.values(), strict=True)
         }
-        # A kernel's choices are predicted together, which is many times quicker.
-        by_kernel = defaultdict(list)
-        for each in (each for each in strategies if not each.tail):
-            by_kernel[each.main.kernel].append(each.main)
-        self._tables = [cost.Table(each, self.hardware) for each in by_kernel.values()]
-        self._tailed = [each for each in strategies if each.tail]
-        whole = [plans.Strategy(choice) for table in self._tables for choice in table.choices]
-        self.strategies = whole + self._tailed
+        # Strategies that differ only in their last choice are predicted together, which is far quicker.
+        alike = defaultdict(list)
+        for each in strategies:
+            alike[each._replace(tail=None) if each.tail else each.main.kernel].append(each)
+        self._tables = [
+            (its[0], cost.Table([each.tail or each.main for each in its], self.hardware))
+            for its in alike.values()
+        ]
+        self.strategies = [each for its in alike.values() for each in its]
         self.measured = np.array([strategies[each] for each in self.strategies])
 
     def predicted(self, constants: Any) -> Any:
         given = self.sizes, self.hardware, constants
-        whole = (cost.microseconds(table, *given) for table in self._tables)
-        return np.concatenate([*whole, [rule.predicted(each, *given) for each in self._tailed]])
+        times = [
+            rule.with_tail(first.main, first.axis, first.cut, table, *given)
+            if first.tail
+            else cost.microseconds(table, *given)
+            for first, table in self._tables
+        ]
+        return np.concatenate(times, axis=-1)
 
     def errors(self, constants: Any) -> Any:
-        """Each prediction's, and last what a choice that trusted them a little would lose."""
+        """For each row of constants: each prediction's, and last what a choice that trusted them would lose."""
         predicted, measured = np.log(self.predicted(constants)), np.log(self.measured)
-        errors, chances = predicted - measured, np.exp((predicted.min() - predicted) / DOUBT)
-        regret = chances @ (measured - measured.min()) / chances.sum()
-        errors = (errors - (1 - SHARED_ERROR_WEIGHT) * errors.mean()) / math.sqrt(len(errors))
-        return np.append(errors, math.sqrt(REGRET_WEIGHT * regret + 1e-6))
+        chances = np.exp((predicted.min(1, keepdims=True) - predicted) / DOUBT)
+        regret = chances @ (measured - measured.min()) / chances.sum(1)
+        errors = predicted - measured
+        errors -= (1 - SHARED_ERROR_WEIGHT) * errors.mean(1, keepdims=True)
+        return np.c_[errors / math.sqrt(len(measured)), np.sqrt(REGRET_WEIGHT * regret + 1e-6)]
 
     def chosen(self, constants: Any) -> float:
         return float(self.measured[self.predicted(constants).argmin()])
@@ -180,20 +199,23 @@ class Shape:
 def fitted(shapes: Sequence[Shape], old: Any) -> Any:
     from scipy.optimize import least_squares
 
-    def errors(constants: Any) -> Any:
-        return np.concatenate([shape.errors(constants) for shape in shapes])
-
-    free = asdict(old)
-
-    def scaled(logarithms: Any) -> Any:
-        values = np.exp(logarithms) * list(free.values())
-        return replace(old, **dict(zip(free, map(float, values), strict=True)))
+    names, values = zip(*asdict(old).items(), strict=True)
 
     def residuals(logarithms: Any) -> Any:
-        return np.concatenate([errors(scaled(logarithms)), PRIOR_WEIGHT * logarithms])
+        columns = (np.exp(logarithms) * values).T[..., None]
+        constants = replace(old, **dict(zip(names, columns, strict=True)))
+        return np.hstack(
+            [*(shape.errors(constants) for shape in shapes), PRIOR_WEIGHT * logarithms]
+        )
 
-    found = least_squares(residuals, np.zeros(len(free)), bounds=(-2, 2), ftol=3e-3)
-    return scaled(found.x)
+    def jacobian(logarithms: Any) -> Any:
+        here, *moved = residuals(logarithms + STEP * np.eye(len(names) + 1, len(names), -1))
+        return ((moved - here) / STEP).T
+
+    found = least_squares(
+        lambda each: residuals(each[None])[0], np.zeros(len(names)), jacobian, (-2, 2), ftol=1e-3
+    )
+    return replace(old, **dict(zip(names, map(float, np.exp(found.x) * values), strict=True)))
 
 
 @app.command()

@@ -6,7 +6,7 @@ from rooftile.build.families import Catalogue
 
 CATALOGUE = Catalogue([ROOT / "kernels"])
 
-from rooftile_kernels.gemm.general import choices, plans, problems, views  # noqa: E402
+from rooftile_kernels.gemm.general import choices, cost, plans, problems, rule, views  # noqa: E402, F401
 
 KERNELS = {k.problem.name[5:]: k for k in CATALOGUE.families["gemm"].kernels if k.name == "auto"}
 PRODUCTS = {name: problems.as_product(kernel.problem) for name, kernel in KERNELS.items()}
@@ -46,6 +46,21 @@ CASES = {
         "bf16_swiglu",
         sized(21, 100, 328),
         strategy("split_k", 128, 24, 2, swapped=True),
+    ),
+    "multicast both ways, past the edge": (
+        "bf16",
+        sized(300, 100, 1096),
+        strategy("split_k", 128, 40, down=2, across=2),
+    ),
+    "multicast and split": (
+        "bf16_bias",
+        sized(200, 300, 1720),
+        strategy("split_k", 128, 200, 2, swapped=True, down=2),
+    ),
+    "multicast among four, N-major": (
+        "f16_f32",
+        sized(70, 200, 840),
+        strategy("split_k", 128, 24, swapped=True, across=4),
     ),
     "sliced batch": ("bf16", sized(70, 50, 528, batch=2), strategy("split_k", 128, 48, slices=3)),
     "sliced gated": ("bf16_swiglu", sized(70, 100, 328), strategy("split_k", 64, 48, slices=2)),
@@ -87,9 +102,15 @@ CASES = {
     "waves row scales": ("e4m3_rowwise", sized(400, 264, 144), strategy("persistent", 128, 256, 2)),
     "waves FP32 sums": (
         "e4m3_fp32_sums",
-        sized(400, 200, 400),
-        strategy("persistent", 128, 192, 2),
+        sized(400, 264, 400),
+        strategy("persistent", 128, 256, 2),
     ),
+    "waves with a matrix added": (
+        "bf16_alpha_beta",
+        sized(300, 424, 200),
+        strategy("persistent", 128, 208),
+    ),
+    "waves of a fine width": ("bf16_bias", sized(400, 520, 200), strategy("persistent", 128, 208)),
     "tail of columns": (
         "bf16_alpha_beta",
         sized(140, 600, 200, c_stride0=611),

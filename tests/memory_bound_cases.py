@@ -47,6 +47,11 @@ CASES = {
     "softmax held by a cluster": ("softmax_f16", rows(5, 5000), Team(32, 8, 4)),
     "LayerNorm held by a cluster": ("layernorm_bf16", rows(3, 1000), Team(32, 4, 4)),
     "gradients held by a cluster": ("layernorm_backward_bf16", rows(21, 1000), Team(32, 2, 2)),
+    "RMSNorm's gradients held by a cluster": (
+        "rmsnorm_backward_f16",
+        rows(9, 1000),
+        Team(32, 2, 2),
+    ),
     "strided rows": (
         "rmsnorm_backward_f16",
         rows(9, 22, x_stride0=30, grad_stride0=24, out_stride0=26),
@@ -81,6 +86,10 @@ CASES = {
     **{
         f"rotary {n}": ("rotary_bf16", case)
         for n, case in enumerate(KERNELS["rotary_bf16"].problem.probe_cases("full")[:-1])
+    },
+    **{
+        f"rotary into a cache {n}": ("rotary_cache_f16", case)
+        for n, case in enumerate(KERNELS["rotary_cache_f16"].problem.probe_cases("full")[:-1])
     },
     "broadcast power": ("broadcast_pow_f16", case_of((9, 1), (40,))),
     "broadcast in FP32": ("broadcast_fuzzy_xor_f32", case_of((5, 1, 12), (7, 1))),

@@ -11,7 +11,7 @@ import pytest
 import yaml
 from conftest import ROOT
 from emulator.device import Emulated
-from gemm_cases import CATALOGUE, KERNELS, PRODUCTS, sized
+from gemm_cases import CATALOGUE, KERNELS, PRODUCTS, cost, rule, sized, views
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from standin import HARDWARE
@@ -80,6 +80,12 @@ def test_the_probes_reach_every_kernel():
     reached = {symbol for plan in plans for symbol in symbols(plan)}
     assert reached == {"direct", "few_rows", "split_k", "sum_slices", "persistent", "pack"}
     assert any(symbols(plan)[-2:] == ["persistent", "split_k"] for plan in plans)
+    chosen = (
+        rule.choose(cost.Sizes.of(views.Work.of(PRODUCTS["f16"], case)), HARDWARE, "")
+        for case in kernel.problem.probe_cases("full")
+    )
+    multicasting = {c.kernel for each in chosen for c in each[:2] if c and c.multicasts}
+    assert multicasting == {"persistent", "split_k"}
 
 
 def test_a_tall_thin_product_needs_no_padded_copy():
@@ -154,8 +160,9 @@ def test_a_refit_finds_a_gpu_that_differs_from_the_constants(tmp_path):
             {**where, "case": case_label(case), "strategy": name, "microseconds": 1}
             for name in script["candidates"](problem, case, hardware)
         ]
-        times = script["Shape"](own).predicted(true)
-        rows += [row | {"microseconds": time} for row, time in zip(own, times, strict=True)]
+        shape = script["Shape"](own)
+        times = dict(zip(map(json.dumps, shape.strategies), shape.predicted(true), strict=True))
+        rows += [row | {"microseconds": times[row["strategy"]]} for row in own]
     with (tmp_path / "sweep.csv").open("w") as file:
         writer = csv.DictWriter(file, rows[0])
         writer.writeheader(), writer.writerows(rows)

@@ -50,6 +50,8 @@ def test_each_fused_step_is_its_formula(normal):
         return apply_rotary_pos_emb(x, x, cos, sin, 2)[0]
 
     beside_float64(ours.swiglu_linear, swiglu, normal(2, 5, 64), normal(144, 64), tolerance=2**-7)
+    added = normal(2, 5, 64), normal(24, 64), normal(2, 24, 5).mT
+    beside_float64(ours.linear_residual, lambda x, w, r: x @ w.T + r, *added, tolerance=2**-8)
     angles = normal(1, 5, 16), normal(1, 5, 16)
     beside_float64(
         ours.rotary_embedding, rotary, normal(2, 5, 8, 16)[:, :, 1:4], *angles, tolerance=2**-8
@@ -73,11 +75,14 @@ def test_a_rotary_output_past_2_to_the_31_is_whole(normal):
 
 def test_they_are_operators(normal):
     x, operators = normal(2, 5, 4, 16), torch.ops.rooftile
+    caches = normal(2, 7, 1, 16), normal(2, 7, 1, 16)
     lengths = torch.tensor([5, 3], dtype=torch.int32, device=x.device)
     for operator, arguments in (
         (operators.swiglu_linear, (normal(2, 5, 64), normal(144, 64))),
         (operators.rms_norm_residual, (normal(5, 64), normal(5, 64), normal(64), 1e-5)),
         (operators.rotary_embedding, (x, normal(5, 16), normal(5, 16))),
+        (operators.linear_residual, (normal(2, 5, 64), normal(24, 64), normal(2, 5, 24))),
+        (operators.rotary_into_cache, (x, normal(5, 16), normal(5, 16), lengths, *caches)),
         (operators.cached_attention, (x[:, :1], x[:, :, :2], x[:, :, 2:], lengths, None)),
     ):
         torch.library.opcheck(operator, arguments)
@@ -89,7 +94,7 @@ def test_prefill_and_decoding_are_as_near_to_fp32_as_the_stock_model(stock, toke
         past = (
             transformers.StaticCache(model.config, 40) if is_static else transformers.DynamicCache()
         )
-        pieces = tokens.split([10, 9, 3, 1], 1)
+        pieces = tokens.split([10, 3, 9, 1], 1)
         return torch.cat([model(each, past_key_values=past).logits for each in pieces], 1).float()
 
     exact = copy.deepcopy(stock).float()(tokens).logits
@@ -116,6 +121,15 @@ def test_the_weights_and_hidden_states_stay_the_models_own(stock, tokens):
         layer.self_attn.v_proj.weight.data = torch.zeros_like(layer.self_attn.v_proj.weight)
         layer.mlp.up_proj.weight.zero_()
     assert torch.equal(model(tokens, output_hidden_states=True).hidden_states[1], states[0])
+
+
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+def test_a_full_static_cache_is_an_error(stock, tokens):
+    """On a GPU it is a failed assertion, which would end the other tests too."""
+    model, past = convert(copy.deepcopy(stock)), transformers.StaticCache(stock.config, 10)
+    model(tokens[:, :10], past_key_values=past)
+    with pytest.raises(RuntimeError, match="the static cache is full"):
+        model(tokens[:, :1], past_key_values=past)
 
 
 def test_what_cannot_be_done_is_named(stock, tokens):

@@ -322,7 +322,8 @@ for dataset in section.about(d for d in datasets if len(auto(d, MODELS))):
     )
 
 # %% [markdown]
-# What does each technique gain? `gemm/without_...` is the same rule with that one turned off.
+# What does each technique gain? `gemm/without_...` is the same rule with that one turned off. It is timed only
+# where that changes the launches.
 
 # %%
 WITHOUT = "gemm/without_"
@@ -333,15 +334,17 @@ for dataset in section.about(
     times = times.pivot_table(index="case", columns="kernel", values="seconds")
     if "gemm/auto" not in times:
         continue
-    ratios = times.filter(like=WITHOUT).div(times["gemm/auto"], axis=0).dropna()
+    ratios = times.filter(like=WITHOUT).div(times["gemm/auto"], axis=0)
     section.table(
         {
             "Technique": ratios.columns.str.removeprefix(WITHOUT).str.replace("_", " "),
-            "Mean gain": [mean_with_interval(ratios[name]) for name in ratios],
+            "Cases": numbers(ratios.count(), ".0f"),
+            "Mean gain": [mean_with_interval(ratios[name].dropna()) for name in ratios],
             "Most": numbers(ratios.max(), ".2f"),
             "At": ratios.idxmax().map(shape),
         },
-        f"The time without each technique over the time with it, on those layers: {dataset.name}, cold.",
+        "The time without each technique over the time with it, on those of the layers where the rule uses it: "
+        f"{dataset.name}, cold.",
     )
 
 # %% [markdown]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rooftile import accuracy, datasets
-from rooftile.formats import ArrayModule, decode, encode
+from rooftile.formats import Array, ArrayModule, decode, encode
 from rooftile.spec import OUTPUT, Answer, Case, Problem, Tensor
 from rooftile.spec.problem import Shape
 from rooftile.spec.views import is_far, spread_out, view_sizes, viewed
@@ -52,7 +52,15 @@ class Rotary(Problem):
 
     def answer(
         self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
-    ) -> Answer:
+    ) -> Answer | Mapping[str, Answer]:
+        return self.rounded(xp, *self.turned(xp, inputs))
+
+    def rounded(self, xp: ArrayModule, exact: Array, size: Array) -> Answer:
+        with np.errstate(invalid="ignore"):
+            return accuracy.rounded(xp, exact, self.dtype, 2, size)
+
+    def turned(self, xp: ArrayModule, inputs: Mapping[str, Any]) -> tuple[Array, Array]:
+        """Every head in float64, and the size of the two terms of each element."""
         x, cos, sin = (decode(xp, inputs[name], self.dtype) for name in INPUTS)
         first, second = xp.split(x, 2, axis=3)
         with np.errstate(invalid="ignore"):
@@ -60,7 +68,7 @@ class Rotary(Problem):
                 x * cos[:, :, None],
                 xp.concatenate([-second, first], 3) * sin[:, :, None],
             )
-            return accuracy.rounded(xp, along + across, self.dtype, 2, abs(along) + abs(across))
+            return along + across, abs(along) + abs(across)
 
     def probe_cases(self, preset: str) -> Sequence[Case]:
         small = sized(3, 37, 5, 128)

@@ -1,6 +1,9 @@
 // The rotary embedding, which pairs element i of a head with element i + size / 2.
 //
 // A thread takes one vector of each half, in HEADS heads, which share its cosines and sines.
+//
+// If CACHED, x ends in `kv_heads` heads of keys and as many of values, which go to the end of each
+// sequence in k and v. The values are not turned.
 
 #include <rooftile/element.cuh>
 #include <rooftile/grid.cuh>
@@ -9,12 +12,14 @@ using namespace rooftile;
 using Element = ElementOf<Output::DTYPE>;
 using Eight = Packed<Element, 8>;
 
-// x and out are batch x token x head x element, and out is contiguous. cos and sin have no heads.
+#define STRIDED(T, name) T *name, int64_t name##_batch, int64_t name##_token, int64_t name##_head
+
+// The arrays are batch x token x head x element, and out is contiguous. cos and sin have no heads.
 extern "C" __global__ void __launch_bounds__(THREADS)
-    rotary(const Element* x, int64_t x_batch, int64_t x_token, int64_t x_head, const Element* cos,
-           int64_t cos_batch, int64_t cos_token, const Element* sin, int64_t sin_batch,
-           int64_t sin_token, Element* out, unsigned tokens, unsigned heads, unsigned half,
-           unsigned count) {
+    rotary(STRIDED(const Element, x), const Element* cos, int64_t cos_batch, int64_t cos_token,
+           const Element* sin, int64_t sin_batch, int64_t sin_token, Element* out, unsigned tokens,
+           unsigned heads, unsigned half, unsigned count, const int* lengths, STRIDED(Element, k),
+           STRIDED(Element, v), unsigned kv_heads, unsigned keys) {
   const unsigned thread = blockIdx.x * THREADS + threadIdx.x, vectors = half / 8,
                  groups = (heads + HEADS - 1) / HEADS, row = thread / vectors / groups,
                  head = thread / vectors % groups * HEADS, column = thread % vectors * 8,
@@ -22,7 +27,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   grid_dependency_wait(), grid_launch_dependents();
   if (thread >= count) return;
   x += batch * x_batch + token * x_token + head * x_head + column;
-  out += (int64_t(row) * heads + head) * 2 * half + column;
+  const unsigned queries = CACHED ? heads - 2 * kv_heads : heads;
+  const int64_t place = CACHED ? int64_t(lengths[batch]) - tokens + token : 0;
+  out += (int64_t(row) * queries + head) * 2 * half + column;
+  k += batch * k_batch + place * k_token + column, v += batch * v_batch + place * v_token + column;
   Eight values[HEADS][2], cosines[2], sines[2];
 #pragma unroll
   for (int side = 0; side < 2; ++side) {
@@ -43,7 +51,13 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         turned.at[j] =
             fmaf(values[i][side].number(j), cosines[side].number(j), side ? across : -across);
       }
-      if (head + i < heads)
+      const unsigned key = head + i - queries, value = key - kv_heads;
+      const bool is_kept = CACHED && uint64_t(place) < keys;
+      if (head + i < queries)
         store_vector(out + (2 * i + side) * half, rounded<Output::DTYPE>(turned));
+      else if (is_kept && key < kv_heads)
+        store_vector(k + key * k_head + side * half, rounded<Output::DTYPE>(turned));
+      else if (is_kept && value < kv_heads)
+        *reinterpret_cast<Eight*>(v + value * v_head + side * half) = values[i][side];
     }
 }

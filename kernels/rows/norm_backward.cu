@@ -32,13 +32,20 @@ __device__ void backward(ROWS(const Element, x), const Element* weight, ROWS(con
                          const float* mean, const float* rstd, ROWS(Element, out),
                          float* grad_weight, float* grad_bias, Team team, int length) {
   ColumnSums of_weight(team, grad_weight, length), of_bias(team, grad_bias, length);
-  const Loaded weights{weight};
+  // A cluster's stages leave too little of L1 for its share of the weights, so they are staged too.
+  const auto weights = [&] {
+    if constexpr (STAGED && CLUSTERED)
+      return team.stage(4, weight, 0), team.staged(4);
+    else
+      return Loaded{weight};
+  }();
   float next_centre = 0.f, next_factor = 0.f;
-  // If STAGED, the sums leave no registers for a row. It waits in one of two stages of shared
-  // memory.
+  // If STAGED, a row waits in one of two stages of shared memory. Half of the row after it is then
+  // as much as L2 keeps.
   const auto fetch = [&](int stage, int64_t row) {
     const int64_t later = row + STAGED * team.count();
-    team.prefetch(x_first, x_pitch, later), team.prefetch(grad_first, grad_pitch, later);
+    team.prefetch(x_first, x_pitch, later);
+    if (!STAGED) team.prefetch(grad_first, grad_pitch, later);
     if constexpr (STAGED)
       team.stage(2 * stage, x_first + row * x_pitch, row),
           team.stage(2 * stage + 1, grad_first + row * grad_pitch, row), cp_async_commit();

@@ -97,8 +97,10 @@ def plan(
     # Two blocks of the most threads leave each 64 registers, of which half can hold rows.
     blocks_per_sm = 1 if summed or rows_held * team.held >> is_narrow > 8 else 2
     blocks, threads = ceil_div(rows, team.per_block), team.threads * team.per_block
-    is_staged = len(summed) > 1 and team.held > 0 and not is_narrow and hardware.target != "sm_75"
-    staged_bytes = 2 * rows_held * team.held * threads * VECTOR_BYTES
+    # Two sums leave no registers for a row, and a cluster waits too long for one.
+    is_staged = len(summed) + (team.parts > 1) > 1 and team.held > 0 and not is_narrow
+    is_staged &= hardware.target != "sm_75"
+    staged_bytes = (2 * rows_held + (team.parts > 1)) * team.held * threads * VECTOR_BYTES
     # A block keeps a little for its reductions.
     is_staged &= staged_bytes + 4096 <= hardware.shared_bytes_per_block
     if summed:

@@ -55,7 +55,7 @@ class Team {
       if (threadIdx.x < 2) barrier_init(barrier(threadIdx.x), 1), fence_barrier_init();
       __syncwarp(), cluster_arrive();
     }
-    grid_dependency_wait();
+    grid_dependency_wait(), grid_launch_dependents();
   }
 
   // A team past the last row does nothing, but takes part in the block's barriers.

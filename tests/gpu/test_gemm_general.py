@@ -30,15 +30,11 @@ def test_every_tile_passes_whole_and_split(device, faults):
 
 @pytest.mark.parametrize("name", ["bf16", "f16_f32", "bf16_tn", "e4m3", "bf16_swiglu"])
 def test_every_persistent_tile_passes_with_an_odd_row_of_tiles(device, faults, name):
-    hardware, entries = replace(device.description.hardware, sm_count=16), {}
-    for tile_m, tile_n, cluster in choices.PERSISTENT_TILES:
-        case = sized(344, 2000 if cluster > 1 else 136, 528)
-        if not (name == "bf16_swiglu" and tile_n % 128):
-            how = plans.Strategy(choices.Choice("persistent", tile_m, tile_n, cluster))
-            plan = plans.plan_of(
-                views.Work.of(PRODUCTS[name], case),
-                how,
-                replace(hardware, sm_count=16 if cluster > 1 else 64),
-            )
-            entries[how] = KERNELS[name].problem, case, plan
+    hardware, entries = device.description.hardware, {}
+    traits = Sizes.of(views.Work.of(PRODUCTS[name], sized(344, 2000, 528))).traits
+    for choice in choices.choices(traits, hardware):
+        for n, sm_count in ((2000, 16), (136, 64)) if choice.kernel == "persistent" else ():
+            work = views.Work.of(PRODUCTS[name], case := sized(344, n, 528))
+            plan = plans.plan_of(work, plans.Strategy(choice), replace(hardware, sm_count=sm_count))
+            entries[choice, n] = KERNELS[name].problem, case, plan
     assert faults(entries) == {}

@@ -19,17 +19,17 @@ SLICES, SLICED_WIDTHS = (2, 3, 4, 6, 8, 12, 16, 32, 64, 128), (16, 32, 64, 128, 
 # Unless it is swapped, little of a stage comes from DRAM, and it takes more stages to keep DRAM busy.
 MOST_PAIRED_STAGE_BYTES = {True: 20 * 1024, False: 11 * 1024}
 PAIRED_SHARED_BYTES = 112 * 1024
-# Each with the blocks of its cluster. Only those with two are worth a second wave.
+# A cluster's tiles along wgmma's M and N, which share operands by multicast; and the slices that go with those.
+SHARES, SHARED_SLICES = ((2, 1), (1, 2), (2, 2), (4, 1), (1, 4)), (2, 3, 4)
+# Each with the blocks of its cluster.
 PERSISTENT_TILES = (
-    (128, 256, 2),
-    (128, 192, 2),
-    (128, 128, 2),
-    (128, 256, 1),
-    (128, 192, 1),
-    (128, 128, 1),
+    *((128, width, cluster) for width in range(256, 127, -16) for cluster in (1, 2)),
     (128, 64, 1),
     (64, 64, 1),
 )
+# Blocks outside a cluster go to a GPC about 16 at a time, and it asks L2 once for a row that several of
+# them load. So split_k numbers its tiles in bands that make those 16 a square.
+GPC_BLOCKS, BAND_ROWS = 16, 4
 FEW_ROWS, FEW_ROWS_WARPS = (8, 16), (2, 4, 8, 16)
 # Each tile's share for a warp, and its stages.
 MMA_TILES = {
@@ -45,7 +45,7 @@ class Choice(NamedTuple):
     """`kernel` is the name of a source. A tile is of the sums, in the kernel's own M and N.
 
     `group` is the blocks of a cluster, or the warps of a block in few_rows. `slices` split K through global
-    memory.
+    memory. In split_k, a cluster also has `down` x `across` tiles, which share their operands by multicast.
     """
 
     kernel: str
@@ -54,19 +54,29 @@ class Choice(NamedTuple):
     group: int = 1
     slices: int = 1
     swapped: bool = False
+    down: int = 1
+    across: int = 1
 
     @property
     def splits_k(self) -> bool:
         return self.slices > 1 or (self.kernel == "split_k" and self.group > 1)
 
+    @property
+    def multicasts(self) -> bool:
+        return self.down * self.across > 1 or (self.kernel == "persistent" and self.group > 1)
+
 
 class Traits(NamedTuple):
-    """All that decides which choices there are. The majors are those of the operands once they are packed."""
+    """All that decides which choices there are. The majors are those of the operands once they are packed.
+
+    Multicast is worth its cluster only if an operand `straddles`: its rows cross 128-byte lines.
+    """
 
     dtype: str
     majors: tuple[str, str]
     gated: bool
     fp32_sums: bool
+    straddles: bool
 
 
 def pipeline(choice: Choice) -> tuple[int, int]:
@@ -84,7 +94,7 @@ def choices(traits: Traits, hardware: Hardware, without: str = "") -> list[Choic
             Choice("few_rows", rows, 16, warps) for rows in FEW_ROWS for warps in FEW_ROWS_WARPS
         ]
     if hardware.target == "sm_90a":
-        found += [*_persistent(traits), *_split_k(traits, without)]
+        found += [*_persistent(traits, without), *_split_k(traits, without)]
     else:
         found += [
             Choice("mma", *tile, slices=slices)
@@ -92,12 +102,16 @@ def choices(traits: Traits, hardware: Hardware, without: str = "") -> list[Choic
             if stages * sum(tile) * 128 <= hardware.shared_bytes_per_block
             for slices in (1, *SLICES)
         ]
+    if not traits.straddles:
+        found = [choice for choice in found if not choice.multicasts]
     return [choice for choice in found if not (without == "split_k" and choice.splits_k)]
 
 
-def _persistent(traits: Traits) -> Iterator[Choice]:
+def _persistent(traits: Traits, without: str) -> Iterator[Choice]:
+    is_coarse = traits.majors[1] == "MN" or without == "fine_tiles"
+    step = 64 if is_coarse else 32 if traits.gated or traits.fp32_sums else 16
     for tile_m, tile_n, cluster in PERSISTENT_TILES:
-        if not (traits.gated and tile_n % 128) and not (traits.fp32_sums and tile_n > 192):
+        if tile_n % step == 0 and tile_n >= 64 << traits.gated:
             yield Choice("persistent", tile_m, tile_n, cluster)
 
 
@@ -114,5 +128,8 @@ def _split_k(traits: Traits, without: str) -> Iterator[Choice]:
             ):
                 tile = Choice("split_k", 64 * consumers, width, swapped=swapped)
                 yield from (tile._replace(group=parts) for parts in PARTS)
+                shared = [tile._replace(down=down, across=across) for down, across in SHARES]
+                yield from shared
                 if width in SLICED_WIDTHS:
                     yield from (tile._replace(slices=slices) for slices in SLICES)
+                    yield from (c._replace(slices=s) for c in shared[:3] for s in SHARED_SLICES)

@@ -11,9 +11,11 @@ from ..portable import MMA_SYNC, SIMT, small_tiles
 from ..problems import GEMM_F16_F32
 from .choices import TECHNIQUES
 from .launches import direct_function
-from .problems import PRODUCTS, as_product
+from .problems import PRODUCTS, Product, as_product
 from .rule import LONGEST, plan, targets_of
 from .views import Work
+
+UNUSED = "auto does not use this technique here, so the launches would be the same"
 
 
 def _with_turing(case: Case, hardware: Hardware) -> Plan | Unsupported:
@@ -22,6 +24,11 @@ def _with_turing(case: Case, hardware: Hardware) -> Plan | Unsupported:
     if case.keys() != set("mnk") or not all(1 <= size <= LONGEST for size in case.values()):
         return Unsupported(f"sm_75 takes only contiguous matrices with sides from 1 to {LONGEST:,}")
     return small_tiles(SIMT if case["n"] % 8 or case["k"] % 8 else MMA_SYNC)(case, hardware)
+
+
+def _ablated(product: Product, without: str, case: Case, hardware: Hardware) -> Plan | Unsupported:
+    ablated = plan(product, case, hardware, without)
+    return Unsupported(UNUSED) if ablated == plan(product, case, hardware) else ablated
 
 
 def auto(problem: Problem, requires: tuple[str, ...], without: str = "") -> Kernel:
@@ -34,7 +41,7 @@ def auto(problem: Problem, requires: tuple[str, ...], without: str = "") -> Kern
         return Kernel("auto", problem, functions, _with_turing, requires=requires, takes=product)
     name, planner = (
         f"without_{without}" if without else "auto",
-        partial(plan, product, without=without),
+        partial(_ablated, product, without) if without else partial(plan, product),
     )
     return Kernel(name, problem, (listed,), planner, requires=requires, takes=product)
 

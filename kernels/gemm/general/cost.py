@@ -13,7 +13,7 @@ from rooftile.schemas import load_yaml
 from rooftile.spec import Hardware, ceil_div
 
 from ..hopper import cluster_tiles
-from .choices import Choice, Traits, pipeline
+from .choices import BAND_ROWS, GPC_BLOCKS, Choice, Traits, pipeline
 from .launches import MOST_GRID_ROWS, direct_lanes
 from .plans import fits_tma, needs_copy, packed_major
 from .views import View, Work, round_up
@@ -22,19 +22,25 @@ CONSTANTS_FILE = Path(__file__).with_name("cost.yaml")
 # With fewer K tiles, a part of a split K spends longer filling its pipeline than multiplying.
 LEAST_PART = 2
 # Of blocks that split K, which bounds the workspace.
-MOST_WAVES, MOST_ALONG = 4, 16
+MOST_WAVES = 4
 
 
 @dataclass(frozen=True)
 class Constants:
-    """Times are in microseconds, and rates in bytes a microsecond."""
+    """Times are in microseconds, and rates in bytes a microsecond.
+
+    A fit passes each as a column of values, and gets a row of predictions for each.
+    """
 
     launch: float  # a cold kernel that does nothing
     dram_rate: float
     multiply: float  # a cycle of the tensor cores
-    row_load: float  # 128 bytes from L2 into an SM
+    row_load: float  # an SM's request for 128 bytes
+    received_row: float  # those bytes' way into it, whoever asked for them
     load_drag: float  # what the power for that takes from the tensor cores
+    multicast_drag: float  # and what waiting for the cluster's other blocks does, as a share
     k_tile: float  # the least time for a K tile: a barrier's and a wgmma's latency
+    shared_k_tile: float  # the same with multicast
     idle_refund: float  # the share of idle SMs' time that comes back as a higher clock
     tma_setup: float  # barriers, descriptors and the first load
     wave: float  # between a persistent block's tiles
@@ -54,10 +60,10 @@ class Constants:
     across_lines: float  # what a row costs more to load if it crosses 128-byte lines
     across_sectors: float  # or even 32-byte sectors
     dram_straddle: float  # the share of that which DRAM feels
+    l2_straddle: float  # and that L2 does
     l2_row: float  # 128 bytes out of L2, which serves all the SMs
-    l2_merged: float  # the share that is left where a GPC's blocks ask for the same rows
-    merged_along_y: float  # the same in split_k, for the rows that go with the grid's y
-    gpc_tiles: float  # along x, from which nothing is merged
+    l2_merged: float  # the share of a GPC's repeated requests that reach it all the same
+    odd_band: float  # the same where the two SMs of a TPC may have nothing in common
     loaded_latency: float  # of a K tile from a busy DRAM, which the stages must cover
     stage: float  # initialising its barriers
     rounded_rate: float  # writing a finished 16-bit tile to shared memory
@@ -111,15 +117,17 @@ class Sizes(NamedTuple):
         def straddle(view: View, is_copied: bool) -> int:
             return 0 if is_copied else sum(view.pitch * view.size % step > 0 for step in (128, 32))
 
+        straddles = straddle(work.a, copied[0]), straddle(work.b, copied[1])
         return cls(
             Traits(
                 work.a.dtype,
                 (packed_major(work, work.a), packed_major(work, work.b)),
                 work.interleaved,
                 work.fp32_sums,
+                any(straddles),
             ),
             *(batches, m, n, work.k, work.out.size, distinct),
-            (straddle(work.a, copied[0]), straddle(work.b, copied[1])),
+            straddles,
             (copied[0] * distinct[0] * m + copied[1] * distinct[1] * n) * work.k * work.a.size,
             sum(copied),
             fits_tma(work.out),
@@ -146,21 +154,29 @@ class Table:
     def __init__(self, choices: Sequence[Choice], hardware: Hardware) -> None:
         self.kernel, self.choices = choices[0].kernel, choices
         columns: Array = np.array([choice[1:] for choice in choices], float).T
-        self.tile_m, self.tile_n, self.group, self.slices, self.swapped = columns
+        self.tile_m, self.tile_n, self.group, self.slices, self.swapped, self.down, self.across = (
+            columns
+        )
         self.rows: Array = np.where(self.swapped, self.tile_n, self.tile_m)
         self.columns: Array = np.where(self.swapped, self.tile_m, self.tile_n)
         # In cycles for a K tile. A narrow wgmma takes as long as it needs to read shared memory.
         self.cycles = self.tile_m / 16 * np.maximum(self.tile_n / 2, 16 + self.tile_n / 4)
         pipelines = [pipeline(each) if each.kernel == "split_k" else (4, 1) for each in choices]
         self.stages, self.per_sm = np.array(pipelines, float).T
-        resident = zip(self.group, self.per_sm, strict=True)
-        self.room = self.group * [hardware.resident_clusters(int(g), int(n)) for g, n in resident]
+        # The blocks that share each tile of the product's A, and each of its B.
+        self.a_sharers: Array = np.where(self.swapped, self.down, self.across)
+        self.b_sharers: Array = np.where(self.swapped, self.across, self.down)
+        self.cluster = self.group * self.down * self.across
+        resident = zip(self.cluster, self.per_sm, strict=True)
+        clusters = [max(1, hardware.resident_clusters(int(g), int(n))) for g, n in resident]
+        self.room = self.cluster * clusters
+        self.multicasts: Array = np.array([each.multicasts for each in choices])
 
 
 def microseconds(table: Table, sizes: Sizes, hardware: Hardware, c: Constants) -> Array:
     """Infinite for a choice that cannot run the product."""
     if table.kernel == "direct":
-        return np.array([c.launch + _direct(sizes, hardware.sm_count, c)])
+        return np.zeros(1) + c.launch + _direct(sizes, hardware.sm_count, c)
     if not sizes.k:
         return np.full(len(table.choices), np.inf)
     kernel = {"few_rows": _few_rows, "persistent": _persistent}.get(table.kernel, _one_tile_a_block)
@@ -184,12 +200,12 @@ def _dram(sizes: Sizes, c: Constants) -> float:
     return sizes.dram_bytes / c.dram_rate * (1 + c.dram_straddle * straddling)
 
 
-def _direct(sizes: Sizes, sms: int, c: Constants) -> float:
+def _direct(sizes: Sizes, sms: int, c: Constants) -> Array:
     outputs = sizes.batches * sizes.m * sizes.n
     # A thread has four terms' loads in flight, and about eight terms' worth of other work.
     waits = ceil_div(sizes.k, 4 * direct_lanes(outputs, sizes.k, sms)) * c.latency
     adding = outputs * (sizes.k + 8) * c.term / sms
-    return c.small_setup + max(waits + adding, sizes.dram_bytes / c.dram_rate)
+    return c.small_setup + np.maximum(waits + adding, sizes.dram_bytes / c.dram_rate)
 
 
 def _few_rows(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
@@ -211,7 +227,7 @@ def _mainloop(
     table: Table,
     sizes: Sizes,
     c: Constants,
-    sharers: Array,
+    sharers: tuple[Array, Array],
     unmerged: Array,
     busiest: Array,
     total: Array,
@@ -219,19 +235,35 @@ def _mainloop(
 ) -> Array:
     """`busiest` is the most K tiles of an SM, and `total` those of all. No row past an edge is loaded.
 
-    `unmerged` is the share of the loads that L2 must serve.
+    `sharers` are the blocks that one request for A or B serves, and `unmerged` the share that reaches L2.
     """
-    of_a, of_b = _row_costs(sizes, c)
-    rows = np.minimum(table.rows, sizes.m) * of_a
-    rows = rows + np.minimum(table.columns, sizes.n) * of_b / sharers
+    (of_a, of_b), rows = _row_costs(sizes, c), np.minimum(table.rows, sizes.m)
+    columns = np.minimum(table.columns, sizes.n)
+    asked, received = rows * of_a / sharers[0] + columns * of_b / sharers[1], rows + columns
     multiply = table.cycles * c.multiply * (c.mma_slowdown if table.kernel == "mma" else 1)
-    least = np.maximum(c.k_tile, c.loaded_latency / (table.stages - 1))
-    each = _overlapped(np.maximum(rows * c.row_load, multiply + rows * c.load_drag), least)
+    multiply = multiply * (1 + table.multicasts * c.multicast_drag)
+    least: Array = np.where(table.multicasts, c.shared_k_tile, c.k_tile)
+    least = np.maximum(least, c.loaded_latency / (table.stages - 1))
+    loading = np.maximum(asked * c.row_load, received * c.received_row)
+    each = _overlapped(np.maximum(loading, multiply + received * c.load_drag), least)
     # Idle SMs leave power, and so clock, to the busy ones. Loads gain nothing from that.
     busy = np.minimum(1, total / (sms * busiest))
     own = each * busiest * (1 - c.idle_refund * multiply / each * busy * (1 - busy))
-    from_l2 = total * rows * c.l2_row * unmerged
+    whole_lines = rows / sharers[0] + columns / sharers[1]
+    from_l2 = total * (whole_lines + (asked - whole_lines) * c.l2_straddle) * c.l2_row * unmerged
     return _overlapped(_overlapped(own, from_l2), _dram(sizes, c))
+
+
+def _unmerged(table: Table, down: Array, across: Array, band_rows: int, c: Constants) -> Array:
+    """The share of a GPC's requests that reach L2. `down` and `across` count tiles along wgmma's M and N.
+
+    Clusters go to the GPCs in turn, so theirs all do.
+    """
+    tall = np.minimum(down, np.maximum(band_rows, GPC_BLOCKS / across))
+    wide = np.minimum(across, GPC_BLOCKS / tall)
+    distinct = (table.tile_m / wide + table.tile_n / tall) / (table.tile_m + table.tile_n)
+    leak: Array = np.where((down < 2 * band_rows) & (down % 2 == 1), c.odd_band, c.l2_merged)
+    return np.where(table.cluster > 1, 1, distinct + (1 - distinct) * leak)
 
 
 def _stored_bytes(table: Table, sizes: Sizes) -> Array:
@@ -246,45 +278,46 @@ def _persistent(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
     down = np.ceil(sizes.m / table.tile_m)
     sharers = table.group / (1 + (table.group - 1) * (down % 2) * np.maximum(1 / waves, 1 / down))
     total = tiles * table.group * k_tiles
-    mainloop = _mainloop(table, sizes, c, sharers, c.l2_merged, waves * k_tiles, total, sms)
+    unmerged = _unmerged(table, down, np.ceil(sizes.n / table.tile_n), GPC_BLOCKS, c)
+    mainloop = _mainloop(table, sizes, c, (1, sharers), unmerged, waves * k_tiles, total, sms)
     store = _stored_bytes(table, sizes) / c.store_rate
     time = c.tma_setup + _overlapped(mainloop, (waves - 1) * store) + store + (waves - 1) * c.wave
     time += c.epilogue_setup + (waves > 1) * c.loop_code + (table.group > 1) * c.cluster_launch
     if not sizes.fits_tma:
         time += c.next_kernel + 2 * sizes.out_bytes / c.dram_rate
-    return np.where((waves == 1) | (table.group > 1), time, np.inf)
+    return time
 
 
 def _one_tile_a_block(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
-    down, across = np.ceil(sizes.m / table.rows), np.ceil(sizes.n / table.columns)
-    tiles = sizes.batches * down * across
+    sides = np.ceil(sizes.m / table.rows), np.ceil(sizes.n / table.columns)
+    down, across = np.where(table.swapped, sides[::-1], sides)
+    # A cluster is launched whole, even past an edge.
+    tiles = sizes.batches * np.ceil(down / table.down) * np.ceil(across / table.across)
     parts, k_tiles = table.group * table.slices, ceil_div(sizes.k_bytes, 128)
-    blocks, own_k_tiles = tiles * parts, np.ceil(k_tiles / parts)
-    waves = np.ceil(blocks / np.maximum(table.group, table.room))
-    turns = np.maximum(waves, np.ceil(blocks * table.per_sm / np.maximum(table.group, table.room)))
-    # A GPC asks L2 once for rows that its blocks want together. Those mostly differ along the grid's y, and
-    # along x the more the longer that is. The blocks of a cluster that splits K have no rows in common.
-    along_x: Array = np.where(down < across, table.rows, table.columns) / (
-        table.rows + table.columns
+    blocks, own_k_tiles = tiles * table.cluster * table.slices, np.ceil(k_tiles / parts)
+    waves, turns = np.ceil(blocks / table.room), np.ceil(blocks * table.per_sm / table.room)
+    mainloop = _mainloop(
+        *(table, sizes, c, (table.a_sharers, table.b_sharers)),
+        _unmerged(table, down, across, BAND_ROWS, c),
+        *(turns * own_k_tiles, blocks * k_tiles / parts, sms),
     )
-    shared_x = np.minimum(1, np.minimum(down, across) * table.slices / c.gpc_tiles)
-    unmerged = np.where(table.group > 1, 1, along_x * shared_x + (1 - along_x) * c.merged_along_y)
-    mainloop = _mainloop(table, sizes, c, 1, unmerged, turns * own_k_tiles, tiles * k_tiles, sms)
     sums, stored = 4 * table.rows * table.columns, _stored_bytes(table, sizes)
     is_rounded = (parts == 1) & (sizes.out_size == 2 and not sizes.traits.gated)
     epilogue = c.block + sums / np.where(is_rounded, c.rounded_rate, c.shared_rate)
     epilogue += stored / table.group / c.store_rate
     epilogue += (table.group > 1) * (c.cluster_sum + sums / c.cluster_rate + table.group * c.part)
     time = c.tma_setup + mainloop + waves * epilogue + (waves - 1) * c.tma_setup / table.per_sm
-    time += (table.group > 1) * c.cluster_launch + table.stages * c.stage + table.tile_n * c.column
+    time += (
+        (table.cluster > 1) * c.cluster_launch + table.stages * c.stage + table.tile_n * c.column
+    )
     # The first K tile comes no sooner than DRAM has served a share of all that was asked for.
     in_flight = np.minimum(1, table.stages / own_k_tiles) / waves
     time += c.ramp * in_flight * sizes.dram_bytes / c.dram_rate
     summing = c.next_kernel + blocks * stored / c.l2_rate + table.slices / 8 * c.latency
     fits = (parts == 1) | ((parts * LEAST_PART <= k_tiles) & (blocks <= MOST_WAVES * sms))
     if table.kernel == "split_k":
-        # Its tiles go along the shorter side, and a wave of a longer one would share little in L2.
-        fits &= (down * across <= MOST_WAVES * sms) | (np.minimum(down, across) <= MOST_ALONG)
-        fits &= np.maximum(down, across) * table.group < 2**31
+        # A wave of a larger product would share little in L2.
+        fits &= (blocks <= MOST_WAVES * sms) | (np.minimum(down, across) <= GPC_BLOCKS)
+        fits &= (table.down <= down) & (table.across <= across) & (blocks < 2**31)
         fits &= sizes.batches * table.slices <= MOST_GRID_ROWS
     return np.where(fits, time + (table.slices > 1) * summing, np.inf)

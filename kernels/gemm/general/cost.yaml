@@ -4,14 +4,17 @@ h100_sxm:
   launch: 2.76
   dram_rate: 3400000.0
   multiply: 0.000537
-  row_load: 0.001
-  load_drag: 0.000216
-  k_tile: 0.132
+  row_load: 0.00105
+  received_row: 0.00105
+  load_drag: 0.00016
+  multicast_drag: 0.005
+  k_tile: 0.12
+  shared_k_tile: 0.18
   idle_refund: 0.161
   tma_setup: 2.03
   wave: 1.04
   loop_code: 0.532
-  cluster_launch: 0.674
+  cluster_launch: 0.4
   store_rate: 109000.0
   block: 0.01
   shared_rate: 34300.0
@@ -23,13 +26,13 @@ h100_sxm:
   latency: 1.23
   term: 0.0002
   mma_slowdown: 1.6
-  across_lines: 0.514
-  across_sectors: 0.691
-  dram_straddle: 0.102
-  l2_row: 1.18e-05
-  l2_merged: 0.665
-  merged_along_y: 0.45
-  gpc_tiles: 8.57
+  across_lines: 1.2
+  across_sectors: 1.5
+  dram_straddle: 0.05
+  l2_straddle: 0.12
+  l2_row: 1.25e-05
+  l2_merged: 0.2
+  odd_band: 0.4
   loaded_latency: 0.34
   stage: 0.00027
   rounded_rate: 56600.0

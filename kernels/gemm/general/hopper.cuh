@@ -22,7 +22,7 @@ constexpr GemmConfig CONFIG{
     .gated = GATED && !SPLIT_K,
     .dependent = true,
     .one_tile = ONE_TILE,
-    .staggered = !SPLIT_K && TILE_M == 128,
+    .staggered = !SPLIT_K && TILE_M == 128 && !FP32_SUMS,
     .held_boxes = HELD_BOXES,
 };
 using Layout = GemmLayout<CONFIG>;

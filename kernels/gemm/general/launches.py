@@ -22,7 +22,7 @@ from rooftile.spec.variants import NULL, integers, variant
 
 from .. import hopper
 from ..schedule import whole_tiles
-from .choices import FEW_ROWS_WARPS, MMA_TILES, Choice, pipeline
+from .choices import BAND_ROWS, FEW_ROWS_WARPS, GPC_BLOCKS, MMA_TILES, Choice, pipeline
 from .views import GATE_GROUP, View, Work, round_up
 
 HERE = Path(__file__).parent
@@ -31,6 +31,8 @@ THREADS, PACKED_PER_THREAD = 256, 8
 MOST_GRID_ROWS = 65535
 # Against so few lines an operand streams from DRAM, which serves 256 bytes at a time more quickly.
 MOST_STREAMED_LINES = 256
+# Of a streamed B, what goes to L2 while the kernel ahead is still running. L2 would lose more.
+PREFETCHED_BYTES = 8 << 20
 # The sums that a block of sum_slices takes: one vector for each thread.
 SUMMED_ROWS, SUMMED_WIDTH = 8, 128
 # Under this many K tiles, the wave barrier is not used: see rooftile/tile_scheduler.cuh.
@@ -58,6 +60,9 @@ def _function(
         "AFFINE": epilogue.affine.upper(),
         "ACTIVATION": epilogue.activation.upper(),
         "GATED": int(epilogue.gated),
+        "ALIGNED_ROWS": int(
+            epilogue.affine == "alpha_beta" and (work.extra_pitch | work.out.shape[2]) % 8 == 0
+        ),
     }
     targets = ("sm_90a",) if is_hopper else PORTABLE
     return variant(f"gemm_{source}", _path(source), opcode, targets, **shared, **defines)
@@ -125,11 +130,17 @@ def direct(work: Work, _: Choice, hardware: Hardware) -> Launch:
     return Launch(direct_function(work), (blocks,), (THREADS,), arguments)
 
 
+def _prefetched(work: Work, step_bytes: int) -> int:
+    """How many steps along K are prefetched, if all the blocks together take `step_bytes` of B in one."""
+    return round(PREFETCHED_BYTES / step_bytes) * (work.out.shape[1] <= MOST_STREAMED_LINES)
+
+
 def few_rows(work: Work, choice: Choice, _: Hardware) -> Launch:
     mma, opcode = MMA[work.a.dtype]
     defines: Defines = {"MMA": mma, "TILE_M": choice.tile_m, "MOST_WARPS": max(FEW_ROWS_WARPS)}
     grid = ceil_div(sum_columns(work), choice.tile_n), work.out.shape[0]
-    arguments = (*_operand(work.a), *_operand(work.b), *_product(work))
+    turns = _prefetched(work, grid[0] * grid[1] * choice.tile_n * choice.group * 256)
+    arguments = (*_operand(work.a), *_operand(work.b), *integers(turns), *_product(work))
     return Launch(
         _function("few_rows", work, defines, opcode), grid, (32 * choice.group,), arguments
     )
@@ -200,7 +211,7 @@ def _hopper(
     interval = hopper.SMALL_OUTPUT_PROMOTION_INTERVAL if is_small else hopper.PROMOTION_INTERVAL
     shared = (left.shape[0] == 1) + 2 * (right.shape[0] == 1)
     sizes = integers(_lines(work, left), _lines(work, right), shared, interval)
-    opcode = WGMMA[left.dtype].format(choice.tile_n)
+    opcode = WGMMA[left.dtype].format(choice.tile_n >> (work.fp32_sums and choice.tile_n > 192))
     return _function(choice.kernel, work, defines, opcode, is_hopper=True), (*maps, *sizes)
 
 
@@ -219,10 +230,11 @@ def _cluster_tiles(work: Work, choice: Choice) -> int:
 def persistent(work: Work, choice: Choice, hardware: Hardware) -> Launch:
     tiles, room = _cluster_tiles(work, choice), hardware.sm_count // choice.group
     stages, shared_bytes = hopper.stages_beside_staging(choice.tile_m, choice.tile_n)
-    boxes = choice.tile_n // work.epilogue.spread * work.out.size // 128
+    boxes = ceil_div(choice.tile_n // work.epilogue.spread * work.out.size, 128)
     # Two boxes can wait in the staging buffers, which leaves registers for an epilogue's loads or more sums.
     is_lean = work.fp32_sums or work.epilogue.affine not in ("none", "tensor_scales")
-    held = max(1, boxes - 2) if is_lean else min(hopper.HELD_BOXES, boxes)
+    # With FP32 sums a third waits in the last stage.
+    held = max(1, boxes - 2 - work.fp32_sums) if is_lean else min(hopper.HELD_BOXES, boxes)
     own: Defines = {
         "STAGES": stages,
         "SHARED_BYTES": shared_bytes,
@@ -247,29 +259,45 @@ def persistent(work: Work, choice: Choice, hardware: Hardware) -> Launch:
     )
 
 
-def split_k(work: Work, choice: Choice, _: Hardware, *, overlapping: bool = False) -> Launch:
+def _band_rows(down: int, across: int, waves: int) -> int:
+    """A last band of one row would share only A. Over several waves, B must not be read from DRAM again."""
+    if waves > 1 and down < across:
+        return min(down, GPC_BLOCKS)
+    return next((rows for rows in (BAND_ROWS, 5, 3) if down % rows != 1), BAND_ROWS)
+
+
+def split_k(work: Work, choice: Choice, hardware: Hardware, *, overlapping: bool = False) -> Launch:
     stages, blocks_per_sm = pipeline(choice)
     shared_bytes = stages * ((choice.tile_m + choice.tile_n) * 128 + 16)
     own: Defines = {"STAGES": stages, "SHARED_BYTES": shared_bytes, "BLOCKS_PER_SM": blocks_per_sm}
     function, arguments = _hopper(work, choice, 1, {**own, "ONE_TILE": 1, "HELD_BOXES": 0})
     batches, m, _n = work.out.shape
     rows, columns = (sum_columns(work), m) if choice.swapped else (m, sum_columns(work))
-    down, across = ceil_div(rows, choice.tile_m), ceil_div(columns, choice.tile_n)
-    # Blocks start along x, so with the fewer tiles there a wave shares the most.
-    along_n = across < down <= MOST_GRID_ROWS or across > MOST_GRID_ROWS
-    x, y = (across, down) if along_n else (down, across)
+    down = ceil_div(rows, choice.tile_m * choice.down)
+    across = ceil_div(columns, choice.tile_n * choice.across)
+    cluster = choice.group * choice.down * choice.across
+    parts = choice.group * choice.slices
+    prefetched = 0 if overlapping else _prefetched(work, batches * parts * sum_columns(work) * 128)
+    band = _band_rows(down, across, ceil_div(down * across * cluster, hardware.sm_count))
     return Launch(
         function,
-        (x * choice.group, y, batches * choice.slices),
+        (down * across * cluster, batches * choice.slices),
         (2 * choice.tile_m + 128,),
         (
             *arguments,
-            *integers(choice.group, overlapping, along_n),
+            *integers(
+                choice.group,
+                _bits(choice.down),
+                _bits(choice.across),
+                overlapping,
+                band,
+                prefetched,
+            ),
             *_slices(work, choice, choice.group),
             *_product(work),
         ),
         shared_bytes,
-        cluster=(choice.group,) if choice.group > 1 else None,
+        cluster=(cluster,) if cluster > 1 else None,
     )
 
 

@@ -6,6 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
+from rooftile.formats import Array
 from rooftile.spec import Case, Hardware, Plan, Unsupported, ceil_div, targets_from
 
 from ..hopper import cluster_tiles
@@ -27,10 +28,7 @@ def _tables(traits: Traits, hardware: Hardware, without: str) -> dict[str, Table
     return {kernel: Table(list(each), hardware) for kernel, each in kinds}
 
 
-def _fastest(
-    table: Table, sizes: Sizes, hardware: Hardware, c: Constants, count: int
-) -> list[tuple[float, Choice]]:
-    times = microseconds(table, sizes, hardware, c)
+def _fastest(table: Table, times: Array, count: int) -> list[tuple[float, Choice]]:
     order = np.argsort(times, kind="stable")[:count] if count > 1 else [times.argmin()]
     return [(float(times[at]), table.choices[at]) for at in order if np.isfinite(times[at])]
 
@@ -58,14 +56,13 @@ def _cuts(sizes: Sizes, main: Choice, hardware: Hardware) -> Iterator[tuple[int,
                 break
 
 
-def predicted(strategy: Strategy, sizes: Sizes, hardware: Hardware, c: Constants) -> float:
-    """A tail's launch is hidden behind the main part."""
-    parts = parts_of(sizes, strategy.axis, strategy.cut) if strategy.tail else (sizes,)
-    each = (
-        microseconds(_single(choice, hardware), part, hardware, c)[0]
-        for choice, part in zip(filter(None, strategy[:2]), parts, strict=True)
-    )
-    return float(sum(each)) - (c.launch + c.tail_overlap) * (len(parts) - 1)
+def with_tail(
+    main: Choice, axis: int, cut: int, tails: Table, sizes: Sizes, hardware: Hardware, c: Constants
+) -> Array:
+    """The time with each of these tails, whose launch is hidden behind the main part."""
+    first, rest = parts_of(sizes, axis, cut)
+    alone = microseconds(_single(main, hardware), first, hardware, c)
+    return alone + microseconds(tails, rest, hardware, c) - c.launch - c.tail_overlap
 
 
 @cache
@@ -81,18 +78,14 @@ def ranked(
     found = [
         (time, Strategy(choice))
         for table in tables.values()
-        for time, choice in _fastest(table, sizes, hardware, c, count)
+        for time, choice in _fastest(table, microseconds(table, sizes, hardware, c), count)
     ]
     if "persistent" in tables and sizes.k and without != "tail":
-        main = tables["persistent"].choices[0]
+        main = Choice("persistent", 128, 256, 1 + sizes.traits.straddles)
         for axis, cut in _cuts(sizes, main, hardware):
-            tails = _fastest(
-                tables["split_k"], parts_of(sizes, axis, cut)[1], hardware, c, ceil_div(count, 4)
-            )
-            strategies = (Strategy(main, tail, axis, cut) for _, tail in tails)
-            found += [
-                (predicted(strategy, sizes, hardware, c), strategy) for strategy in strategies
-            ]
+            times = with_tail(main, axis, cut, tables["split_k"], sizes, hardware, c)
+            tails = _fastest(tables["split_k"], times, ceil_div(count, 4))
+            found += [(time, Strategy(main, tail, axis, cut)) for time, tail in tails]
     return sorted(found, key=lambda each: each[0])
 
 

@@ -1,29 +1,41 @@
-// A product of few tiles, one a block. `parts` blocks of a cluster split each tile's K.
+// A product of few tiles, one a block, in clusters of ClusterShape.
 //
-// The grid's axes are the tiles along wgmma's M and those along its N, the other way round if
-// `along_n`, and then the batch. If `slices` also split K, each writes a batch of its own, which
-// sum_slices.cu adds up. Finding a tile thus takes no division, which would delay the first load.
+// The grid's x has the clusters of one matrix, and its y the batch. If `slices` also split K, each
+// writes a batch of its own, which sum_slices.cu adds up.
 
 #include <rooftile/split_k_gemm.cuh>
+#include <rooftile/tile_order.cuh>
 
 #include "hopper.cuh"
 
 using Gemm = SplitKGemm<CONFIG, SWAPPED>;
 
-// An `overlapping` launch does the rest of the product that the kernel ahead of it began.
+// An `overlapping` launch does the rest of the product that the kernel ahead of it began. The
+// first `prefetched` K tiles of the product's B go to L2 while that kernel is still running.
 extern "C" __global__ void __launch_bounds__(Gemm::THREADS, BLOCKS_PER_SM)
-    gemm_split_k(HOPPER_PARAMETERS, int parts, int overlapping, int along_n, SLICE_PARAMETERS,
-                 PRODUCT_PARAMETERS) {
-  const int slice = slices == 1 ? 0 : batches == 1 ? blockIdx.z : blockIdx.z / batches;
-  const int x = cluster_index(), y = blockIdx.y;
-  const BatchTileCoord tile{{(along_n ? y : x) * TILE_M, (along_n ? x : y) * TILE_N},
-                            int(blockIdx.z) - slice * batches};
-  const KRange range(least_k_tiles, longer_parts, slice * parts + cluster_rank());
+    gemm_split_k(HOPPER_PARAMETERS, int parts, int m_bits, int n_bits, int overlapping,
+                 int band_rows, int prefetched, SLICE_PARAMETERS, PRODUCT_PARAMETERS) {
+  // The descriptors come from DRAM while the divisions below find the tile.
+  if (uniform_warp_index() == 1 && elect_one()) LOADER.prefetch_descriptors();
+  const int slice = slices == 1 ? 0 : batches == 1 ? blockIdx.y : blockIdx.y / batches;
+  const ClusterShape cluster(parts, m_bits, n_bits);
+  const BandOrder<CONFIG> clusters(((a_lines - 1) >> m_bits) + 1, ((b_lines - 1) >> n_bits) + 1,
+                                   band_rows);
+  const TileCoord corner = clusters.locate(cluster_index());
+  const BatchTileCoord tile{{(corner.row << m_bits) + cluster.down() * TILE_M,
+                             (corner.column << n_bits) + cluster.across() * TILE_N},
+                            int(blockIdx.y) - slice * batches};
+  const KRange range(least_k_tiles, longer_parts, slice * parts + cluster.part());
   out += slice * batches * out_batch_stride;
-  Gemm::run(
-      LOADER, tile, range, parts, promotion_interval,
-      [=] { overlapping ? grid_launch_dependents() : await_inputs(); },
-      [=] { return DESTINATION; });
+  const auto before_loading = [&] {
+    if (uniform_warp_index() == 1 && elect_one())
+#pragma unroll 1
+      for (int i = 0; i < min(prefetched, range.count); ++i)
+        LOADER.prefetch_tile<SWAPPED>(tile, range.first + i);
+    if (!overlapping) grid_dependency_wait();
+  };
+  Gemm::run(LOADER, tile, range, cluster, promotion_interval, before_loading,
+            [=] { return DESTINATION; });
   // The stream must not go on before both kernels have ended.
-  if (overlapping && blockIdx.x + blockIdx.y + blockIdx.z == 0) grid_dependency_wait();
+  if (overlapping && blockIdx.x + blockIdx.y == 0) grid_dependency_wait();
 }

@@ -11,7 +11,7 @@
 
 using namespace rooftile;
 
-using Operation = Fusion<Output::OUTPUT, Affine::AFFINE, Activation::ACTIVATION>;
+using Operation = Fusion<Output::OUTPUT, Affine::AFFINE, Activation::ACTIVATION, ALIGNED_ROWS>;
 using Out = Destination<Output::OUTPUT, GATED, Operation>;
 using Sum = std::conditional_t<Output::OUTPUT == Output::S32, int, float>;
 

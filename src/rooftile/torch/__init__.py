@@ -9,9 +9,9 @@ if not find_spec("torch"):
 
 from rooftile.torch.attention import scaled_dot_product_attention
 from rooftile.torch.convolution import conv2d
-from rooftile.torch.fused import rms_norm_residual, rotary_embedding, swiglu_linear
+from rooftile.torch.fused import linear_residual, rms_norm_residual, rotary_embedding, swiglu_linear
 from rooftile.torch.grouped import grouped_mm
-from rooftile.torch.kv_cache import cached_attention
+from rooftile.torch.kv_cache import cached_attention, rotary_into_cache
 from rooftile.torch.products import linear, matmul
 from rooftile.torch.rows import cross_entropy, layer_norm, log_softmax, rms_norm, softmax
 
@@ -22,11 +22,13 @@ __all__ = [
     "grouped_mm",
     "layer_norm",
     "linear",
+    "linear_residual",
     "log_softmax",
     "matmul",
     "rms_norm",
     "rms_norm_residual",
     "rotary_embedding",
+    "rotary_into_cache",
     "scaled_dot_product_attention",
     "softmax",
     "swiglu_linear",

@@ -4,7 +4,16 @@ from typing import Any
 
 import torch
 
-from rooftile.torch.operators import aligned, autocast, call, dtype_of, launch, readable, register
+from rooftile.torch.operators import (
+    aligned,
+    autocast,
+    call,
+    dtype_of,
+    launch,
+    readable,
+    refuse_gradients,
+    register,
+)
 from rooftile.torch.row_operators import KERNEL as ROWS
 from rooftile.torch.row_operators import TYPES
 
@@ -14,12 +23,14 @@ def swiglu_linear(input: Any, weight: Any) -> Any:
     return call(_SWIGLU, _run_swiglu, autocast(input, weight))
 
 
+def linear_residual(input: Any, weight: Any, residual: Any) -> Any:
+    """`linear(input, weight) + residual`, rounded once. In bfloat16."""
+    return call(_ADDING, _run_adding, autocast(input, weight, residual))
+
+
 def rms_norm_residual(input: Any, residual: Any, weight: Any, eps: float) -> Any:
     """Adds `input` to `residual` in place, and gives the RMSNorm of that sum along the last axis."""
-    if torch.is_grad_enabled() and any(each.requires_grad for each in (input, residual, weight)):
-        raise NotImplementedError(
-            "rooftile.torch.rms_norm_residual has no gradient; call it under torch.no_grad"
-        )
+    refuse_gradients("rms_norm_residual", input, residual, weight)
     return call(_RESIDUAL, _run_residual, (input, residual, weight), eps)
 
 
@@ -44,6 +55,30 @@ def _fake_swiglu(input: Any, weight: Any) -> Any:
 def _run_swiglu(input: Any, weight: Any) -> Any:
     out = _fake_swiglu(input, weight)
     launch("gemm/auto", "gemm_bf16_swiglu", _matrix(input), weight, out=_matrix(out))
+    return out
+
+
+def _fake_adding(input: Any, weight: Any, residual: Any) -> Any:
+    dtype_of(
+        "linear_residual", {torch.bfloat16: "bf16"}, input=input, weight=weight, residual=residual
+    )
+    if (weight.shape, input.shape[:-1]) != (
+        (*residual.shape[-1:], *input.shape[-1:]),
+        residual.shape[:-1],
+    ) or weight.ndim != 2:
+        raise RuntimeError(
+            "rooftile.torch.linear_residual: input must be (..., K), weight (N, K) and residual (..., N), "
+            f"not {input.shape}, {weight.shape} and {residual.shape}"
+        )
+    return input.new_empty(residual.shape)
+
+
+def _run_adding(input: Any, weight: Any, residual: Any) -> Any:
+    out, arrays = (
+        _fake_adding(input, weight, residual),
+        (_matrix(input), weight, _matrix(aligned(residual))),
+    )
+    launch("gemm/auto", "gemm_bf16_alpha_beta", *arrays, 1.0, 1.0, out=_matrix(out))
     return out
 
 
@@ -89,6 +124,11 @@ def _run_rotary(input: Any, cos: Any, sin: Any) -> Any:
 
 _SWIGLU = register(
     "swiglu_linear(Tensor input, Tensor weight) -> Tensor", _run_swiglu, _fake_swiglu
+)
+_ADDING = register(
+    "linear_residual(Tensor input, Tensor weight, Tensor residual) -> Tensor",
+    _run_adding,
+    _fake_adding,
 )
 _RESIDUAL = register(
     "rms_norm_residual(Tensor input, Tensor(a!) residual, Tensor weight, float eps) -> Tensor",

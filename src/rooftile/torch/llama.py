@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.cache_utils import StaticLayer
 from transformers.masking_utils import causal_mask_function
 from transformers.models.llama import modeling_llama as llama
 
@@ -68,8 +69,11 @@ class _Joined:
 class MLP(_Joined, llama.LlamaMLP):
     parts = ("gate_proj", "up_proj")
 
-    def forward(self, x: Any) -> Any:
-        return self.down_proj(ours.swiglu_linear(x, self.joined_weight()))
+    def forward(self, x: Any, residual: Any = None) -> Any:
+        gated = ours.swiglu_linear(x, self.joined_weight())
+        if residual is None:
+            return self.down_proj(gated)
+        return ours.linear_residual(gated, self.down_proj.weight, residual)
 
 
 class Attention(_Joined, llama.LlamaAttention):
@@ -84,16 +88,44 @@ class Attention(_Joined, llama.LlamaAttention):
         **kwargs: Any,
     ) -> tuple[Any, None]:
         heads = ours.linear(hidden_states, self.joined_weight()).unflatten(2, (-1, self.head_dim))
+        is_decoding = heads.shape[1] <= MOST_DECODED_QUERIES and _is_lengths(attention_mask)
+        if is_decoding and _is_static(past_key_values):
+            arrays = self._stored(heads, position_embeddings, attention_mask, past_key_values)
+        else:
+            arrays = self._updated(heads, position_embeddings, past_key_values)
+        attended, _ = attention(self, *arrays, attention_mask, self.scaling, **kwargs)
+        return self.o_proj(attended.flatten(2)), None
+
+    def _updated(self, heads: Any, angles: Any, cache: Any) -> tuple[Any, Any, Any]:
+        """The queries, and all the keys and values, by the cache's own means."""
         kv_heads = self.config.num_key_value_heads
-        turned = ours.rotary_embedding(heads[:, :, :-kv_heads], *position_embeddings).transpose(
-            1, 2
-        )
+        turned = ours.rotary_embedding(heads[:, :, :-kv_heads], *angles).transpose(1, 2)
         query, key = turned[:, :-kv_heads], turned[:, -kv_heads:]
         value = heads[:, :, -kv_heads:].transpose(1, 2)
-        if past_key_values is not None:
-            key, value = past_key_values.update(key, value, self.layer_idx)
-        attended, _ = attention(self, query, key, value, attention_mask, self.scaling, **kwargs)
-        return self.o_proj(attended.flatten(2)), None
+        if cache is not None:
+            key, value = cache.update(key, value, self.layer_idx)
+        return query, key, value
+
+    def _stored(self, heads: Any, angles: Any, lengths: Any, cache: Any) -> tuple[Any, Any, Any]:
+        """The same in one launch, where a static cache's own means take five more."""
+        own = cache.layers[self.layer_idx]
+        stores = own.keys.transpose(1, 2), own.values.transpose(1, 2)
+        query = ours.rotary_into_cache(heads, angles[0], angles[1], lengths.flatten(), *stores)
+        if own is cache.layers[0]:
+            torch._foreach_add_([each.cumulative_length for each in cache.layers], heads.shape[1])
+        return query.transpose(1, 2), own.keys, own.values
+
+
+def _is_lengths(mask: Any) -> bool:
+    return mask is not None and mask.dtype == torch.int32
+
+
+def _is_static(cache: Any) -> bool:
+    """The same for every layer in one step, since the last is the last to be initialised."""
+    layers = () if cache is None or cache.offloading else cache.layers
+    return bool(layers) and all(
+        type(each) is StaticLayer and each.is_initialized for each in layers
+    )
 
 
 class DecoderLayer(llama.LlamaDecoderLayer):
@@ -102,7 +134,7 @@ class DecoderLayer(llama.LlamaDecoderLayer):
         sums, _ = self.self_attn(self.input_layernorm(hidden_states), **kwargs)
         # The sum goes over attention's result, since the caller may keep `hidden_states`.
         normalised = ours.rms_norm_residual(hidden_states, sums, norm.weight, norm.variance_epsilon)
-        return sums.add_(self.mlp(normalised))
+        return self.mlp(normalised, sums)
 
 
 def attention(
@@ -115,7 +147,7 @@ def attention(
     **kwargs: Any,
 ) -> tuple[Any, None]:
     """For `AttentionInterface`. The mask is what `cache_lengths` made."""
-    if attention_mask is not None and attention_mask.dtype != torch.int32:
+    if attention_mask is not None and not _is_lengths(attention_mask):
         raise NotImplementedError("rooftile's attention takes no 4-D attention_mask")
     if kwargs.get("dropout") or kwargs.get("output_attentions"):
         raise NotImplementedError(
@@ -151,6 +183,8 @@ def cache_lengths(
         )
     if not torch.is_tensor(q_offset) and q_offset + q_length == kv_length:
         return None
+    if torch.is_tensor(q_offset):
+        torch._assert_async(q_offset <= kv_length - q_length, "the static cache is full")
     lengths = (
         torch.full((batch_size, 1, 1, 1), q_length, dtype=torch.int32, device=device) + q_offset
     )

@@ -91,6 +91,14 @@ def register(
     return getattr(torch.ops.rooftile, name).default
 
 
+def refuse_gradients(operator: str, *tensors: Any) -> None:
+    """For an operator that writes to an operand."""
+    if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
+        raise NotImplementedError(
+            f"rooftile.torch.{operator} has no gradient; call it under torch.no_grad"
+        )
+
+
 def call(operator: Any, run: Function, tensors: tuple[Any, ...], *options: Any) -> Any:
     """Calls an operator for a user, and never drops a forward-mode gradient."""
     if torch.compiler.is_compiling():

@@ -68,7 +68,7 @@ struct Destination {
   __device__ void store_tile(int batch, int row, int sum_column, int rows, unsigned thread,
                              unsigned threads, auto read) const {
     constexpr unsigned ACROSS = Width / SPREAD / 4;
-    const unsigned count = min(rows, m - row) * ACROSS;
+    const unsigned count = max(0, min(rows, m - row)) * ACROSS;
     const auto row_of = [&](unsigned index) -> int { return row + index / ACROSS; };
     const auto column_of = [&](unsigned index) -> int {
       return sum_column / SPREAD + index % ACROSS * 4;

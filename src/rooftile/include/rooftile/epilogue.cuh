@@ -8,7 +8,7 @@ namespace rooftile {
 
 // An epilogue's operation turns an accumulator into the value at (row, column) of C. It is also
 // called past a ragged edge, where its result is dropped. A gated product's takes two accumulators,
-// the gate and the value. It may also have a `prefetch`, as in fusion.cuh.
+// the gate and the value. It may also have a `prefetch` and `addends`, as in fusion.cuh.
 struct Scale {
   float factor = 1.f;
 
@@ -44,9 +44,21 @@ struct Epilogue {
   __device__ Box pack(const T (&accumulators)[Count], Layout::Tile tile, int box) const {
     const int row = tile.row + 16 * warp + threadIdx.x % 32 / 4,
               column = tile.column / Layout::SPREAD + threadIdx.x % 4 * 2;
+    constexpr bool ADDS = requires { operation.addends(0, 0); };
+    // By the half of the box's rows, and then of its columns.
+    [[maybe_unused]] Packed<ElementOf<C.output>, 8> addends[2][2];
+    if constexpr (ADDS)
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        addends[i / 2][i % 2] =
+            operation.addends(row + i / 2 * 8, tile.column + Layout::box_column(box) + i % 2 * 32);
     const auto value = [&](int i)->std::conditional_t<C.output == Output::S32, int, float> {
       const int r = row + i % 4 / 2 * 8, c = column + i / 4 * 8 + i % 2;
-      if constexpr (C.gated)
+      [[maybe_unused]] const int eight = i / 4 - Layout::box_column(box) / 8;
+      if constexpr (ADDS)
+        return operation.add(accumulators[i],
+                             addends[i % 4 / 2][eight / 4].number(eight % 4 * 2 + i % 2));
+      else if constexpr (C.gated)
         return operation(accumulators[i / 4 * 4 + i], accumulators[i / 4 * 4 + i + 4], r, c);
       else
         return operation(accumulators[i], r, c);

@@ -27,9 +27,11 @@ enum class Affine {
   LINE_SCALES,    // first: a float for each row; second: one for each column
 };
 
-template <Output output, Affine affine, Activation activation>
+// With `AlignedRows`, those of ALPHA_BETA's matrix are whole 16-byte vectors.
+template <Output output, Affine affine, Activation activation, bool AlignedRows = false>
 struct Fusion {
   using Element = ElementOf<output>;
+  static constexpr bool READS_MATRIX = affine == Affine::ALPHA_BETA;
 
   const void *first, *second;
   int first_pitch;
@@ -62,6 +64,32 @@ struct Fusion {
 
   __device__ float operator()(float gate, float value, int, int) const {
     return activate<activation>(gate) * value;
+  }
+
+  // The matrix at this lane's two columns of each 8, over the 32 from `column`, as the accumulators
+  // lie. A request to L2 costs the same whatever its width, so each lane loads 8 and they swap.
+  __device__ Packed<Element, 8> addends(int row, int column) const
+    requires(READS_MATRIX && AlignedRows && sizeof(Element) == 2)
+  {
+    const int lane = threadIdx.x % 4;
+    Packed<Element, 8> own = {};
+    if (beta != 0.f)
+      own = own.load(static_cast<const Element*>(first) + size_t(min(row, m - 1)) * first_pitch +
+                     min(column + 8 * lane, n - 8));
+#pragma unroll
+    for (int bit = 1; bit < 4; bit *= 2)
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        if (i & bit) continue;
+        uint32_t &low = own.words.at[i], &high = own.words.at[i | bit];
+        const uint32_t got = __shfl_xor_sync(~0u, lane & bit ? low : high, bit);
+        low = lane & bit ? got : low, high = lane & bit ? high : got;
+      }
+    return own;
+  }
+
+  __device__ float add(float sum, float addend) const {
+    return activate<activation>(alpha * sum + beta * addend);
   }
 
   // A warp calls this as its mainloop starts, so that the epilogue does not wait for DRAM. It

@@ -2,6 +2,7 @@
 // its own with the same two members.
 #pragma once
 
+#include <rooftile/cluster_shape.cuh>
 #include <rooftile/gemm_config.cuh>
 #include <rooftile/tma.cuh>
 
@@ -18,6 +19,7 @@ struct Matrix {
                             uint16_t blocks) const {
     tma_multicast(to, map, row, column, barrier, blocks);
   }
+  __device__ void prefetch(int, int row, int column) const { tma_prefetch(map, {row, column}); }
 };
 
 // The map's first axis is the batch's. It has an extent of one if the whole batch shares the
@@ -33,6 +35,9 @@ struct MatrixBatch {
                             uint16_t blocks) const {
     tma_multicast(to, map, {shared ? 0 : batch, row, column}, barrier, blocks);
   }
+  __device__ void prefetch(int batch, int row, int column) const {
+    tma_prefetch(map, {shared ? 0 : batch, row, column});
+  }
 };
 
 // The gates' N rows and then the values' N, which the map interleaves: it is N / GATE_GROUP x 2 x
@@ -46,6 +51,9 @@ struct GatesAndValues {
   __device__ void multicast(uint32_t to, int, int row, int column, uint32_t barrier,
                             uint16_t blocks) const {
     tma_multicast(to, map, {row / (2 * GATE_GROUP), 0, 0, column}, barrier, blocks);
+  }
+  __device__ void prefetch(int, int row, int column) const {
+    tma_prefetch(map, {row / (2 * GATE_GROUP), 0, 0, column});
   }
 };
 
@@ -81,6 +89,10 @@ struct Clipped {
     const Operand operand = clip(row, column);
     operand.multicast(to, batch, row, column, barrier, blocks);
   }
+  __device__ void prefetch(int batch, int row, int column) const {
+    const Operand operand = clip(row, column);
+    operand.prefetch(batch, row, column);
+  }
 
   __device__ int last() const { return (lines - 1u) / STEP * STEP; }
   __device__ Operand clip(int& row, int& column) const {
@@ -115,6 +127,17 @@ struct MatrixLoader {
     if constexpr (IS_CLIPPED) prefetch(a.edge), prefetch(b.edge);
   }
 
+  // Starts a K tile of A, or else of B, on its way to L2. Unlike a load, that may come before the
+  // kernel ahead has ended.
+  template <bool OfA>
+  __device__ void prefetch_tile(Layout::Tile tile, int k_tile) const {
+    const auto fetch = [&](int, int row, int column) {
+      OfA ? a.prefetch(tile.batch(), row, column) : b.prefetch(tile.batch(), row, column);
+    };
+    each_box<std::conditional_t<OfA, A, B>, OfA ? C.a_major : C.b_major>(
+        OfA ? tile.row : tile.column, k_tile * Layout::TILE_K, fetch);
+  }
+
   // One thread calls this. It waits for the stage, starts its loads and advances.
   __device__ void load(Layout::Stages& pipeline, Layout::Tile tile, int k_tile) const {
     const int rank = blockIdx.x % C.cluster, k = k_tile * Layout::TILE_K;
@@ -123,18 +146,10 @@ struct MatrixLoader {
       if (C.cluster == 1) return b.load(to, tile.batch(), row, column, pipeline.full());
       b.multicast(to, tile.batch(), row, column, pipeline.full(), tile.shares_b ? 0b11 : 1 << rank);
     };
-    if constexpr (IS_CLIPPED)
-      pipeline.producer_acquire(a.bytes(tile.row) + b.bytes(tile.column));
-    else
-      pipeline.producer_acquire();
-    if (C.a_major == SmemMajor::K) {
-      a.load(pipeline.buffer(), tile.batch(), tile.row, k, pipeline.full());
-    } else {
-#pragma unroll
-      for (int panel = 0; panel < A::PANELS; ++panel)
-        a.load(pipeline.buffer() + panel * A::PANEL_BYTES, tile.batch(), k,
-               tile.row + A::PANEL * panel, pipeline.full());
-    }
+    acquire(pipeline, tile);
+    each_box<A, C.a_major>(tile.row, k, [&](int offset, int row, int column) {
+      a.load(pipeline.buffer() + offset, tile.batch(), row, column, pipeline.full());
+    });
     int half = tile.shares_b ? rank : 0;
 #pragma unroll 1
     do {
@@ -154,6 +169,45 @@ struct MatrixLoader {
       }
     } while (!tile.shares_b && ++half < C.cluster);
     pipeline.advance();
+  }
+
+  // The same where a cluster's blocks take turns to load the operands that they have in common.
+  __device__ void load(Layout::Stages& pipeline, Layout::Tile tile, int k_tile, Sharers of_a,
+                       Sharers of_b) const {
+    const auto loader = [&](const auto& operand, uint32_t first, Sharers sharers) {
+      return [&, first, sharers](int offset, int row, int column) {
+        if (sharers.count == 1)
+          operand.load(first + offset, tile.batch(), row, column, pipeline.full());
+        else if (sharers.has_turn(k_tile))
+          operand.multicast(first + offset, tile.batch(), row, column, pipeline.full(),
+                            sharers.blocks);
+      };
+    };
+    const int k = k_tile * Layout::TILE_K;
+    acquire(pipeline, tile);
+    each_box<A, C.a_major>(tile.row, k, loader(a, pipeline.buffer(), of_a));
+    each_box<B, C.b_major>(tile.column, k, loader(b, pipeline.buffer() + Layout::B_OFFSET, of_b));
+    pipeline.advance();
+  }
+
+ private:
+  __device__ void acquire(const Layout::Stages& pipeline, Layout::Tile tile) const {
+    if constexpr (IS_CLIPPED)
+      pipeline.producer_acquire(a.bytes(tile.row) + b.bytes(tile.column));
+    else
+      pipeline.producer_acquire();
+  }
+
+  // Gives `load` each box's offset in the tile, and its row and column in the stored matrix.
+  template <typename Tile, SmemMajor major>
+  __device__ static void each_box(int line, int k, auto load) {
+    if constexpr (major == SmemMajor::K) {
+      load(0, line, k);
+    } else {
+#pragma unroll
+      for (int panel = 0; panel < Tile::PANELS; ++panel)
+        load(panel * Tile::PANEL_BYTES, k, line + Tile::PANEL * panel);
+    }
   }
 };
 

@@ -26,8 +26,8 @@ struct Mainloop {
     at.consumer_wait();
     const uint64_t a = A::descriptor(at.buffer(), 64 * consumer);
     const uint64_t b = B::descriptor(at.buffer() + Layout::B_OFFSET, first_column);
-    wgmma_fence();
     if constexpr (C.fp32_sums) return promote(d, a, b, accumulate);
+    wgmma_fence();
 #pragma unroll
     for (int step = 0; step < A::K_STEPS; ++step)
       wgmma<MMA>(d, a + step * A::K_STEP, b + step * B::K_STEP, step > 0 || accumulate);
@@ -35,17 +35,34 @@ struct Mainloop {
   }
 
   // Sums one stage afresh. It waits, so it takes another consumer to keep the tensor cores busy.
+  // Past 192 columns, two halves take turns with the fresh sums' registers.
   template <int Count>
   __device__ static void promote(float (&d)[Count], uint64_t a, uint64_t b, bool accumulate) {
-    float fresh[Count];
+    constexpr int PART = Count > 96 ? Count / 2 : Count;
+    // A loop, or it would become a select for each accumulator in every K tile.
+#pragma unroll 1
+    for (int left = !accumulate; left; --left) {
 #pragma unroll
-    for (int step = 0; step < A::K_STEPS; ++step)
-      wgmma<MMA>(fresh, a + step * A::K_STEP, b + step * B::K_STEP, step > 0);
-    wgmma_commit();
-    wgmma_wait<0>();
-    pin(fresh);
+      for (int i = 0; i < Count; ++i) d[i] = 0.f;
+      asm volatile("" : "+r"(left));
+      pin(d);
+    }
 #pragma unroll
-    for (int i = 0; i < Count; ++i) d[i] = accumulate ? d[i] + fresh[i] : fresh[i];
+    for (int first = 0; first < Count; first += PART) {
+      const uint64_t own_b = b + 2 * first * B::ROW_BYTES / 16;
+      float fresh[PART];
+      wgmma_fence();
+#pragma unroll
+      for (int step = 0; step < A::K_STEPS; ++step)
+        wgmma<MMA>(fresh, a + step * A::K_STEP, own_b + step * B::K_STEP, step > 0);
+      wgmma_commit();
+      wgmma_wait<0>();
+      pin(fresh);
+#pragma unroll
+      for (int i = 0; i < PART; ++i) d[first + i] += fresh[i];
+      // Or the next half's wgmmas would be moved ahead, into registers that are not there.
+      pin(d);
+    }
   }
 
   // Frees the stage before the newest. Leaving the newest in flight keeps the tensor cores busy

@@ -44,11 +44,12 @@ struct Pipeline {
   }
 
   // One thread in each of `warps` warps calls this, because a single warp would initialise the
-  // barriers one by one. The block or cluster must synchronise before it uses them.
-  __device__ static void initialise(int warp, int warps) {
+  // barriers one by one. The block or cluster must synchronise before it uses them. The consumers
+  // of `blocks` blocks release each stage.
+  __device__ static void initialise(int warp, int warps, int blocks = P.cluster) {
     for (Pipeline each{dynamic_shared(), warp}; each.stage < P.stages; each.stage += warps) {
       barrier_init(each.full(), P.producers);
-      barrier_init(each.empty(), P.consumers * P.cluster);
+      barrier_init(each.empty(), P.consumers * blocks);
       fence_barrier_init();
     }
   }

@@ -1,5 +1,5 @@
 // A warp-specialised GEMM for products of few tiles. A block makes one tile, of any width, and the
-// blocks of a cluster may split its K.
+// blocks of a cluster may split its K, share operands with the tiles beside it, or both.
 //
 // The accumulators go to shared memory, over the pipeline's stages. Each block of the cluster then
 // adds up a share of the tile from all of them, in the order of their ranks, and stores it. No
@@ -7,6 +7,7 @@
 #pragma once
 
 #include <rooftile/destination.cuh>
+#include <rooftile/grid.cuh>
 #include <rooftile/loader.cuh>
 #include <rooftile/mainloop.cuh>
 #include <rooftile/promotion.cuh>
@@ -29,34 +30,31 @@ struct SplitKGemm {
                        COLUMNS = Swapped ? C.tile_m : C.tile_n;
   static constexpr int PITCH = Swapped ? COLUMNS + 4 : COLUMNS | 8;
   static constexpr int CONSUMERS_BARRIER = 1;
-  static_assert(C.split_k && C.cluster == 1, "a cluster splits K, so it has nothing to multicast");
+  // A block loads this many K tiles for itself, so that it need not wait for its cluster to start.
+  static constexpr int UNSHARED_K_TILES = 2;
+  static_assert(C.stages > UNSHARED_K_TILES, "the pipeline is too short");
+  static_assert(C.split_k && C.cluster == 1, "the cluster's shape is given at run time");
   static_assert(ROWS * PITCH * sizeof(Sum) <= Layout::STAGING_OFFSET,
                 "the tile must fit in the stages");
 
-  // Every thread of the block calls this. `parts` is the size of its cluster. Only consumers call
+  // Every thread of the block calls this. `loader` is like MatrixLoader. Only consumers call
   // `make_destination()`. `before_loading()` runs once the barriers are ready.
-  __device__ static void run(const auto& loader, Layout::Tile tile, KRange range, int parts,
-                             int promotion_interval, auto before_loading, auto make_destination) {
-    const int warp = uniform_warp_index() - 4;
+  __device__ static void run(const auto& loader, Layout::Tile tile, KRange range,
+                             ClusterShape cluster, int promotion_interval, auto before_loading,
+                             auto make_destination) {
+    const int warp = uniform_warp_index() - 4, parts = cluster.parts;
     // Narrow tiles have many stages, so every warp initialises some.
     __builtin_assume(warp >= -4 && warp < Layout::WARPS);
-    if (threadIdx.x % 32 == 0) {
-      if (warp == -4) loader.prefetch_descriptors();
-      Layout::Stages::initialise(warp + 4, THREADS / 32);
-    }
+    if (threadIdx.x % 32 == 0) Layout::Stages::initialise(warp + 4, THREADS / 32, cluster.tiles());
     __syncwarp();
     __syncthreads();
+    if (cluster.tiles() > 1) cluster_arrive();
     before_loading();
     if (warp < 0) {
       if (MOVES_REGISTERS) shrink_registers<PRODUCER_REGISTERS>();
-      typename Layout::Stages pipeline;
-      if (warp == -4 && elect_one()) {
-        int k_tile = range.first;
-#pragma unroll 1
-        do loader.load(pipeline, tile, k_tile);
-        while (++k_tile < range.first + range.count);
-      }
-      __syncwarp();
+      produce(loader, tile, range, cluster, warp == -4);
+      // No sooner, or what the next kernel prefetches would have left L2 by its turn.
+      if (C.dependent && warp == -4) grid_launch_dependents();
       if (parts > 1) cluster_arrive(), cluster_wait(), cluster_arrive(), cluster_wait();
     } else {
       if (MOVES_REGISTERS) grow_registers<CONSUMER_REGISTERS>();
@@ -66,28 +64,67 @@ struct SplitKGemm {
         for (int row = 16 * warp; row < ROWS; row += C.tile_m)
           destination.operation.prefetch(tile.row + row, tile.column, COLUMNS);
       typename Layout::Accumulators accumulators;
-      multiply(accumulators, warp, range.count, promotion_interval);
+      if (cluster.tiles() > 1) cluster_wait();
+      multiply(accumulators, warp, range.count, promotion_interval, cluster);
       if constexpr (IS_NARROW<decltype(destination)>)
         if (parts == 1 && destination.template has_vectors<8>())
           return store_rounded(accumulators, warp, destination, tile);
       leave(accumulators, warp);
-      store(destination, tile, parts);
+      store(destination, tile, cluster);
     }
   }
 
  private:
+  // An operation that reads a matrix does so in whole lines once the sums are in shared memory.
   template <typename Destination>
-  static constexpr bool IS_NARROW = bytes_of(C.output) == 2 && Destination::SPREAD == 1;
+  static constexpr bool IS_NARROW =
+      bytes_of(C.output) == 2 && Destination::SPREAD == 1 &&
+      !requires { requires decltype(Destination::operation)::READS_MATRIX; };
+
+  __device__ static void produce(const auto& loader, Layout::Tile tile, KRange range,
+                                 ClusterShape cluster, bool is_loading) {
+    const int alone = cluster.tiles() > 1 ? min(range.count, UNSHARED_K_TILES) : range.count;
+    if (is_loading && elect_one()) {
+      typename Layout::Stages pipeline;
+      int k_tile = range.first;
+#pragma unroll 1
+      do loader.load(pipeline, tile, k_tile);
+      while (++k_tile < range.first + alone);
+    }
+    __syncwarp();
+    if (cluster.tiles() == 1) return;
+    const Sharers of_a = cluster.of_a(), of_b = cluster.of_b();
+    cluster_wait();
+    if (is_loading && elect_one()) {
+      typename Layout::Stages pipeline{.stage = UNSHARED_K_TILES};
+#pragma unroll 1
+      for (int k_tile = range.first + alone; k_tile < range.first + range.count; ++k_tile)
+        loader.load(pipeline, tile, k_tile, of_a, of_b);
+    }
+    __syncwarp();
+  }
 
   __device__ static void multiply(Layout::Accumulators& accumulators, int warp, int k_tiles,
-                                  int promotion_interval) {
+                                  int promotion_interval, ClusterShape cluster) {
     Mainloop<C> mainloop{warp / 4};
+    // A stage that is not loaded again is not released, so no block is told anything after it ends.
+    const int lane = threadIdx.x % 128, told = cluster.rank(cluster.part(), lane);
+    const unsigned released = lane < cluster.tiles() ? max(0, k_tiles - C.stages) : 0;
+    const auto multiply_stage = [&](int k_tile) {
+      mainloop.issue(accumulators, mainloop.pipeline, k_tile > 0);
+      wgmma_wait<1>();
+      // With FP32 sums, the newest stage has been read too.
+      if (C.fp32_sums) mainloop.in_flight = mainloop.pipeline.empty();
+      if (unsigned(k_tile - !C.fp32_sums) < released) barrier_arrive_at(mainloop.in_flight, told);
+      mainloop.in_flight = mainloop.pipeline.empty();
+      mainloop.pipeline.advance();
+    };
     Promotion<C> promotion;
 #pragma unroll 1
     for (int k_tile = 0;;) {
       const int end = Promotion<C>::NEEDED ? min(k_tiles, k_tile + promotion_interval) : k_tiles;
 #pragma unroll 1
-      do mainloop.multiply(accumulators, k_tile);
+      do multiply_stage(k_tile);
       while (++k_tile < end);
       wgmma_wait<0>();
       pin(accumulators);
@@ -153,9 +190,9 @@ struct SplitKGemm {
     }
   }
 
-  __device__ static void store(const auto& destination, Layout::Tile tile, int parts) {
+  __device__ static void store(const auto& destination, Layout::Tile tile, ClusterShape cluster) {
     using Four = Vector<Sum, 4>;
-    const int thread = threadIdx.x - 128;
+    const int thread = threadIdx.x - 128, parts = cluster.parts;
     if (parts == 1) {
       named_sync(CONSUMERS_BARRIER, CONSUMER_THREADS);
       return destination.template store_tile<COLUMNS, 4>(
@@ -167,11 +204,11 @@ struct SplitKGemm {
     cluster_publish();
     cluster_wait();
     destination.template store_tile<COLUMNS, 1>(
-        tile.batch(), tile.row, tile.column, ROWS, cluster_rank() * CONSUMER_THREADS + thread,
+        tile.batch(), tile.row, tile.column, ROWS, cluster.part() * CONSUMER_THREADS + thread,
         parts * CONSUMER_THREADS, [&](int row, int column) {
-          return sum_parts<4>(parts, [&](int rank) {
-            return __builtin_bit_cast(
-                Four, load_from(shared_address(sums() + row * PITCH + column), rank));
+          return sum_parts<4>(parts, [&](int part) {
+            return __builtin_bit_cast(Four, load_from(shared_address(sums() + row * PITCH + column),
+                                                      cluster.rank(part, cluster.place())));
           });
         });
     // Shared memory must outlive the other blocks' reads of it.

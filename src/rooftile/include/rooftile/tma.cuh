@@ -18,8 +18,8 @@ __device__ inline void prefetch(const TensorMap& map) {
 
 // Each moves the map's box at `at`, whose coordinates run from the outermost axis to the innermost.
 // A load gives zeros outside the array, and a multicast goes to each block of the cluster that
-// `blocks` has a bit for. A store is a group of its own and drops what is outside the array; an add
-// is the same, but adds to what is there, in the map's type.
+// `blocks` has a bit for. A prefetch only brings it to L2. A store is a group of its own and drops
+// what is outside the array; an add is the same, but adds to what is there, in the map's type.
 #define ROOFTILE_TMA_BOX(rank, coordinates, ...)                                                 \
   __device__ inline void tma_load(uint32_t to, const TensorMap& map, const int (&at)[rank],      \
                                   uint32_t barrier) {                                            \
@@ -36,6 +36,11 @@ __device__ inline void prefetch(const TensorMap& map) {
                  ".multicast::cluster [%0], [%1, {" coordinates "}], [%2], %3;" ::"r"(to),       \
                  "l"(&map), "r"(barrier), "h"(blocks), __VA_ARGS__                               \
                  : "memory");                                                                    \
+  }                                                                                              \
+  __device__ inline void tma_prefetch(const TensorMap& map, const int (&at)[rank]) {             \
+    asm volatile("cp.async.bulk.prefetch.tensor." #rank "d.L2.global [%1, {" coordinates         \
+                 "}];" ::"n"(0),                                                                 \
+                 "l"(&map), "n"(0), "n"(0), __VA_ARGS__);                                        \
   }                                                                                              \
   __device__ inline void tma_store(const TensorMap& map, const int (&at)[rank], uint32_t from) { \
     asm volatile("cp.async.bulk.tensor." #rank                                                   \
