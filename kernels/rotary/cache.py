@@ -97,4 +97,6 @@ class RotaryIntoCache(Rotary):
         return ()
 
 
-PROBLEMS = [RotaryIntoCache(f"rotary_cache_{dtype}", dtype, "scalar") for dtype in ("bf16", "f16")]
+PROBLEMS = {
+    dtype: RotaryIntoCache(f"rotary_cache_{dtype}", dtype, "scalar") for dtype in ("bf16", "f16")
+}

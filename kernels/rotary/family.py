@@ -71,5 +71,7 @@ KERNELS = [
     for problem in PROBLEMS.values()
     for kernel in (planned_kernel("auto", problem, partial(plan, problem)), copy_limit(problem))
 ]
-KERNELS += [planned_kernel("auto", problem, partial(plan, problem)) for problem in cache.PROBLEMS]
+KERNELS += [
+    planned_kernel("auto", problem, partial(plan, problem)) for problem in cache.PROBLEMS.values()
+]
 EXPERIMENTS = [MUTANTS.experiment()]

@@ -1,4 +1,4 @@
-"""Rotary embeddings with one plausible fault each, and an honest one."""
+"""Rotary embeddings with one plausible fault each, and honest ones."""
 
 from functools import partial
 
@@ -6,6 +6,7 @@ from rooftile.formats import Array, array_module
 from rooftile.mutants import Mutant, Mutants
 from rooftile.spec import python_kernel
 
+from . import cache
 from .problems import PROBLEMS, sized
 
 PROBLEM, CASE = PROBLEMS["f16"], sized(3, 37, 5, 128)
@@ -13,6 +14,13 @@ FAULTS = {
     "turns_backwards": "Turns each pair the other way.",
     "first_sequence": "Gives every sequence the angles of the first.",
     "neighbours": "Pairs neighbouring elements, and not the head's two halves.",
+}
+CACHED, CACHED_CASE = cache.PROBLEMS["f16"], cache.cached(4, 3, 6, 3, 128, 40)
+CACHE_FAULTS = {
+    "plain_keys": "Stores the keys before they are turned.",
+    "turned_values": "Turns the values too.",
+    "first_length": "Stores every sequence's tokens at the first one's place.",
+    "wraps": "Wraps a token past the cache's end around to its start.",
 }
 
 
@@ -26,10 +34,33 @@ def turning(fault: str, x: Array, cos: Array, sin: Array, out: Array) -> None:
     out[...] = x * cos + xp.where(is_first, -sin, sin) * x[..., index ^ step]
 
 
+def caching(
+    fault: str, x: Array, cos: Array, sin: Array, lengths: Array, k: Array, v: Array, out: Array
+) -> None:
+    xp, (_, tokens, queries, _), (_, keys, kv_heads, _) = array_module(x), out.shape, k.shape
+    turning("", x, cos, sin, turned := xp.empty_like(x))
+    out[...] = turned[:, :, :queries]
+    ends = lengths[:1].repeat(len(x)) if fault == "first_length" else lengths
+    places = ends[:, None] - tokens + xp.arange(tokens)
+    places = xp.where(places < keys, places, places - keys if fault == "wraps" else -1)
+    kept = xp.nonzero(places >= 0)
+    new_keys, values = (
+        x if fault == "plain_keys" else turned,
+        turned if fault == "turned_values" else x,
+    )
+    k[kept[0], places[kept]] = new_keys[kept][:, queries:-kv_heads]
+    v[kept[0], places[kept]] = values[kept][:, -kv_heads:]
+
+
+KINDS = (turning, PROBLEM, CASE, FAULTS), (caching, CACHED, CACHED_CASE, CACHE_FAULTS)
 MUTANTS = Mutants(
     [
-        Mutant(python_kernel(name, PROBLEM, partial(turning, name)), CASE, fault, "cells are wrong")
-        for name, fault in FAULTS.items()
+        Mutant(python_kernel(name, problem, partial(body, name)), case, fault, "cells are wrong")
+        for body, problem, case, faults in KINDS
+        for name, fault in faults.items()
     ],
-    [(python_kernel("turning", PROBLEM, partial(turning, "")), CASE)],
+    [
+        (python_kernel(body.__name__, problem, partial(body, "")), case)
+        for body, problem, case, _ in KINDS
+    ],
 )
