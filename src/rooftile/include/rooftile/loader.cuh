@@ -147,9 +147,14 @@ struct MatrixLoader {
       b.multicast(to, tile.batch(), row, column, pipeline.full(), tile.shares_b ? 0b11 : 1 << rank);
     };
     acquire(pipeline, tile);
-    each_box<A, C.a_major>(tile.row, k, [&](int offset, int row, int column) {
-      a.load(pipeline.buffer() + offset, tile.batch(), row, column, pipeline.full());
-    });
+    if (C.a_major == SmemMajor::K) {
+      a.load(pipeline.buffer(), tile.batch(), tile.row, k, pipeline.full());
+    } else {
+#pragma unroll
+      for (int panel = 0; panel < A::PANELS; ++panel)
+        a.load(pipeline.buffer() + panel * A::PANEL_BYTES, tile.batch(), k,
+               tile.row + A::PANEL * panel, pipeline.full());
+    }
     int half = tile.shares_b ? rank : 0;
 #pragma unroll 1
     do {
