@@ -12,7 +12,7 @@ rotary_at_copy:
   gpus: [h100_sxm, h200]
 
 rotary_mutants:
-  says: None of the family's 3 mutants passes our check.
-  of: { table: mutants, where: { honest: "False" }, rows: 3, column: ours, take: sum }
+  says: None of the family's 7 mutants passes our check.
+  of: { table: mutants, where: { honest: "False" }, rows: 7, column: ours, take: sum }
   exactly: 0
   gpus: [h100_sxm, h200]
