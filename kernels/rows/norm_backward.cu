@@ -82,7 +82,9 @@ __device__ void backward(ROWS(const Element, x), const Element* weight, ROWS(con
     team.write(
         ROW(out),
         [&](float value, float g, float w) {
-          return (g * w - total - normal(value) * dot) * factor;
+          // Rounded as in `total`, so that a row of one gives zero. A 16-bit product is exact.
+          const float weighted = Centred && sizeof(Element) == 4 ? __fmul_rn(g, w) : g * w;
+          return (weighted - total - normal(value) * dot) * factor;
         },
         x, grad, weights);
   }
