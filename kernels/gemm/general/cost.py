@@ -40,7 +40,8 @@ class Constants:
     load_drag: float  # what the power for that takes from the tensor cores
     multicast_drag: float  # and what waiting for the cluster's other blocks does, as a share
     k_tile: float  # the least time for a K tile: a barrier's and a wgmma's latency
-    shared_k_tile: float  # the same with multicast
+    persistent_k_tile: float  # the same in the persistent kernel
+    shared_k_tile: float  # and with multicast
     idle_refund: float  # the share of idle SMs' time that comes back as a higher clock
     tma_setup: float  # barriers, descriptors and the first load
     wave: float  # between a persistent block's tiles
@@ -64,11 +65,17 @@ class Constants:
     l2_row: float  # 128 bytes out of L2, which serves all the SMs
     l2_merged: float  # the share of a GPC's repeated requests that reach it all the same
     odd_band: float  # the same where the two SMs of a TPC may have nothing in common
+    near_readers: float  # what DRAM loses when neighbouring blocks read the same lines
+    far_readers: float  # or blocks that are a band's height apart
+    first_readers: float  # and what their first loads wait, for each factor of e in their count
     loaded_latency: float  # of a K tile from a busy DRAM, which the stages must cover
     stage: float  # initialising its barriers
     rounded_rate: float  # writing a finished 16-bit tile to shared memory
     column: float  # the epilogue's code for each of a tile's columns
+    persistent_column: float  # the same in the persistent kernel
+    row: float  # and what the consumers' start and end cost for each of a tile's rows
     ramp: float  # DRAM's time for the bytes that an SM has in flight, as a share of the tail that it leaves
+    plain_dram: float  # DRAM's time for ordinary loads, as a share of that for TMA's
     scatter: float  # what DRAM loses when a block reads its lines in short runs
     small_setup: float  # of the kernels with no TMA
     warp_sum: float  # in few_rows
@@ -215,7 +222,7 @@ def _few_rows(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
     rounds = np.maximum(1, blocks / (resident * sms))
     waits = rounds * np.ceil(sizes.k / (128 * table.group)) * c.latency
     loading = ceil_div(blocks, sms) * (16 * row_cost + sizes.m) * sizes.k_bytes / c.sm_rate
-    dram = sizes.dram_bytes / c.dram_rate * (1 + c.scatter * row_cost**2 / table.group)
+    dram = sizes.dram_bytes / c.dram_rate * (c.plain_dram + c.scatter * row_cost**2 / table.group)
     time = c.small_setup + _overlapped(_overlapped(waits, loading), dram)
     # With few blocks on an SM, nothing hides each one's start and end.
     time += (np.ceil(rounds) * c.block_turn + table.group * c.warp_sum) / resident
@@ -242,7 +249,8 @@ def _mainloop(
     asked, received = rows * of_a / sharers[0] + columns * of_b / sharers[1], rows + columns
     multiply = table.cycles * c.multiply * (c.mma_slowdown if table.kernel == "mma" else 1)
     multiply = multiply * (1 + table.multicasts * c.multicast_drag)
-    least: Array = np.where(table.multicasts, c.shared_k_tile, c.k_tile)
+    alone = c.persistent_k_tile if table.kernel == "persistent" else c.k_tile
+    least: Array = np.where(table.multicasts, c.shared_k_tile, alone)
     least = np.maximum(least, c.loaded_latency / (table.stages - 1))
     loading = np.maximum(asked * c.row_load, received * c.received_row)
     each = _overlapped(np.maximum(loading, multiply + received * c.load_drag), least)
@@ -251,7 +259,13 @@ def _mainloop(
     own = each * busiest * (1 - c.idle_refund * multiply / each * busy * (1 - busy))
     whole_lines = rows / sharers[0] + columns / sharers[1]
     from_l2 = total * (whole_lines + (asked - whole_lines) * c.l2_straddle) * c.l2_row * unmerged
-    return _overlapped(_overlapped(own, from_l2), _dram(sizes, c))
+    # The blocks that read each line of the larger operand. Tiles are numbered along wgmma's M first.
+    is_wide = sizes.n > sizes.m
+    readers = np.ceil(sizes.m / table.rows if is_wide else sizes.n / table.columns)
+    loss: Array = np.where(table.swapped == is_wide, c.far_readers, c.near_readers)
+    dram = _dram(sizes, c) * (1 + loss * (1 - 1 / readers))
+    first = c.first_readers * np.log(np.minimum(readers, GPC_BLOCKS / 2))
+    return first + _overlapped(_overlapped(own, from_l2), dram)
 
 
 def _unmerged(table: Table, down: Array, across: Array, band_rows: int, c: Constants) -> Array:
@@ -283,6 +297,7 @@ def _persistent(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
     store = _stored_bytes(table, sizes) / c.store_rate
     time = c.tma_setup + _overlapped(mainloop, (waves - 1) * store) + store + (waves - 1) * c.wave
     time += c.epilogue_setup + (waves > 1) * c.loop_code + (table.group > 1) * c.cluster_launch
+    time += table.tile_n * c.persistent_column
     if not sizes.fits_tma:
         time += c.next_kernel + 2 * sizes.out_bytes / c.dram_rate
     return time
@@ -307,9 +322,8 @@ def _one_tile_a_block(table: Table, sizes: Sizes, sms: int, c: Constants) -> Arr
     epilogue += stored / table.group / c.store_rate
     epilogue += (table.group > 1) * (c.cluster_sum + sums / c.cluster_rate + table.group * c.part)
     time = c.tma_setup + mainloop + waves * epilogue + (waves - 1) * c.tma_setup / table.per_sm
-    time += (
-        (table.cluster > 1) * c.cluster_launch + table.stages * c.stage + table.tile_n * c.column
-    )
+    time += (table.cluster > 1) * c.cluster_launch + table.stages * c.stage
+    time += table.tile_m * c.row + table.tile_n * c.column
     # The first K tile comes no sooner than DRAM has served a share of all that was asked for.
     in_flight = np.minimum(1, table.stages / own_k_tiles) / waves
     time += c.ramp * in_flight * sizes.dram_bytes / c.dram_rate
