@@ -232,8 +232,7 @@ for dataset in section.about(
 # %%
 CAUSES = {
     "gemm_bf16_strided": "Strided rows straddle 128-byte lines, and so take longer to load.",
-    "gemm_e4m3_fp32_sums": "With FP32 sums a consumer waits for each K tile's products before it adds them, "
-    "and the second set of sums narrows its tile.",
+    "gemm_e4m3_fp32_sums": "With FP32 sums a consumer waits for each K tile's products before it adds them.",
 }
 for dataset in section.about(d for d in datasets if len(auto(d, MAIN))):
     rows = dataset.timed().query("kernel == 'gemm/auto'").dropna(subset="speedup")
