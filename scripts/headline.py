@@ -33,6 +33,11 @@ CONTESTS = {
     "Convolution": ("conv", "conv2d_bf16", "cuDNN"),
     "Convolution, drawn": ("conv", "conv2d_held_out", "cuDNN"),
 }
+# Each row's family, and the pattern of its problems.
+COPY_BOUND = {
+    "Softmax and norms": ("rows", "(softmax|rmsnorm|layernorm)_bf16"),
+    "Their backward passes": ("rows", "(softmax|rmsnorm|layernorm)_backward_bf16"),
+}
 # Where the library is far slower than usual, it would flatter a mean: at an odd K, and on a stem.
 FLATTERING = r" k=\d*[13579]$| channels=3 "
 
@@ -65,6 +70,11 @@ def figures_of(gpu: str) -> dict[str, str]:
         f"worst of {len(line.ratios)}: {line.ratios.min():.2f}"
         for line in over_libraries(gpu)
     }
+    for name, (family, problems) in COPY_BOUND.items():
+        if recording(gpu, family):
+            rows = auto(gpu, family)
+            shares = rows.loc[rows["problem"].str.fullmatch(problems), "of_limit"]
+            cells[f"{name} over a copy, {len(shares)} cases"] = span(shares, ".2f")
     scans = auto(gpu, "scan").query("problem == 'scan_f16' and bytes > 2**30")
     cells[f"`scan_f16` over a copy, {len(scans)} lengths"] = span(scans["of_limit"], ".2f")
     maps = auto(gpu, "elementwise").sort_values("bytes").drop_duplicates("problem", keep="last")
@@ -79,7 +89,8 @@ def figures_of(gpu: str) -> dict[str, str]:
 def headline() -> str:
     columns = [figures_of(gpu) for gpu in GPUS]
     rows = [["Cold", *(gpu_facts(gpu).title for gpu in GPUS)], ["---"] * (1 + len(GPUS))]
-    rows += [[name, *(column.get(name, "not run") for column in columns)] for name in columns[0]]
+    names = max(columns, key=len)
+    rows += [[name, *(column.get(name, "not run") for column in columns)] for name in names]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
