@@ -59,8 +59,9 @@ def test_with_no_gpu_the_default_target_builds_and_publishes_the_recording(catal
     rows = benchmarks(folder)
     assert list(rows.columns[: len(CONTRACT)]) == CONTRACT
     assert set(rows["origin"]) == {"recorded"}
-    # After an edit to their sources, the variants of these three are judged only by the `build` target.
-    assert rows.query("family not in ['gemm', 'attention', 'conv']")["stale"].notna().all()
+    # After an edit to a header, the variants that these rules choose are judged only by the `build` target.
+    by_rule = ["gemm", "attention", "conv", "block_scaled", "grouped", "sparse", "rows"]
+    assert rows.loc[~rows["family"].isin(by_rule), "stale"].notna().all()
     timed = rows[rows["status"] == "ok"]
     assert timed["seconds"].between(timed["seconds_low"], timed["seconds_high"]).all()
     headline = timed.query(

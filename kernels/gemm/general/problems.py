@@ -244,7 +244,7 @@ class Product(Problem):
     def probe_cases(self, preset: str) -> Sequence[Case]:
         if preset == "quick":
             return ()
-        # Each kernel in turn: tiny, few rows, swapped, split, sliced, one wave, and many with a tail.
+        # Each kernel in turn: tiny, few rows, swapped, split, sliced, multicast, one wave, and many with a tail.
         cases = shapes(
             *(
                 (1, 1, 1),
@@ -254,7 +254,7 @@ class Product(Problem):
                 (72, 2560, 4112),
                 (257, 1031, 67),
             ),
-            *((24, 40, 65552), (1100, 3592, 784), (3120, 3088, 4512)),
+            *((24, 40, 65552), (200, 704, 1000), (1100, 3592, 784), (3120, 3088, 4512)),
         )
         views = {
             "a_offset": 1,
