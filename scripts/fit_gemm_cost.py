@@ -84,6 +84,9 @@ def candidates(problem: Any, case: Case, hardware: Hardware) -> dict[str, Plan]:
     chosen = sorted(
         (each for each in excess if excess[each] <= MOST_EXCESS), key=excess.__getitem__
     )
+    # The best with multicast and without, however far behind: a fit cannot learn what was never timed.
+    leaders = {each.main.multicasts: each for _, each in reversed(ranked)}
+    chosen = list(dict.fromkeys([*leaders.values(), *chosen]))
     tails = [each for each in chosen if each.tail][: MOST_STRATEGIES // 3]
     whole = [each for each in chosen if not each.tail][: MOST_STRATEGIES - len(tails)]
     return {json.dumps(each): plans.plan_of(work, each, hardware) for each in whole + tails}
@@ -192,7 +195,11 @@ class Shape:
         errors -= (1 - SHARED_ERROR_WEIGHT) * errors.mean(1, keepdims=True)
         return np.c_[errors / math.sqrt(len(measured)), np.sqrt(REGRET_WEIGHT * regret + 1e-6)]
 
+    def has_the_choice_of(self, constants: Any) -> bool:
+        return rule.ranked(self.sizes, self.hardware, constants)[0][1] in self.strategies
+
     def chosen(self, constants: Any) -> float:
+        """The time of the rule's choice among the strategies that were timed."""
         return float(self.measured[self.predicted(constants).argmin()])
 
 
@@ -237,6 +244,8 @@ def fit(table: Path, constants_file: Path = cost.CONSTANTS_FILE) -> None:
         print(
             f"{name}: {geometric_mean(losses):.3f} times the best strategy's time, and {max(losses):.3f} at worst"
         )
+        untimed = sum(not shape.has_the_choice_of(constants) for shape in shapes)
+        print(f"  on {untimed} shapes the rule prefers a strategy that was not timed")
         if gains := [
             shape.baseline / shape.chosen(constants) for shape in shapes if shape.baseline
         ]:

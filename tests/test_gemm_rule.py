@@ -11,7 +11,7 @@ import pytest
 import yaml
 from conftest import ROOT
 from emulator.device import Emulated
-from gemm_cases import CATALOGUE, KERNELS, PRODUCTS, cost, rule, sized, views
+from gemm_cases import CATALOGUE, KERNELS, PRODUCTS, choices, cost, rule, sized, views
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from standin import HARDWARE
@@ -154,7 +154,7 @@ def test_a_refit_finds_a_gpu_that_differs_from_the_constants(tmp_path):
     old = cost.constants_of(None)
     true = replace(old, dram_rate=1.5 * old.dram_rate, cluster_launch=3 * old.cluster_launch)
     rows = []
-    for problem, case in script["drawn_cases"](12):
+    for problem, case in script["drawn_cases"](28):
         where = {"hardware": json.dumps(asdict(hardware)), "problem": problem.name, "fault": ""}
         own = [
             {**where, "case": case_label(case), "strategy": name, "microseconds": 1}
@@ -172,3 +172,14 @@ def test_a_refit_finds_a_gpu_that_differs_from_the_constants(tmp_path):
     assert stored["other"]["dram_rate"] == pytest.approx(true.dram_rate, rel=0.1)
     assert stored["other"]["cluster_launch"] > 1.5 * old.cluster_launch
     assert stored["h100_sxm"]["dram_rate"] == old.dram_rate
+
+
+def test_a_sweep_times_long_rows_that_cross_lines_with_multicast_and_without():
+    script = runpy.run_path(str(ROOT / "scripts/fit_gemm_cost.py"))
+    names = script["candidates"](KERNELS["bf16"].problem, sized(2575, 2064, 12832), HARDWARE)
+    assert {choices.Choice(*json.loads(name)[0]).multicasts for name in names} == {False, True}
+
+
+def test_a_large_product_whose_rows_cross_lines_multicasts():
+    work = views.Work.of(PRODUCTS["bf16"], sized(4000, 4000, 8016))
+    assert rule.choose(cost.Sizes.of(work), HARDWARE, "").main.multicasts

@@ -174,7 +174,7 @@ class HeldOut(MoreShapes):
     Never tune on these. Whoever does must draw new ones, by changing the seed.
     """
 
-    SEED = 20261231
+    SEED = 20270101
 
     def full_cases(self) -> Sequence[Case]:
         """Twenty with dimensions that are multiples of 8, and five with odd dimensions."""

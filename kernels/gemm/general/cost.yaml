@@ -27,7 +27,7 @@ h100_sxm:
   latency: 1.17
   term: 0.0002
   mma_slowdown: 1.6
-  across_lines: 0.114
+  across_lines: 1.2
   across_sectors: 1.48
   dram_straddle: 0.0644
   l2_straddle: 0.123
@@ -53,7 +53,7 @@ h100_sxm:
   epilogue_setup: 0.0396
   tail_overlap: 0.0308
 h200:
-  origin: fitted to 630 drawn shapes
+  origin: fitted to 630 drawn shapes, but for across_lines, which is an estimate
   launch: 1.99
   dram_rate: 4340000.0
   multiply: 0.000529
@@ -80,7 +80,7 @@ h200:
   latency: 1.17
   term: 0.0002
   mma_slowdown: 1.6
-  across_lines: 0.114
+  across_lines: 1.2
   across_sectors: 1.48
   dram_straddle: 0.0644
   l2_straddle: 0.123
