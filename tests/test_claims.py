@@ -29,8 +29,6 @@ def test_every_family_has_a_claim_and_none_fails_on_the_gpus_that_it_is_made_for
         for gpu in claim.gpus
         if (ROOT / "recorded" / gpu / claim.family).exists()
     }
-    # That recording lacks one of the twelve cases, which ran out of memory.
-    made -= {(f"attention_backward_{name}", "h100_sxm") for name in ("mean", "worst")}
     assert set(zip(tested["claim"], tested["gpu"], strict=True)) == made
     assert "fails" not in set(rows["verdict"])
 
