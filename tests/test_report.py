@@ -209,8 +209,12 @@ def test_the_results_filter_sort_by_value_and_download(visit, timings, tmp_path)
 
 def test_a_point_leads_to_its_samples_error_and_code(visit):
     page = visit(view="point", **POINT)
-    (run,) = runs.read_runs([ROOT / "recorded/h100_sxm/gemm/run.json"])
-    (timing,) = (r for r in run.rows("timings") if all(r.get(k, v) == v for k, v in POINT.items()))
+    ((run, timing),) = (
+        (run, row)
+        for run in runs.read_runs(sorted(ROOT.glob("recorded/h100_sxm/gemm*/run.json")))
+        for row in run.rows("timings")
+        if all(row.get(key, value) == value for key, value in POINT.items())
+    )
     stored = [1e6 * float(s["seconds"]) for s in run.rows("samples") if s["id"] == timing["id"]]
     assert page.evaluate("chart.data[0].y") == pytest.approx(stored, rel=1e-5)
     assert "relative RMS" in page.inner_text("dl")

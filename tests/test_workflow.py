@@ -46,7 +46,7 @@ def test_with_no_gpu_the_default_target_builds_and_publishes_the_recording(catal
     # Compiling one family here is enough. The others come as if from another machine.
     for family in catalogue.families.keys() - {"memory"}:
         shutil.copytree(built(family, "sm_90a"), folder / "results/build/sm_90a" / family)
-    recorded = {p: p.read_bytes() for p in (folder / "recorded").rglob("*.*")}
+    recorded = {p: p.read_bytes() for p in (folder / "recorded").rglob("*") if p.is_file()}
     shuffled = random.Random(1)
     for path in folder.rglob("*.*"):
         os.utime(path, (1.6e9 + shuffled.randrange(10**6),) * 2)
@@ -91,7 +91,7 @@ def test_with_no_gpu_the_default_target_builds_and_publishes_the_recording(catal
     assert "stale: memory/copy" in paper_text(folder)
 
     succeeded(run("--delete-all-output"))
-    assert {p: p.read_bytes() for p in (folder / "recorded").rglob("*.*")} == recorded
+    assert {p: p.read_bytes() for p in (folder / "recorded").rglob("*") if p.is_file()} == recorded
 
 
 def test_with_no_compiler_the_recording_is_published_alone(published):

@@ -13,7 +13,7 @@ from rooftile.analysis.wording import shortened
 from rooftile.runs import Row
 
 # In a family with more problems than this, those with few cases share a line.
-_MOST_PROBLEMS, _LEAST_CASES = 6, 9
+_MOST_PROBLEMS, _LEAST_CASES = 5, 9
 _LOOKS = {"faster": (PALETTE[0], ">"), "tie": (GREY, "."), "slower": (PALETTE[1], "<")}
 
 
