@@ -71,10 +71,9 @@ def figures_of(gpu: str) -> dict[str, str]:
         for line in over_libraries(gpu)
     }
     for name, (family, problems) in COPY_BOUND.items():
-        if recording(gpu, family):
-            rows = auto(gpu, family)
-            shares = rows.loc[rows["problem"].str.fullmatch(problems), "of_limit"]
-            cells[f"{name} over a copy, {len(shares)} cases"] = span(shares, ".2f")
+        rows = auto(gpu, family)
+        shares = rows.loc[rows["problem"].str.fullmatch(problems), "of_limit"]
+        cells[f"{name} over a copy, {len(shares)} cases"] = span(shares, ".2f")
     scans = auto(gpu, "scan").query("problem == 'scan_f16' and bytes > 2**30")
     cells[f"`scan_f16` over a copy, {len(scans)} lengths"] = span(scans["of_limit"], ".2f")
     maps = auto(gpu, "elementwise").sort_values("bytes").drop_duplicates("problem", keep="last")
@@ -89,8 +88,7 @@ def figures_of(gpu: str) -> dict[str, str]:
 def headline() -> str:
     columns = [figures_of(gpu) for gpu in GPUS]
     rows = [["Cold", *(gpu_facts(gpu).title for gpu in GPUS)], ["---"] * (1 + len(GPUS))]
-    names = max(columns, key=len)
-    rows += [[name, *(column.get(name, "not run") for column in columns)] for name in names]
+    rows += [[name, *(column.get(name, "not run") for column in columns)] for name in columns[0]]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
