@@ -24,6 +24,7 @@ from rooftile.spec import (
 )
 
 from . import models
+from .calls import calls
 
 # For the weights of four models, one of them in FP32, and their caches.
 LEAST_MEMORY_BYTES = 70 << 30
@@ -76,6 +77,5 @@ def contestant(name: str, problem: Problem) -> Kernel:
         }
 
     role: Literal["ours", "baseline"] = "ours" if name == "converted" else "baseline"
-    return Kernel(
-        name, problem, library=Library(variants, _version, compiles=True), role=role, draft=True
-    )
+    library = Library(variants, _version, compiles=True, calls=calls if role == "ours" else None)
+    return Kernel(name, problem, library=library, role=role, draft=True)

@@ -126,6 +126,7 @@ class Manifest:
             parts += [launch_parts(e, self.inspection(e.function).code_hash) for e in plan.launches]
         if kernel.library and not self.lacks(kernel.functions):
             parts += [self.inspection(function).code_hash for function in kernel.functions]
+        parts += [self.kernel_hash(*call, hardware) for call in kernel.calls(solved)]
         return f"{digest(parts)}-{problem_digest(problem, solved)}"
 
     def experiment_hash(self, experiment: Experiment, hardware: Hardware | None = None) -> str:

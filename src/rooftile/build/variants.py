@@ -44,7 +44,8 @@ def launched(
     entries += [
         (kernel, [case]) for each in lineup.experiments for kernel, case in each.contestants
     ]
-    for kernel, its_cases in entries:
+    calls = (call for kernel, its in entries for case in its for call in kernel.calls(case))
+    for kernel, its_cases in [*entries, *((kernel, [case]) for kernel, case in calls)]:
         functions += _planned(kernel, cards, its_cases) if kernel.plan else kernel.functions
     return distinct(functions)
 

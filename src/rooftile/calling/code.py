@@ -8,7 +8,7 @@ from threading import RLock
 
 from rooftile.build.manifest import build
 from rooftile.build.modules import source_key
-from rooftile.config import Settings, build_caches
+from rooftile.config import Settings, build_caches, family_folders
 from rooftile.errors import RooftileError
 from rooftile.gpu.device import Device, backend
 from rooftile.runtime import Runtime
@@ -19,7 +19,9 @@ class Code:
     """One family's devices and builds. Threads take turns to add to them."""
 
     def __init__(self, family: str, settings: Settings) -> None:
-        self._family, self._settings = family, settings
+        self._settings = settings
+        # Another family's build has this one's variants if it calls them.
+        self._families = dict.fromkeys([family, *family_folders(settings.kernel_paths)])
         self._folder = tempfile.TemporaryDirectory(prefix="rooftile")
         self._devices: dict[int, Device] = {}
         self._runtimes: dict[Hashable, Runtime] = {}
@@ -45,7 +47,7 @@ class Code:
                     Path(tempfile.mkdtemp(dir=self._folder.name)),
                     self._settings.nvcc,
                     say=lambda _: None,
-                    caches=build_caches(target, self._family),
+                    caches=build_caches(target, *self._families),
                     jobs=os.cpu_count() or 1,
                 )
                 self._runtimes[key] = Runtime(self.device(ordinal), manifest)

@@ -1,6 +1,6 @@
 """A kernel competes on a problem."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from ctypes import CDLL
 from dataclasses import dataclass, field, replace
 from itertools import product
@@ -36,11 +36,15 @@ class Library:
     before the timed rounds. `version` is recorded with every result. A call that needs scratch
     memory allocates it through CuPy each time, so that no two streams share it. If it
     `compiles`, `variants` may take minutes, and is not held to a kernel's time limit.
+
+    `calls` gives the kernels that it runs through `rooftile.load` for a case, each with its own case.
+    They are built with it, and a change to them makes its rows stale.
     """
 
     variants: Callable[[Case, Hardware], Mapping[str, Binder] | Unsupported]
     version: Callable[[], str]
     compiles: bool = False
+    calls: Callable[[Case], Sequence[tuple["Kernel", Case]]] | None = None
 
 
 @dataclass(frozen=True)
@@ -130,6 +134,11 @@ class Kernel:
         if not self.functions:
             return TARGETS
         return tuple(t for t in TARGETS if any(t in f.opcodes for f in self.functions))
+
+    def calls(self, case: Case) -> Sequence[tuple["Kernel", Case]]:
+        """See `Library.calls`."""
+        its_calls = self.library.calls if isinstance(self.library, Library) else None
+        return its_calls(case) if its_calls else ()
 
     def task(self, case: Case) -> tuple[Problem, Case]:
         """The problem and case that it really computes when it is entered for `case`."""
