@@ -1,7 +1,7 @@
 """Refits gemm/auto's cost model.
 
 `sweep` needs a GPU. On drawn shapes it validates and times the strategies that the model ranks highest,
-beside cuBLASLt, and writes them to a CSV file. `build` compiles what a sweep of an H100 will launch, with
+beside cuBLASLt, and adds them to a CSV file. `build` compiles what a sweep of an H100 will launch, with
 no GPU. `fit` reads that file, rewrites the GPU's constants, and says what the rule then loses.
 """
 
@@ -10,7 +10,7 @@ import json
 import math
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import geometric_mean
@@ -46,6 +46,8 @@ MOST_MULTIPLY_ADDS = 2**37
 # A shape's strategies are the best of each kind, if the model gives them at most this share more time. Each
 # further one of a kind counts as that much slower.
 MOST_STRATEGIES, MOST_EXCESS, SAME_KIND = 26, 0.35, 0.05
+# A shape that the table has already is swept again only for those of its best few that it lacks.
+REVISITED = 4
 # A rule needs only the order of a shape's strategies, so an error that they share counts less.
 SHARED_ERROR_WEIGHT = 0.3
 # Above all it must choose well, among strategies whose predictions differ by more than about this share.
@@ -72,10 +74,8 @@ def drawn_cases(count: int) -> Iterator[tuple[Any, Case]]:
         yield problem, {"m": m, "n": n // step * step, "k": k // step * step}
 
 
-def candidates(problem: Any, case: Case, hardware: Hardware) -> dict[str, Plan]:
-    work = views.Work.of(problems.as_product(problem), case)
-    constants, kinds, excess = cost.constants_of(hardware.label), Counter[Any](), {}
-    ranked = rule.ranked(cost.Sizes.of(work), hardware, constants, count=400)
+def _varied(ranked: Sequence[rule.Timed]) -> list[plans.Strategy]:
+    kinds, excess = Counter[Any](), {}
     for time, each in ranked:
         varied = each.tail or each.main
         kind = varied._replace(tile_n=0, slices=varied.slices > 1), bool(each.tail)
@@ -89,11 +89,41 @@ def candidates(problem: Any, case: Case, hardware: Hardware) -> dict[str, Plan]:
     chosen = list(dict.fromkeys([*leaders.values(), *chosen]))
     tails = [each for each in chosen if each.tail][: MOST_STRATEGIES // 3]
     whole = [each for each in chosen if not each.tail][: MOST_STRATEGIES - len(tails)]
-    return {json.dumps(each): plans.plan_of(work, each, hardware) for each in whole + tails}
+    return whole + tails
 
 
-def heats(count: int, hardware: Hardware) -> list[Heat]:
-    return [(*each, candidates(*each, hardware)) for each in drawn_cases(count)]
+def candidates(
+    problem: Any, case: Case, hardware: Hardware, timed: Collection[str]
+) -> dict[str, Plan]:
+    work = views.Work.of(problems.as_product(problem), case)
+    constants = cost.constants_of(hardware.label)
+    ranked = rule.ranked(
+        cost.Sizes.of(work), hardware, constants, count=REVISITED if timed else 400
+    )
+    wanted = [each for _, each in ranked[:REVISITED]] if timed else _varied(ranked)
+    named = {json.dumps(each): each for each in wanted}
+    return {name: plans.plan_of(work, named[name], hardware) for name in named if name not in timed}
+
+
+def rows_by_shape(table: Path) -> dict[tuple[str, str], list[dict[str, str]]]:
+    groups = defaultdict(list)
+    with table.open(newline="") as file:
+        for row in csv.DictReader(file):
+            groups[row["problem"], row["case"]].append(row)
+    return groups
+
+
+def heats(count: int, hardware: Hardware, table: Path | None = None) -> list[Heat]:
+    swept, found = rows_by_shape(table) if table and table.exists() else {}, []
+    if others := {json.loads(rows[0]["hardware"])["label"] for rows in swept.values()} - {
+        hardware.label
+    }:
+        raise SystemExit(f"{table} is a sweep of {others.pop()}, not of {hardware.label}")
+    for problem, case in drawn_cases(count):
+        timed = {row["strategy"] for row in swept.get((problem.name, case_label(case)), ())}
+        if its_plans := candidates(problem, case, hardware, timed):
+            found.append((problem, case, its_plans))
+    return found
 
 
 def built(entries: Sequence[Heat], hardware: Hardware) -> Manifest:
@@ -138,11 +168,12 @@ def build_ahead(shapes: int = SHAPES) -> None:
 @app.command()
 def sweep(table: Path, shapes: int = SHAPES) -> None:
     device = backend().open_device(*next(iter(usable_gpus(load_settings().targets).values())))
-    entries = heats(shapes, hardware := device.description.hardware)
+    entries = heats(shapes, hardware := device.description.hardware, table)
     runtime = Runtime(device, built(entries, hardware))
-    with table.open("w", newline="", buffering=1) as file:
+    with table.open("a", newline="", buffering=1) as file:
         writer = csv.writer(file)
-        writer.writerow(("hardware", "problem", "case", "strategy", "microseconds", "fault"))
+        if not file.tell():
+            writer.writerow(("hardware", "problem", "case", "strategy", "microseconds", "fault"))
         for problem, case, its_plans in entries:
             where = json.dumps(asdict(hardware)), problem.name, case_label(case)
             writer.writerows(
@@ -227,14 +258,11 @@ def fitted(shapes: Sequence[Shape], old: Any) -> Any:
 
 @app.command()
 def fit(table: Path, constants_file: Path = cost.CONSTANTS_FILE) -> None:
-    groups = defaultdict(list)
-    with table.open(newline="") as file:
-        for row in csv.DictReader(file):
-            if row["fault"]:
-                raise SystemExit(
-                    f"{row['strategy']} is wrong on {row['problem']} {row['case']}: {row['fault']}"
-                )
-            groups[row["problem"], row["case"]].append(row)
+    groups = rows_by_shape(table)
+    for row in (row for rows in groups.values() for row in rows if row["fault"]):
+        raise SystemExit(
+            f"{row['strategy']} is wrong on {row['problem']} {row['case']}: {row['fault']}"
+        )
     shapes = [*map(Shape, groups.values())]
     label = shapes[0].hardware.label
     old = cost.constants_of(label)

@@ -13,8 +13,10 @@ FINE_WIDTHS, WIDTHS = range(8, 257, 8), (8, 16, 24, *range(32, 257, 16))
 # that to the registers that a block starts with.
 SUM_REGISTERS = {1: (192, 256), 2: (128, 256), 3: (128, 200), 4: (72, 136)}
 # Blocks that split K in a cluster. More than 8 is not portable.
-PARTS = (1, 2, 3, 4, 6, 8)
+PARTS = (1, 2, 3, 4, 5, 6, 8)
 SLICES, SLICED_WIDTHS = (2, 3, 4, 6, 8, 12, 16, 32, 64, 128), (16, 32, 64, 128, 192, 256)
+# A few slices must fill the SMs closely, so they go with every width in steps of 16.
+FEW_SLICES = range(2, 11)
 # A tile with no larger a stage takes half of an SM, so that clusters find room and launches overlap.
 # Unless it is swapped, little of a stage comes from DRAM, and it takes more stages to keep DRAM busy.
 MOST_PAIRED_STAGE_BYTES = {True: 20 * 1024, False: 11 * 1024}
@@ -130,6 +132,8 @@ def _split_k(traits: Traits, without: str) -> Iterator[Choice]:
                 yield from (tile._replace(group=parts) for parts in PARTS)
                 shared = [tile._replace(down=down, across=across) for down, across in SHARES]
                 yield from shared
+                counts = {*FEW_SLICES} if width % 16 == 0 else set()
+                counts |= {*SLICES} if width in SLICED_WIDTHS else set()
+                yield from (tile._replace(slices=slices) for slices in sorted(counts))
                 if width in SLICED_WIDTHS:
-                    yield from (tile._replace(slices=slices) for slices in SLICES)
                     yield from (c._replace(slices=s) for c in shared[:3] for s in SHARED_SLICES)

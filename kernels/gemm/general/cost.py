@@ -262,7 +262,8 @@ def _mainloop(
     # The blocks that read each line of the larger operand. Tiles are numbered along wgmma's M first.
     is_wide = sizes.n > sizes.m
     readers = np.ceil(sizes.m / table.rows if is_wide else sizes.n / table.columns)
-    loss: Array = np.where(table.swapped == is_wide, c.far_readers, c.near_readers)
+    is_far = (table.swapped == is_wide) & (readers > BAND_ROWS)
+    loss: Array = np.where(is_far, c.far_readers, c.near_readers)
     dram = _dram(sizes, c) * (1 + loss * (1 - 1 / readers))
     first = c.first_readers * np.log(np.minimum(readers, GPC_BLOCKS / 2))
     return first + _overlapped(_overlapped(own, from_l2), dram)

@@ -261,6 +261,9 @@ def persistent(work: Work, choice: Choice, hardware: Hardware) -> Launch:
 
 def _band_rows(down: int, across: int, waves: int) -> int:
     """A last band of one row would share only A. Over several waves, B must not be read from DRAM again."""
+    if across <= BAND_ROWS and across < down:
+        # A GPC gets the same tiles either way, and DRAM is quicker if a line's readers are neighbours.
+        return 1
     if waves > 1 and down < across:
         return min(down, GPC_BLOCKS)
     return next((rows for rows in (BAND_ROWS, 5, 3) if down % rows != 1), BAND_ROWS)
