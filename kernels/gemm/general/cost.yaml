@@ -1,57 +1,57 @@
 # The values of cost.Constants, by GPU. scripts/fit_gemm_cost.py rewrites this file.
 h100_sxm:
-  origin: the H200's, with dram_rate in the ratio of the two datasheets
-  launch: 1.99
-  dram_rate: 3030000.0
-  multiply: 0.000529
-  row_load: 0.000942
-  received_row: 0.000942
-  load_drag: 0.000266
-  multicast_drag: 0.00151
-  k_tile: 0.156
-  persistent_k_tile: 0.0859
-  shared_k_tile: 0.0545
-  idle_refund: 0.047
-  tma_setup: 2.2
-  wave: 0.687
-  loop_code: 0.32
-  cluster_launch: 0.589
-  store_rate: 721000.0
-  block: 0.226
-  shared_rate: 43300.0
-  cluster_sum: 0.0789
-  cluster_rate: 78600.0
-  next_kernel: 1.91
-  l2_rate: 6360000.0
-  sm_rate: 73700.0
-  latency: 1.17
+  origin: fitted to 630 drawn shapes
+  launch: 1.79
+  dram_rate: 3460000.0
+  multiply: 0.00049
+  row_load: 0.000922
+  received_row: 0.000925
+  load_drag: 0.000324
+  multicast_drag: 0.00153
+  k_tile: 0.178
+  persistent_k_tile: 0.0855
+  shared_k_tile: 0.128
+  idle_refund: 0.0197
+  tma_setup: 2.49
+  wave: 0.821
+  loop_code: 0.201
+  cluster_launch: 0.629
+  store_rate: 509000.0
+  block: 0.427
+  shared_rate: 34600.0
+  cluster_sum: 0.117
+  cluster_rate: 68900.0
+  next_kernel: 1.8
+  l2_rate: 4430000.0
+  sm_rate: 63900.0
+  latency: 1.21
   term: 0.0002
   mma_slowdown: 1.6
-  across_lines: 1.2
-  across_sectors: 1.48
-  dram_straddle: 0.0644
-  l2_straddle: 0.123
-  l2_row: 1.49e-05
-  l2_merged: 0.225
-  odd_band: 0.0479
-  near_readers: 0.291
-  far_readers: 0.566
-  first_readers: 0.71
-  loaded_latency: 0.283
-  stage: 0.00192
-  rounded_rate: 55600.0
-  column: 0.000971
-  persistent_column: 0.00384
-  row: 0.00492
-  ramp: 0.0038
-  plain_dram: 0.848
-  scatter: 0.677
-  small_setup: 1.31
-  warp_sum: 0.00228
-  block_turn: 1.15
-  part: 0.168
-  epilogue_setup: 0.0396
-  tail_overlap: 0.0308
+  across_lines: 0.834
+  across_sectors: 1.77
+  dram_straddle: 0.0288
+  l2_straddle: 0.0273
+  l2_row: 1.72e-05
+  l2_merged: 0.282
+  odd_band: 0.313
+  near_readers: 0.0993
+  far_readers: 0.163
+  first_readers: 0.409
+  loaded_latency: 0.243
+  stage: 0.00215
+  rounded_rate: 42900.0
+  column: 0.00119
+  persistent_column: 0.00855
+  row: 0.00662
+  ramp: 0.00752
+  plain_dram: 0.829
+  scatter: 0.841
+  small_setup: 1.44
+  warp_sum: 0.00241
+  block_turn: 1.19
+  part: 0.122
+  epilogue_setup: 0.0298
+  tail_overlap: 0.0399
 h200:
   origin: fitted to 630 drawn shapes, but for across_lines, which is an estimate
   launch: 1.99
