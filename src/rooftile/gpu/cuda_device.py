@@ -28,6 +28,8 @@ from rooftile.spec import Answer, Hardware, Im2colMap, Launch, TensorMap
 # A callable that synchronises would otherwise wait for ever behind the stall.
 _HOLD_LIMIT_NS = 20_000_000
 _NEVER_RELEASED = 2**64 - 1
+# A host may wake this late from a sleep, which is longer than most of the rests between samples.
+_OVERSLEPT_SECONDS = 1.5e-3
 _NOT_READY = 600
 _SMALL_POOL_BYTES = 1 << 30
 # Room for the pool to grow by a case's buffers and answers, and then for PyTorch's temporaries.
@@ -224,7 +226,11 @@ class CudaDevice:
         return time.perf_counter()
 
     def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
+        end = self.now() + seconds
+        if seconds > _OVERSLEPT_SECONDS:
+            time.sleep(seconds - _OVERSLEPT_SECONDS)
+        while self.now() < end:
+            pass
 
     def energy_joules(self) -> float | None:
         return self._telemetry.energy_joules()
