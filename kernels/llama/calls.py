@@ -21,10 +21,6 @@ def _strides(operand: str, *strides: int) -> Case:
     return {f"{operand}_stride{axis}": stride for axis, stride in enumerate(strides)}
 
 
-def _heads(operand: str, tokens: int, width: int) -> Case:
-    return _strides(operand, tokens * width, width, HEAD_SIZE, 1)
-
-
 def _cache(keys: int) -> Case:
     """Transformers keeps each head's tokens together."""
     strides = KV_HEADS * keys * HEAD_SIZE, HEAD_SIZE, keys * HEAD_SIZE, 1
@@ -32,18 +28,12 @@ def _cache(keys: int) -> Case:
 
 
 def _attention(batch: int, tokens: int, context: int) -> Iterator[tuple[str, Case]]:
-    keys, turned = context + tokens, HEADS + KV_HEADS
     heads = {"heads": HEADS, "kv_heads": KV_HEADS, "head_size": HEAD_SIZE}
-    sizes = {"batch": batch, "keys": keys, **heads, **_cache(keys)}
-    if context:
-        angles = {**_strides("cos", 0, HEAD_SIZE, 1), **_strides("sin", 0, HEAD_SIZE, 1)}
-        yield "rotary_cache_bf16", {**sizes, "tokens": tokens, **(angles if batch > 1 else {})}
-        yield "attention_decode_bf16", {**sizes, "queries": tokens}
-    else:
-        x = {"batch": batch, "tokens": tokens, "heads": turned, "head_size": HEAD_SIZE}
-        yield "rotary_bf16", {**x, **_heads("x", tokens, PROJECTED)}
-        q = {"queries": tokens, **_heads("q", tokens, turned * HEAD_SIZE)}
-        yield "attention_fwd_bf16_causal", {**sizes, **q}
+    sizes = {"batch": batch, "keys": context + tokens, **heads, **_cache(context + tokens)}
+    angles = {**_strides("cos", 0, HEAD_SIZE, 1), **_strides("sin", 0, HEAD_SIZE, 1)}
+    yield "rotary_cache_bf16", {**sizes, "tokens": tokens, **(angles if batch > 1 else {})}
+    problem = "attention_decode_bf16" if context else "attention_fwd_bf16_causal"
+    yield problem, {**sizes, "queries": tokens}
 
 
 def calls(case: Case) -> list[tuple[Kernel, Case]]:

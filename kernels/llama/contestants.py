@@ -54,7 +54,7 @@ def objection(hardware: Hardware) -> Unsupported | None:
 def step_of(name: str, variant: str, label: str) -> models.Step:
     case = parse_case(label)
     return models.ready(
-        models.step(MODELS[name][variant](), case, compiled=name == "compiled"), case
+        models.step(MODELS[name][variant](), case, {} if name == "compiled" else None), case
     )
 
 

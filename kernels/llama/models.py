@@ -1,7 +1,7 @@
 """Transformers' Llama with fixed random weights, and one step of it. PyTorch is imported only on use."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
@@ -22,6 +22,8 @@ def _cudnn_attention(
     """Given a mask, Transformers would copy the cache for each query head. cuDNN has no need of that."""
     from torch.nn import attention, functional
 
+    # Under the compiler it makes a mask even for a whole prompt, which would triple attention's time.
+    mask = None if query.shape[2] == key.shape[2] else mask
     with attention.sdpa_kernel(attention.SDPBackend.CUDNN_ATTENTION):
         out = functional.scaled_dot_product_attention(
             query, key, value, mask, is_causal=mask is None, scale=scaling, enable_gqa=True
@@ -77,11 +79,16 @@ def _filled_cache(model: Any, case: Case) -> Any:
     return past
 
 
-def step(model: Any, case: Case, *, compiled: bool = False) -> Step:
-    """From tokens to the last one's logits. A prefill makes a cache; decoding leaves its own as it was."""
+def step(model: Any, case: Case, options: Mapping[str, bool] | None = None) -> Step:
+    """From tokens to the last one's logits. A prefill makes a cache; decoding leaves its own as it was.
+
+    With `options`, the model is compiled.
+    """
     import torch
 
-    forward = torch.compile(model, fullgraph=True, dynamic=False) if compiled else model
+    forward = model
+    if options is not None:
+        forward = torch.compile(model, fullgraph=True, dynamic=False, options=dict(options))
     past = _filled_cache(model, case) if "context" in case else None
 
     def run(tokens: Any) -> Any:

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from transformers import AttentionInterface, AttentionMaskInterface
-from transformers.cache_utils import StaticLayer
+from transformers.cache_utils import DynamicLayer, StaticLayer
 from transformers.masking_utils import causal_mask_function
 from transformers.models.llama import modeling_llama as llama
 
@@ -91,6 +91,8 @@ class Attention(_Joined, llama.LlamaAttention):
         is_decoding = heads.shape[1] <= MOST_DECODED_QUERIES and _is_lengths(attention_mask)
         if is_decoding and _is_static(past_key_values):
             arrays = self._stored(heads, position_embeddings, attention_mask, past_key_values)
+        elif _is_empty(past_key_values, self.layer_idx):
+            arrays = self._started(heads, position_embeddings, past_key_values)
         else:
             arrays = self._updated(heads, position_embeddings, past_key_values)
         attended, _ = attention(self, *arrays, attention_mask, self.scaling, **kwargs)
@@ -106,18 +108,37 @@ class Attention(_Joined, llama.LlamaAttention):
             key, value = cache.update(key, value, self.layer_idx)
         return query, key, value
 
+    def _started(self, heads: Any, angles: Any, cache: Any) -> tuple[Any, Any, Any]:
+        """The same in one launch, for a prompt. An empty dynamic cache would copy the keys and values again."""
+        own, (batch, tokens, _, size) = cache.layers[self.layer_idx], heads.shape
+        shape = batch, self.config.num_key_value_heads, tokens, size
+        own.lazy_initialization(heads, heads)
+        own.keys, own.values = heads.new_empty(shape), heads.new_empty(shape)
+        return _into(own, heads, angles, heads.new_full((batch,), tokens, dtype=torch.int32))
+
     def _stored(self, heads: Any, angles: Any, lengths: Any, cache: Any) -> tuple[Any, Any, Any]:
         """The same in one launch, where a static cache's own means take five more."""
         own = cache.layers[self.layer_idx]
-        stores = own.keys.transpose(1, 2), own.values.transpose(1, 2)
-        query = ours.rotary_into_cache(heads, angles[0], angles[1], lengths.flatten(), *stores)
+        arrays = _into(own, heads, angles, lengths.flatten())
         if own is cache.layers[0]:
             torch._foreach_add_([each.cumulative_length for each in cache.layers], heads.shape[1])
-        return query.transpose(1, 2), own.keys, own.values
+        return arrays
+
+
+def _into(layer: Any, heads: Any, angles: Any, lengths: Any) -> tuple[Any, Any, Any]:
+    stores = layer.keys.transpose(1, 2), layer.values.transpose(1, 2)
+    query = ours.rotary_into_cache(heads, angles[0], angles[1], lengths, *stores)
+    return query.transpose(1, 2), layer.keys, layer.values
 
 
 def _is_lengths(mask: Any) -> bool:
     return mask is not None and mask.dtype == torch.int32
+
+
+def _is_empty(cache: Any, number: int) -> bool:
+    """Whether that layer of the cache is a plain dynamic one, with nothing in it."""
+    layers = () if cache is None or cache.offloading else cache.layers[number : number + 1]
+    return any(type(each) is DynamicLayer and not each.get_seq_length() for each in layers)
 
 
 def _is_static(cache: Any) -> bool:
