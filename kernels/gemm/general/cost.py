@@ -65,7 +65,8 @@ class Constants:
     l2_row: float  # 128 bytes out of L2, which serves all the SMs
     l2_merged: float  # the share of a GPC's repeated requests that reach it all the same
     odd_band: float  # the same where the two SMs of a TPC may have nothing in common
-    near_readers: float  # what DRAM loses when neighbouring blocks read the same lines
+    paired_readers: float  # what DRAM loses when two neighbouring blocks read the same lines
+    near_readers: float  # or a few more
     far_readers: float  # or blocks that are a band's height apart
     first_readers: float  # and what their first loads wait, for each factor of e in their count
     loaded_latency: float  # of a K tile from a busy DRAM, which the stages must cover
@@ -74,14 +75,17 @@ class Constants:
     column: float  # the epilogue's code for each of a tile's columns
     persistent_column: float  # the same in the persistent kernel
     row: float  # and what the consumers' start and end cost for each of a tile's rows
+    persistent_row: float  # the same in the persistent kernel
     ramp: float  # DRAM's time for the bytes that an SM has in flight, as a share of the tail that it leaves
     plain_dram: float  # DRAM's time for ordinary loads, as a share of that for TMA's
     scatter: float  # what DRAM loses when a block reads its lines in short runs
     small_setup: float  # of the kernels with no TMA
     warp_sum: float  # in few_rows
+    few_row: float  # and what each of its rows adds to a block's start and end
     block_turn: float  # from one of its blocks to the next
     part: float  # each further block that splits K
     epilogue_setup: float  # of the persistent kernel
+    out_share: float  # of the output, what reaches DRAM before the kernel ends
     tail_overlap: float  # of a tail's start with the main part's end
 
 
@@ -204,7 +208,8 @@ def _row_costs(sizes: Sizes, c: Constants) -> list[float]:
 
 def _dram(sizes: Sizes, c: Constants) -> float:
     straddling = _row_costs(sizes, c)[sizes.n > sizes.m] - 1
-    return sizes.dram_bytes / c.dram_rate * (1 + c.dram_straddle * straddling)
+    moved = sizes.dram_bytes - (1 - c.out_share) * sizes.out_bytes
+    return moved / c.dram_rate * (1 + c.dram_straddle * straddling)
 
 
 def _direct(sizes: Sizes, sms: int, c: Constants) -> Array:
@@ -226,6 +231,7 @@ def _few_rows(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
     time = c.small_setup + _overlapped(_overlapped(waits, loading), dram)
     # With few blocks on an SM, nothing hides each one's start and end.
     time += (np.ceil(rounds) * c.block_turn + table.group * c.warp_sum) / resident
+    time += np.ceil(rounds) * sizes.m * c.few_row
     fits = sizes.k % 8 == 0 and sizes.batches <= MOST_GRID_ROWS
     return np.where((sizes.m <= table.tile_m) & fits, time, np.inf)
 
@@ -262,8 +268,10 @@ def _mainloop(
     # The blocks that read each line of the larger operand. Tiles are numbered along wgmma's M first.
     is_wide = sizes.n > sizes.m
     readers = np.ceil(sizes.m / table.rows if is_wide else sizes.n / table.columns)
+    readers = np.maximum(1, readers / sharers[is_wide])
     is_far = (table.swapped == is_wide) & (readers > BAND_ROWS)
-    loss: Array = np.where(is_far, c.far_readers, c.near_readers)
+    loss: Array = np.where(readers > 2, c.near_readers, c.paired_readers)
+    loss = np.where(is_far, c.far_readers, loss)
     dram = _dram(sizes, c) * (1 + loss * (1 - 1 / readers))
     first = c.first_readers * np.log(np.minimum(readers, GPC_BLOCKS / 2))
     return first + _overlapped(_overlapped(own, from_l2), dram)
@@ -298,7 +306,7 @@ def _persistent(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
     store = _stored_bytes(table, sizes) / c.store_rate
     time = c.tma_setup + _overlapped(mainloop, (waves - 1) * store) + store + (waves - 1) * c.wave
     time += c.epilogue_setup + (waves > 1) * c.loop_code + (table.group > 1) * c.cluster_launch
-    time += table.tile_n * c.persistent_column
+    time += table.tile_m * c.persistent_row + table.tile_n * c.persistent_column
     if not sizes.fits_tma:
         time += c.next_kernel + 2 * sizes.out_bytes / c.dram_rate
     return time
