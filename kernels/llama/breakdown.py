@@ -8,13 +8,13 @@ from itertools import pairwise, product
 from rooftile.spec import Case, Lab, Observation, Unsupported, case_label
 
 from . import models
-from .contestants import MODELS, objection, step_of
+from .contestants import MODELS, objection, step_of, variants_of
 from .problems import DECODE, PREFILL
 
 # By the names of their kernels. The first that matches counts.
 PARTS = {
     "attention": r"^attention_|^(?!triton).*(flash|fmha|sdpa)",
-    "products": r"gemm|gemv|nvjet|cutlass|cublas|splitKreduce",
+    "products": r"gemm|gemv|nvjet|cutlass|cublas|splitKreduce|^triton_red.*_mm_",
     "rest": "",
 }
 # For the host to queue the whole step while the GPU waits, so that it leaves no gaps.
@@ -42,7 +42,8 @@ def _parts(step: models.Step, case: Case) -> Observation:
 
 def _rows() -> Iterator[Observation]:
     for problem, name in product((PREFILL, DECODE), MODELS):
-        for case, variant in product(problem.cold_cases("full"), MODELS[name]):
+        cases = problem.cold_cases("full")
+        for case, variant in ((each, v) for each in cases for v in variants_of(name, each)):
             who = {
                 "problem": problem.name,
                 "case": case_label(case),

@@ -28,12 +28,20 @@ from .calls import calls
 
 # For the weights of four models, one of them in FP32, and their caches.
 LEAST_MEMORY_BYTES = 70 << 30
-# By kernel, its variants. Compiling takes long, so only the faster attention is compiled.
-MODELS: Mapping[str, Mapping[str, Callable[[], Any]]] = {
-    "converted": {"": models.converted},
-    "stock": {models.SDPA: models.stock, models.CUDNN: partial(models.stock, models.CUDNN)},
-    "compiled": {models.CUDNN: partial(models.stock, models.CUDNN)},
+_ON_CUDNN = partial(models.stock, models.CUDNN)
+DEFAULT, TUNED = "default", "coordinate_descent"
+# By kernel, its variants: each a model and the compiler's options. Only the faster attention is compiled.
+MODELS: Mapping[str, Mapping[str, tuple[Callable[[], Any], Mapping[str, bool] | None]]] = {
+    "converted": {"": (models.converted, None)},
+    "stock": {models.SDPA: (models.stock, None), models.CUDNN: (_ON_CUDNN, None)},
+    "compiled": {DEFAULT: (_ON_CUDNN, {}), TUNED: (_ON_CUDNN, {"coordinate_descent_tuning": True})},
 }
+
+
+def variants_of(name: str, case: Case) -> list[str]:
+    """Tuning takes a minute. It changes the products only for one token, where they become reductions."""
+    is_one_token = case["batch"] * case.get("tokens", 1) == 1
+    return [each for each in MODELS[name] if each != TUNED or is_one_token]
 
 
 def objection(hardware: Hardware) -> Unsupported | None:
@@ -52,10 +60,8 @@ def objection(hardware: Hardware) -> Unsupported | None:
 
 @cache
 def step_of(name: str, variant: str, label: str) -> models.Step:
-    case = parse_case(label)
-    return models.ready(
-        models.step(MODELS[name][variant](), case, {} if name == "compiled" else None), case
-    )
+    case, (model, options) = parse_case(label), MODELS[name][variant]
+    return models.ready(models.step(model(), case, options), case)
 
 
 def _bind(step: models.Step, operands: Operands) -> Call:
@@ -73,7 +79,8 @@ def _version() -> str:
 def contestant(name: str, problem: Problem) -> Kernel:
     def variants(case: Case, hardware: Hardware) -> Mapping[str, Binder] | Unsupported:
         return objection(hardware) or {
-            each: partial(_bind, step_of(name, each, case_label(case))) for each in MODELS[name]
+            each: partial(_bind, step_of(name, each, case_label(case)))
+            for each in variants_of(name, case)
         }
 
     role: Literal["ours", "baseline"] = "ours" if name == "converted" else "baseline"
