@@ -1,6 +1,6 @@
 # %% [markdown]
 # # Conclusion
-# The three steps of the argument, each worded by what the run at hand shows.
+# The steps of the argument, each worded by what the run at hand shows.
 
 # %% tags=["parameters"]
 results_folder = "results"
@@ -9,6 +9,7 @@ results_folder = "results"
 from rooftile.analysis.results import Results, leading
 from rooftile.analysis.section import Section
 from rooftile.analysis.statistics import RUN_TO_RUN, geometric_estimate
+from rooftile.analysis.wording import span
 
 results = Results(results_folder)
 section = Section(results, "conclusion", "Conclusion", order=95)
@@ -64,6 +65,18 @@ for family, name in (("attention", "forward attention"), ("conv", "convolution")
             sentences.append(
                 f"Our {name} {does} the fastest library on shapes that were drawn afterwards."
             )
+
+# %% [markdown]
+# And in a model that we did not write?
+
+# %%
+if model := leading(results.datasets("llama")):
+    gains = model.timed().query("kernel == 'llama/converted' and speedup > 0")["speedup"]
+    if len(gains):
+        sentences.append(
+            f"With fused norms and epilogues, our kernels give a whole Llama {span(gains, '.2f')} times "
+            "the speed of the faster of the stock and the compiled model."
+        )
 
 # %%
 section.text(

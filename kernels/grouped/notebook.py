@@ -54,6 +54,11 @@ datasets = [dataset for dataset in results.datasets() if len(ours(dataset))]
 
 # %%
 for dataset in section.about(datasets):
+    gains = ours(dataset)["speedup"]
+    section.finding(
+        dataset,
+        f"Our block-scaled, grouped and sparse products have {span(gains, '.2f')} times the fastest library's speed.",
+    )
     section.text(
         "These run on the GEMM's pipeline with another loader or instruction.",
         f"All are cold on the {dataset.name}.",

@@ -52,12 +52,14 @@ for dataset in section.about(datasets):
     ]
     section.finding(
         dataset,
-        f"A Llama on our kernels has {span(gains['compiled'], '.2f')} times the compiled one's speed.",
+        f"Transformers' Llama on our kernels has {span(gains['stock'], '.2f')} times its stock speed, and "
+        f"{span(gains['compiled'], '.2f')} times its compiled one.",
     )
     section.text(
         "We time Transformers' Llama 3 8B with random weights and 8 of its 32 layers, by the same protocol.",
         "Decoding runs in a CUDA graph, on 2,048 keys. The stock model has the faster of its own attention and",
-        f"cuDNN's, and the compiled one has cuDNN's and the compiler's default mode. On the {dataset.name}:",
+        "cuDNN's. The compiled one has cuDNN's and the compiler's default mode, or for one token its",
+        f"coordinate-descent tuning if that is faster. On the {dataset.name}:",
         *phases,
         f"Our logits are {span(errors['ours'] / errors['stock'], '.2f')} times as far from FP32's as the stock ones.",
     )
@@ -79,6 +81,12 @@ for dataset in section.about(d for d in datasets if set(PARTS) <= set(d.table("l
     rows = rows.assign(whole=rows[PARTS].sum(axis=1))
     rows = rows.loc[rows.groupby(["case", "model"], sort=False)["whole"].idxmin()]
     shares = rows[PARTS].div(rows.groupby("case")["whole"].transform("max"), axis=0)
+    saved = rows.pivot_table(index="case", columns="model", values=PARTS, sort=False)
+    saved = saved.xs("stock", axis=1, level="model") - saved.xs("converted", axis=1, level="model")
+    section.text(
+        f"Of the time that we save on the stock model, {span(saved['rest'] / saved.sum(axis=1), '.0%')} comes from",
+        "fusing the small operations, and the remainder from the products and attention.",
+    )
     names = rows["case"].map(step) + ", " + rows["model"].map(MODELS)
     figure, (axes,) = panels(1, height=0.8 + 0.13 * len(rows))
     for part, colour in zip(PARTS, PALETTE, strict=False):

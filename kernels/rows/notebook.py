@@ -36,6 +36,11 @@ datasets = [dataset for dataset in results.datasets() if len(ours(dataset))]
 for dataset in section.about(datasets):
     rows = ours(dataset)
     worst, rivalled = rows.loc[rows["of_limit"].idxmin()], rows.dropna(subset="speedup")
+    section.finding(
+        dataset,
+        f"Our norms and other kernels that memory bounds reach {rows['of_limit'].median():.2f} of a copy's or "
+        f"a read's speed in the median case, and {worst['of_limit']:.2f} in the worst.",
+    )
     section.text(
         f"On the {dataset.name}, cold, our {listing(rows['family'].unique())} kernels move their bytes at",
         f"{span(rows['of_limit'], '.2f')} of the speed of a plain copy or read, in {counted(len(rows), 'case')}.",
