@@ -40,7 +40,7 @@ PROBLEMS = [rooftile.problem(f"gemm_{name}") for name in (*["bf16"] * 5, "f16_f3
 from rooftile_kernels.gemm.cublaslt import cublaslt  # noqa: E402
 from rooftile_kernels.gemm.general import choices, cost, plans, problems, rule, views  # noqa: E402
 
-SEED, SHAPES, ROUNDS = 1, 630, 3
+SEED, SHAPES, ROUNDS = 1, 630, 5
 # Larger products teach nothing new, and take long to check.
 MOST_MULTIPLY_ADDS = 2**37
 # A shape's strategies are the best of each kind, if the model gives them at most this share more time. Each

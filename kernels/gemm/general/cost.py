@@ -70,6 +70,7 @@ class Constants:
     far_readers: float  # or blocks that are a band's height apart
     first_readers: float  # and what their first loads wait, for each factor of e in their count
     loaded_latency: float  # of a K tile from a busy DRAM, which the stages must cover
+    shared_latency: float  # and with multicast, which waits for the cluster's slowest block
     stage: float  # initialising its barriers
     rounded_rate: float  # writing a finished 16-bit tile to shared memory
     column: float  # the epilogue's code for each of a tile's columns
@@ -257,7 +258,8 @@ def _mainloop(
     multiply = multiply * (1 + table.multicasts * c.multicast_drag)
     alone = c.persistent_k_tile if table.kernel == "persistent" else c.k_tile
     least: Array = np.where(table.multicasts, c.shared_k_tile, alone)
-    least = np.maximum(least, c.loaded_latency / (table.stages - 1))
+    latency: Array = np.where(table.multicasts, c.shared_latency, c.loaded_latency)
+    least = np.maximum(least, latency / (table.stages - 1))
     loading = np.maximum(asked * c.row_load, received * c.received_row)
     each = _overlapped(np.maximum(loading, multiply + received * c.load_drag), least)
     # Idle SMs leave power, and so clock, to the busy ones. Loads gain nothing from that.

@@ -26,7 +26,7 @@ __device__ inline Words stream(const uint16_t* from) {
 }
 
 extern "C" __global__ void __launch_bounds__(32 * MOST_WARPS, 1)
-    gemm_few_rows(OPERAND_PARAMETERS(uint16_t, a), OPERAND_PARAMETERS(uint16_t, b), int prefetched,
+    gemm_few_rows(OPERAND_PARAMETERS(uint16_t, a), OPERAND_PARAMETERS(uint16_t, b),
                   PRODUCT_PARAMETERS) {
   __shared__ __align__(16) float sums[MOST_WARPS][TILE_M][PITCH];
   const int warp = threadIdx.x / 32, warps = blockDim.x / 32, line = threadIdx.x % 32 / 4,
@@ -44,13 +44,6 @@ extern "C" __global__ void __launch_bounds__(32 * MOST_WARPS, 1)
 #pragma unroll
   for (auto& each : from) each += start + 8 * quarter;
   float accumulators[GROUPS][4] = {};
-  // B for the first `prefetched` turns goes to L2 while the kernel ahead is still running. Each
-  // lane takes one step.
-#pragma unroll 1
-  for (int at = quarter * STEP; at < min(prefetched * stride, k - start); at += stride)
-#pragma unroll
-    for (int i = 0; i < 2; ++i)
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(from[i] + at - 8 * quarter));
   await_inputs();
 #pragma unroll 1
   for (int left = k - start; left > 0; left -= stride) {

@@ -31,8 +31,6 @@ THREADS, PACKED_PER_THREAD = 256, 8
 MOST_GRID_ROWS = 65535
 # Against so few lines an operand streams from DRAM, which serves 256 bytes at a time more quickly.
 MOST_STREAMED_LINES = 256
-# Of a streamed B, what goes to L2 while the kernel ahead is still running. L2 would lose more.
-PREFETCHED_BYTES = 8 << 20
 # The sums that a block of sum_slices takes: one vector for each thread.
 SUMMED_ROWS, SUMMED_WIDTH = 8, 128
 # Under this many K tiles, the wave barrier is not used: see rooftile/tile_scheduler.cuh.
@@ -130,17 +128,11 @@ def direct(work: Work, _: Choice, hardware: Hardware) -> Launch:
     return Launch(direct_function(work), (blocks,), (THREADS,), arguments)
 
 
-def _prefetched(work: Work, step_bytes: int) -> int:
-    """How many steps along K are prefetched, if all the blocks together take `step_bytes` of B in one."""
-    return round(PREFETCHED_BYTES / step_bytes) * (work.out.shape[1] <= MOST_STREAMED_LINES)
-
-
 def few_rows(work: Work, choice: Choice, _: Hardware) -> Launch:
     mma, opcode = MMA[work.a.dtype]
     defines: Defines = {"MMA": mma, "TILE_M": choice.tile_m, "MOST_WARPS": max(FEW_ROWS_WARPS)}
     grid = ceil_div(sum_columns(work), choice.tile_n), work.out.shape[0]
-    turns = _prefetched(work, grid[0] * grid[1] * choice.tile_n * choice.group * 256)
-    arguments = (*_operand(work.a), *_operand(work.b), *integers(turns), *_product(work))
+    arguments = (*_operand(work.a), *_operand(work.b), *_product(work))
     return Launch(
         _function("few_rows", work, defines, opcode), grid, (32 * choice.group,), arguments
     )
@@ -279,8 +271,6 @@ def split_k(work: Work, choice: Choice, hardware: Hardware, *, overlapping: bool
     down = ceil_div(rows, choice.tile_m * choice.down)
     across = ceil_div(columns, choice.tile_n * choice.across)
     cluster = choice.group * choice.down * choice.across
-    parts = choice.group * choice.slices
-    prefetched = 0 if overlapping else _prefetched(work, batches * parts * sum_columns(work) * 128)
     band = _band_rows(down, across, ceil_div(down * across * cluster, hardware.sm_count))
     return Launch(
         function,
@@ -288,14 +278,7 @@ def split_k(work: Work, choice: Choice, hardware: Hardware, *, overlapping: bool
         (2 * choice.tile_m + 128,),
         (
             *arguments,
-            *integers(
-                choice.group,
-                _bits(choice.down),
-                _bits(choice.across),
-                overlapping,
-                band,
-                prefetched,
-            ),
+            *integers(choice.group, _bits(choice.down), _bits(choice.across), overlapping, band),
             *_slices(work, choice, choice.group),
             *_product(work),
         ),

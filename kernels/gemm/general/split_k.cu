@@ -10,31 +10,28 @@
 
 using Gemm = SplitKGemm<CONFIG, SWAPPED>;
 
-// An `overlapping` launch does the rest of the product that the kernel ahead of it began. The
-// first `prefetched` K tiles of the product's B go to L2 while that kernel is still running.
+// An `overlapping` launch does the rest of the product that the kernel ahead of it began.
 extern "C" __global__ void __launch_bounds__(Gemm::THREADS, BLOCKS_PER_SM)
     gemm_split_k(HOPPER_PARAMETERS, int parts, int m_bits, int n_bits, int overlapping,
-                 int band_rows, int prefetched, SLICE_PARAMETERS, PRODUCT_PARAMETERS) {
+                 int band_rows, SLICE_PARAMETERS, PRODUCT_PARAMETERS) {
   // The descriptors come from DRAM while the divisions below find the tile.
   if (uniform_warp_index() == 1 && elect_one()) LOADER.prefetch_descriptors();
   const int slice = slices == 1 ? 0 : batches == 1 ? blockIdx.y : blockIdx.y / batches;
   const ClusterShape cluster(parts, m_bits, n_bits);
-  const BandOrder<CONFIG> clusters(((a_lines - 1) >> m_bits) + 1, ((b_lines - 1) >> n_bits) + 1,
-                                   band_rows);
-  const TileCoord corner = clusters.locate(cluster_index());
-  const BatchTileCoord tile{{(corner.row << m_bits) + cluster.down() * TILE_M,
-                             (corner.column << n_bits) + cluster.across() * TILE_N},
-                            int(blockIdx.y) - slice * batches};
+  const auto locate = [&] {
+    const BandOrder<CONFIG> clusters(((a_lines - 1) >> m_bits) + 1, ((b_lines - 1) >> n_bits) + 1,
+                                     band_rows);
+    const TileCoord corner = clusters.locate(cluster_index());
+    return BatchTileCoord{{(corner.row << m_bits) + cluster.down() * TILE_M,
+                           (corner.column << n_bits) + cluster.across() * TILE_N},
+                          int(blockIdx.y) - slice * batches};
+  };
   const KRange range(least_k_tiles, longer_parts, slice * parts + cluster.part());
   out += slice * batches * out_batch_stride;
-  const auto before_loading = [&] {
-    if (uniform_warp_index() == 1 && elect_one())
-#pragma unroll 1
-      for (int i = 0; i < min(prefetched, range.count); ++i)
-        LOADER.prefetch_tile<SWAPPED>(tile, range.first + i);
+  const auto await_inputs = [&] {
     if (!overlapping) grid_dependency_wait();
   };
-  Gemm::run(LOADER, tile, range, cluster, promotion_interval, before_loading,
+  Gemm::run(LOADER, locate, range, cluster, promotion_interval, await_inputs,
             [=] { return DESTINATION; });
   // The stream must not go on before both kernels have ended.
   if (overlapping && blockIdx.x + blockIdx.y == 0) grid_dependency_wait();

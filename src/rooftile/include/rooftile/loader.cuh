@@ -19,7 +19,6 @@ struct Matrix {
                             uint16_t blocks) const {
     tma_multicast(to, map, row, column, barrier, blocks);
   }
-  __device__ void prefetch(int, int row, int column) const { tma_prefetch(map, {row, column}); }
 };
 
 // The map's first axis is the batch's. It has an extent of one if the whole batch shares the
@@ -35,9 +34,6 @@ struct MatrixBatch {
                             uint16_t blocks) const {
     tma_multicast(to, map, {shared ? 0 : batch, row, column}, barrier, blocks);
   }
-  __device__ void prefetch(int batch, int row, int column) const {
-    tma_prefetch(map, {shared ? 0 : batch, row, column});
-  }
 };
 
 // The gates' N rows and then the values' N, which the map interleaves: it is N / GATE_GROUP x 2 x
@@ -51,9 +47,6 @@ struct GatesAndValues {
   __device__ void multicast(uint32_t to, int, int row, int column, uint32_t barrier,
                             uint16_t blocks) const {
     tma_multicast(to, map, {row / (2 * GATE_GROUP), 0, 0, column}, barrier, blocks);
-  }
-  __device__ void prefetch(int, int row, int column) const {
-    tma_prefetch(map, {row / (2 * GATE_GROUP), 0, 0, column});
   }
 };
 
@@ -89,10 +82,6 @@ struct Clipped {
     const Operand operand = clip(row, column);
     operand.multicast(to, batch, row, column, barrier, blocks);
   }
-  __device__ void prefetch(int batch, int row, int column) const {
-    const Operand operand = clip(row, column);
-    operand.prefetch(batch, row, column);
-  }
 
   __device__ int last() const { return (lines - 1u) / STEP * STEP; }
   __device__ Operand clip(int& row, int& column) const {
@@ -125,17 +114,6 @@ struct MatrixLoader {
   __device__ void prefetch_descriptors() const {
     prefetch(a.map), prefetch(b.map);
     if constexpr (IS_CLIPPED) prefetch(a.edge), prefetch(b.edge);
-  }
-
-  // Starts a K tile of A, or else of B, on its way to L2. Unlike a load, that may come before the
-  // kernel ahead has ended.
-  template <bool OfA>
-  __device__ void prefetch_tile(Layout::Tile tile, int k_tile) const {
-    const auto fetch = [&](int, int row, int column) {
-      OfA ? a.prefetch(tile.batch(), row, column) : b.prefetch(tile.batch(), row, column);
-    };
-    each_box<std::conditional_t<OfA, A, B>, OfA ? C.a_major : C.b_major>(
-        OfA ? tile.row : tile.column, k_tile * Layout::TILE_K, fetch);
   }
 
   // One thread calls this. It waits for the stage, starts its loads and advances.

@@ -37,26 +37,34 @@ struct SplitKGemm {
   static_assert(ROWS * PITCH * sizeof(Sum) <= Layout::STAGING_OFFSET,
                 "the tile must fit in the stages");
 
-  // Every thread of the block calls this. `loader` is like MatrixLoader. Only consumers call
-  // `make_destination()`. `before_loading()` runs once the barriers are ready.
-  __device__ static void run(const auto& loader, Layout::Tile tile, KRange range,
-                             ClusterShape cluster, int promotion_interval, auto before_loading,
-                             auto make_destination) {
+  // Every thread of the block calls this. `loader` is like MatrixLoader, and `locate()` gives the
+  // tile. `await_inputs()` runs once the barriers are ready. Only consumers call
+  // `make_destination()`.
+  __device__ static void run(const auto& loader, auto locate, KRange range, ClusterShape cluster,
+                             int promotion_interval, auto await_inputs, auto make_destination) {
     const int warp = uniform_warp_index() - 4, parts = cluster.parts;
-    // Narrow tiles have many stages, so every warp initialises some.
-    __builtin_assume(warp >= -4 && warp < Layout::WARPS);
-    if (threadIdx.x % 32 == 0) Layout::Stages::initialise(warp + 4, THREADS / 32, cluster.tiles());
-    __syncwarp();
-    __syncthreads();
-    if (cluster.tiles() > 1) cluster_arrive();
-    before_loading();
+    const auto await_barriers = [&] {
+      __syncwarp();
+      divergent_sync(0, THREADS);
+      if (cluster.tiles() > 1) cluster_arrive();
+    };
+    // The producer fetches its code and finds its tile while the consumers set the barriers up.
     if (warp < 0) {
+      const typename Layout::Tile tile = locate();
+      await_barriers();
+      await_inputs();
       if (MOVES_REGISTERS) shrink_registers<PRODUCER_REGISTERS>();
       produce(loader, tile, range, cluster, warp == -4);
-      // No sooner, or what the next kernel prefetches would have left L2 by its turn.
       if (C.dependent && warp == -4) grid_launch_dependents();
       if (parts > 1) cluster_arrive(), cluster_wait(), cluster_arrive(), cluster_wait();
     } else {
+      if (elect_one()) {
+        __builtin_assume(unsigned(warp) < Layout::WARPS);
+        Layout::Stages::initialise(warp, Layout::WARPS, cluster.tiles());
+      }
+      await_barriers();
+      typename Layout::Tile tile = locate();
+      await_inputs();
       if (MOVES_REGISTERS) grow_registers<CONSUMER_REGISTERS>();
       if (Swapped) static_cast<TileCoord&>(tile) = {tile.column, tile.row};
       const auto destination = make_destination();
