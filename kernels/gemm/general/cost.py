@@ -23,6 +23,8 @@ CONSTANTS_FILE = Path(__file__).with_name("cost.yaml")
 LEAST_PART = 2
 # Of blocks that split K, which bounds the workspace.
 MOST_WAVES = 4
+# At this length of K, half of Constants.drift is lost.
+LONG_K_BYTES = 16384
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ class Constants:
     across_sectors: float  # or even 32-byte sectors
     dram_straddle: float  # the share of that which DRAM feels
     l2_straddle: float  # and that L2 does
+    drift: float  # what such rows lose over a long K, unless multicast keeps the blocks in step
     l2_row: float  # 128 bytes out of L2, which serves all the SMs
     l2_merged: float  # the share of a GPC's repeated requests that reach it all the same
     odd_band: float  # the same where the two SMs of a TPC may have nothing in common
@@ -265,6 +268,9 @@ def _mainloop(
     # Idle SMs leave power, and so clock, to the busy ones. Loads gain nothing from that.
     busy = np.minimum(1, total / (sms * busiest))
     own = each * busiest * (1 - c.idle_refund * multiply / each * busy * (1 - busy))
+    if any(sizes.straddles):
+        length = sizes.k_bytes / (sizes.k_bytes + LONG_K_BYTES) / table.slices
+        own = own * (1 + c.drift * length * ~table.multicasts)
     whole_lines = rows / sharers[0] + columns / sharers[1]
     from_l2 = total * (whole_lines + (asked - whole_lines) * c.l2_straddle) * c.l2_row * unmerged
     # The blocks that read each line of the larger operand. Tiles are numbered along wgmma's M first.
