@@ -196,6 +196,8 @@ class Shape:
             plans.Strategy(choices.Choice(*main), tail and choices.Choice(*tail), *cut): time
             for (main, tail, *cut), time in zip(map(json.loads, times), times.values(), strict=True)
         }
+        if self.sizes.needs_multicast:
+            strategies = {each: time for each, time in strategies.items() if each.main.multicasts}
         # Strategies that differ only in their last choice are predicted together, which is far quicker.
         alike = defaultdict(list)
         for each in strategies:

@@ -25,6 +25,7 @@ LEAST_PART = 2
 MOST_WAVES = 4
 # At this length of K, half of Constants.drift is lost.
 LONG_K_BYTES = 16384
+LARGE_SIDE = 1024
 
 
 @dataclass(frozen=True)
@@ -153,6 +154,11 @@ class Sizes(NamedTuple):
         return self.k * storage(self.traits.dtype).itemsize
 
     @property
+    def needs_multicast(self) -> bool:
+        """Without it, a large product whose rows cross lines is at best as fast, and unforeseeably 20% slower."""
+        return any(self.straddles) and min(self.m, self.n, self.k_bytes // 4) >= LARGE_SIDE
+
+    @property
     def out_bytes(self) -> int:
         return self.batches * self.m * self.n * self.out_size // (1 + self.traits.gated)
 
@@ -196,7 +202,10 @@ def microseconds(table: Table, sizes: Sizes, hardware: Hardware, c: Constants) -
         return np.full(len(table.choices), np.inf)
     kernel = {"few_rows": _few_rows, "persistent": _persistent}.get(table.kernel, _one_tile_a_block)
     packing = sizes.copies * c.next_kernel + 2 * sizes.copied_bytes / c.dram_rate
-    return c.launch + packing + kernel(table, sizes, hardware.sm_count, c)
+    time = c.launch + packing + kernel(table, sizes, hardware.sm_count, c)
+    if sizes.needs_multicast and table.kernel != "mma":
+        return np.where(table.multicasts, time, np.inf)
+    return time
 
 
 def _overlapped(first: Array, second: Array) -> Array:
