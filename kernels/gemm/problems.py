@@ -174,7 +174,7 @@ class HeldOut(MoreShapes):
     Never tune on these. Whoever does must draw new ones, by changing the seed.
     """
 
-    SEED = 20270101
+    SEED = 20270102
 
     def full_cases(self) -> Sequence[Case]:
         """Twenty with dimensions that are multiples of 8, and five with odd dimensions."""
