@@ -85,7 +85,8 @@ def _varied(ranked: Sequence[rule.Timed]) -> list[plans.Strategy]:
         (each for each in excess if excess[each] <= MOST_EXCESS), key=excess.__getitem__
     )
     # The best with multicast and without, however far behind: a fit cannot learn what was never timed.
-    leaders = {each.main.multicasts: each for _, each in reversed(ranked)}
+    tiled = (each for _, each in reversed(ranked) if each.main.kernel != "direct")
+    leaders = {each.main.multicasts: each for each in tiled}
     chosen = list(dict.fromkeys([*leaders.values(), *chosen]))
     tails = [each for each in chosen if each.tail][: MOST_STRATEGIES // 3]
     whole = [each for each in chosen if not each.tail][: MOST_STRATEGIES - len(tails)]
@@ -93,7 +94,7 @@ def _varied(ranked: Sequence[rule.Timed]) -> list[plans.Strategy]:
 
 
 def candidates(
-    problem: Any, case: Case, hardware: Hardware, timed: Collection[str]
+    problem: Any, case: Case, hardware: Hardware, timed: Collection[str] = ()
 ) -> dict[str, Plan]:
     work = views.Work.of(problems.as_product(problem), case)
     constants = cost.constants_of(hardware.label)

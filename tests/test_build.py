@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import header_cases
 import pytest
@@ -115,6 +116,23 @@ def test_the_hash_follows_the_code_but_not_comments_or_the_folder(twice, tmp_pat
     assert code_hash(twice, tmp_path / "a") == code_hash(original, tmp_path / "b")
     edit(twice, "2 * x[index]", "1 + x[index]")
     assert code_hash(twice, tmp_path / "a") != code_hash(original, tmp_path / "b")
+
+
+def test_a_library_is_built_and_hashed_with_the_kernels_that_it_calls(twice, tmp_path):
+    toy = Catalogue([TESTS / "families/toy"]).lineup("toy")
+    auto, library = (entrant.kernel for entrant in toy.entrants[:2])
+    plan = Plan((replace(auto.plan({"n": 1}, HARDWARE).launches[0], function=twice),))
+    called = replace(auto, functions=(twice,), plan=lambda *_: plan)
+    caller = replace(library, library=replace(library.library, calls=lambda case: [(called, case)]))
+    lineup = replace(toy, entrants=(replace(toy.entrants[1], kernel=caller),), experiments=())
+
+    def hashes():
+        manifest = build(launched(lineup, [HARDWARE]), "sm_90a", tmp_path / "build")
+        return [manifest.kernel_hash(each, {"n": 7}, HARDWARE) for each in (caller, library)]
+
+    before = hashes()
+    edit(twice, "2 * x[index]", "1 + x[index]")
+    assert [a == b for a, b in zip(before, hashes(), strict=True)] == [False, True]
 
 
 def test_a_missing_opcode_or_symbol_fails_the_build(twice, tmp_path):

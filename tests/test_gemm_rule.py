@@ -176,10 +176,25 @@ def test_a_refit_finds_a_gpu_that_differs_from_the_constants(tmp_path):
 
 def test_a_sweep_times_long_rows_that_cross_lines_with_multicast_and_without():
     script = runpy.run_path(str(ROOT / "scripts/fit_gemm_cost.py"))
-    names = script["candidates"](KERNELS["bf16"].problem, sized(2575, 2064, 12832), HARDWARE)
+    names = script["candidates"](KERNELS["bf16"].problem, sized(2575, 864, 12832), HARDWARE)
     assert {choices.Choice(*json.loads(name)[0]).multicasts for name in names} == {False, True}
 
 
-def test_a_large_product_whose_rows_cross_lines_multicasts():
-    work = views.Work.of(PRODUCTS["bf16"], sized(4000, 4000, 8016))
-    assert rule.choose(cost.Sizes.of(work), HARDWARE, "").main.multicasts
+def test_a_second_sweep_times_only_what_the_table_lacks(tmp_path):
+    script, table = runpy.run_path(str(ROOT / "scripts/fit_gemm_cost.py")), tmp_path / "sweep.csv"
+    (problem, case, first), (*_, second) = script["heats"](2, HARDWARE, table)
+    best, *others = script["candidates"](problem, case, HARDWARE, ["none"])
+    where = json.dumps(asdict(HARDWARE)), problem.name, case_label(case)
+    with table.open("w") as file:
+        rows = [(*where, name) for name in {*first, *others} - {best}]
+        csv.writer(file).writerows([("hardware", "problem", "case", "strategy"), *rows])
+    assert [[*plans] for *_, plans in script["heats"](2, HARDWARE, table)] == [[best], [*second]]
+    with pytest.raises(SystemExit, match="not of other"):
+        script["heats"](2, replace(HARDWARE, label="other"), table)
+
+
+@pytest.mark.parametrize("gpu", ["h100_sxm", "h200"])
+@pytest.mark.parametrize("sides", [(4000, 4000, 8016), (6984, 3632, 6048), (2575, 2064, 12832)])
+def test_a_large_product_whose_rows_cross_lines_multicasts(gpu, sides):
+    work = views.Work.of(PRODUCTS["f16_f32"], sized(*sides))
+    assert rule.choose(cost.Sizes.of(work), replace(HARDWARE, label=gpu), "").main.multicasts

@@ -110,9 +110,8 @@ def test_a_whole_model(tmp_path, catalogue, section_of):
     assert len(of_kind(blocks, "figure")) == 1
 
 
-def test_the_models_benchmark_is_a_draft_and_says_what_it_needs(catalogue, monkeypatch):
-    assert not catalogue.lineup("llama")
-    lineup = catalogue.lineup("llama", ["llama"])
+def test_the_models_benchmark_says_what_it_needs(catalogue, monkeypatch):
+    lineup = catalogue.lineup("llama")
     assert (len(lineup.entrants), len(lineup.experiments)) == (6, 1)
     monkeypatch.setitem(sys.modules, "transformers", None)
     for kernel in (entrant.kernel for entrant in lineup.entrants):

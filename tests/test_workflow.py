@@ -60,7 +60,7 @@ def test_with_no_gpu_the_default_target_builds_and_publishes_the_recording(catal
     assert list(rows.columns[: len(CONTRACT)]) == CONTRACT
     assert set(rows["origin"]) == {"recorded"}
     # After an edit to a header, the variants that these rules choose are judged only by the `build` target.
-    by_rule = ["gemm", "attention", "conv", "block_scaled", "grouped", "sparse", "rows"]
+    by_rule = ["gemm", "attention", "conv", "block_scaled", "grouped", "sparse", "rows", "llama"]
     assert rows.loc[~rows["family"].isin(by_rule), "stale"].notna().all()
     timed = rows[rows["status"] == "ok"]
     assert timed["seconds"].between(timed["seconds_low"], timed["seconds_high"]).all()

@@ -85,4 +85,4 @@ def contestant(name: str, problem: Problem) -> Kernel:
 
     role: Literal["ours", "baseline"] = "ours" if name == "converted" else "baseline"
     library = Library(variants, _version, compiles=True, calls=calls if role == "ours" else None)
-    return Kernel(name, problem, library=library, role=role, draft=True)
+    return Kernel(name, problem, library=library, role=role)
