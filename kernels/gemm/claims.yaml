@@ -34,12 +34,12 @@ gemm_f16_sustained:
   gpus: *hopper
 
 gemm_held_out:
-  says: On twenty shapes that it was not tuned on, the mean is at least 0.95 of cuBLASLt.
+  says: On twenty shapes that it was not tuned on, the mean is at least 0.98 of cuBLASLt.
   of:
     <<: *ten_shapes
     where: { <<: *any_shape, problem: gemm_held_out, case: "*[02468]" } # not the odd sides
     rows: 20
-  at_least: 0.95
+  at_least: 0.98
   variation: 0.01
   gpus: *hopper
 
@@ -48,6 +48,30 @@ gemm_bf16_mean:
   of: { <<: *ten_shapes, where: { <<: *any_shape, problem: gemm_bf16 } }
   at_least: 1.00
   variation: 0.01
+  gpus: *hopper
+
+gemm_models_mean:
+  says: Over 64 layers of language models, the BF16 product's geometric mean is at least cuBLASLt's speed.
+  of: &layers { <<: *ten_shapes, where: &in_models { <<: *any_shape, problem: gemm_models }, rows: 64 }
+  at_least: 1.00
+  gpus: [h100_sxm]
+
+gemm_models_worst:
+  says: On none of those layers is it under 0.85 of cuBLASLt.
+  of: { <<: *layers, take: min }
+  at_least: 0.85
+  gpus: [h100_sxm]
+
+gemm_one_token:
+  says: On the eight layers with one token, it is at least 3% faster than cuBLASLt.
+  of: { <<: *layers, where: { <<: *in_models, case: m=1 * }, rows: 8 }
+  at_least: 1.03
+  gpus: [h100_sxm]
+
+gemm_swiglu:
+  says: With SwiGLU fused, it is at least 3% faster than cuBLASLt and a pass after it.
+  of: { <<: *ten_shapes, where: { <<: *any_shape, problem: gemm_bf16_swiglu }, rows: 5 }
+  at_least: 1.03
   gpus: *hopper
 
 gemm_e4m3_mean:
