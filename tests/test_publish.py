@@ -1,3 +1,4 @@
+import json
 import runpy
 import shutil
 from itertools import islice
@@ -115,6 +116,16 @@ def test_a_notebook_runs_again_in_its_own_folder_and_shows_its_figures(published
     shutil.rmtree(tmp_path / "results/tables")
     with pytest.raises(CellExecutionError, match=r"has no runs\.csv"):
         client.execute()
+
+
+def test_the_abstract_has_every_finding_and_the_main_text_the_whole_model(published):
+    abstract, _, rest = paper_text(published).partition("1 Introduction")
+    sections = (json.loads(path.read_bytes()) for path in published.glob("results/sections/*.json"))
+    findings = [f["text"] for each in sections for f in each["findings"] if f["gpu"] == "h100_sxm"]
+    assert len(findings) > 8
+    shown = abstract.replace("\u2019", "'")
+    assert [text for text in findings if text[-25:] not in shown] == []
+    assert "A whole model" in rest.partition(" Appendix ")[0]
 
 
 def test_the_main_text_does_not_grow_with_the_families(published, tmp_path):

@@ -164,7 +164,7 @@ def test_the_keyboard_reaches_a_value_and_opens_it(visit):
     page.keyboard.press("ArrowRight")
     case = re.search(r"m=\d+ n=\d+ k=\d+", page.inner_text("#tip"))[0]
     page.keyboard.press("Enter")
-    expect(page.locator("main h2")).to_contain_text(case)
+    expect(page.locator("main h2").first).to_contain_text(case)
 
 
 def test_a_finger_reaches_a_value_and_opens_it(visit):

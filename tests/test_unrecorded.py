@@ -1,4 +1,4 @@
-"""Notebooks on invented runs of what no recording has. A user's own run will execute them."""
+"""Notebooks on invented runs, which are shaped as no recording is. A user's own run may be."""
 
 import json
 import runpy

@@ -47,7 +47,7 @@
 // The main text has these sections, and so a fixed length. Any other family's is in the appendix.
 #let argument = (
   "method", "checking", "shortcuts", "summary", "peak", "memory", "roofline", "gemm", "grouped", "attention",
-  "numerics", "conv", "scan", "rows", "elementwise", "gpus", "threats", "conclusion",
+  "numerics", "conv", "scan", "rows", "elementwise", "llama", "gpus", "threats", "conclusion",
 )
 #let is-main(section, block) = section.name in argument and not block.appendix
 
@@ -139,6 +139,7 @@ errors, and then asks what remains of our own wins once they are removed. It con
 - The size of common shortcuts, measured on the same runs as the win that they would inflate.
 - Hopper kernels for matrix products, attention, convolution and the operations that memory bounds, with every loss
   reported, and with the cause of each result where we know it.
+- What those kernels do for a language model that we did not write, split into fusion and faster kernels.
 
 No result here is typed by hand. Each is computed from stored samples, and the sentences that depend on one
 change with it. _Recorded_ measurements ship with the source, and _fresh_ ones were made by whoever built this

@@ -6,6 +6,8 @@
 results_folder = "results"
 
 # %%
+from itertools import product
+
 import pandas as pd
 
 from rooftile.analysis.results import Dataset, Results
@@ -79,7 +81,8 @@ for dataset in section.about(datasets):
 for dataset in section.about(d for d in datasets if set(PARTS) <= set(d.table("llama_time"))):
     rows = dataset.table("llama_time").dropna(subset=PARTS)
     rows = rows.assign(whole=rows[PARTS].sum(axis=1))
-    rows = rows.loc[rows.groupby(["case", "model"], sort=False)["whole"].idxmin()]
+    fastest = rows.groupby(["case", "model"])["whole"].idxmin()
+    rows = rows.loc[fastest.reindex([*product(rows["case"].unique(), MODELS)]).dropna()]
     shares = rows[PARTS].div(rows.groupby("case")["whole"].transform("max"), axis=0)
     saved = rows.pivot_table(index="case", columns="model", values=PARTS, sort=False)
     saved = saved.xs("stock", axis=1, level="model") - saved.xs("converted", axis=1, level="model")

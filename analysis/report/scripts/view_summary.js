@@ -14,10 +14,12 @@ function summaryView(dataset) {
   }));
   const means = lines.map(({ mean, label }, y) => ({ x: mean, y, text: `${label}: geometric mean ${mean.toFixed(3)}` }));
   series.push({ name: "geometric mean", marker: { symbol: "line-ns-open", color: "#000", size: 16, line: { width: 2.5 } }, points: means });
+  // Rows close up to fit the window, as far as their labels allow.
+  const rowPixels = Math.max(14, Math.min(17, Math.floor((innerHeight - 270) / lines.length)));
   return [
     element("h2", {}, "How fast are our kernels?"),
     standing(dataset),
-    lines.length > 0 && ratioChart("Our speed over the rival's, cold", lines.map((line) => line.label), series, 17),
+    lines.length > 0 && ratioChart("Our speed over the rival's, cold", lines.map((line) => line.label), series, rowPixels),
     lines.length > 0 && table("summary", SUMMARY_COLUMNS, lines, { plain: true }),
   ];
 }

@@ -16,7 +16,7 @@ from rooftile.analysis.results import Dataset, Results, leading
 from rooftile.config import project_root
 from rooftile.files import write_whole
 
-_MOST_FINDINGS = 8
+_MOST_FINDINGS = 9
 
 
 def _joined(sections: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
