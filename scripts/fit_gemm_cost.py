@@ -262,7 +262,7 @@ def fitted(shapes: Sequence[Shape], old: Any) -> Any:
 @app.command()
 def fit(table: Path, constants_file: Path = cost.CONSTANTS_FILE) -> None:
     groups = rows_by_shape(table)
-    for row in (row for rows in groups.values() for row in rows if row["fault"]):
+    if row := next((row for rows in groups.values() for row in rows if row["fault"]), None):
         raise SystemExit(
             f"{row['strategy']} is wrong on {row['problem']} {row['case']}: {row['fault']}"
         )

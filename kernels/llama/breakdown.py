@@ -41,16 +41,14 @@ def _parts(step: models.Step, case: Case) -> Observation:
 
 
 def _rows() -> Iterator[Observation]:
-    for problem, name in product((PREFILL, DECODE), MODELS):
-        cases = problem.cold_cases("full")
-        for case, variant in ((each, v) for each in cases for v in variants_of(name, each)):
-            who = {
-                "problem": problem.name,
-                "case": case_label(case),
-                "model": name,
-                "variant": variant,
-            }
-            yield {**who, **_parts(step_of(name, variant, case_label(case)), case)}
+    steps = [
+        (problem, case) for problem in (PREFILL, DECODE) for case in problem.cold_cases("full")
+    ]
+    for (problem, case), name in product(steps, MODELS):
+        who = {"problem": problem.name, "case": case_label(case), "model": name}
+        for variant in variants_of(name, case):
+            parts = _parts(step_of(name, variant, case_label(case)), case)
+            yield {**who, "variant": variant, **parts}
 
 
 def breakdown(lab: Lab) -> Iterator[Observation] | Unsupported:
