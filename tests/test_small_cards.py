@@ -15,6 +15,12 @@ from rooftile.spec import TensorMap
 GIB = 1 << 30
 
 
+def test_quick_probes_few_cases_in_every_family(catalogue):
+    for family in catalogue.families:
+        problems = {e.kernel.problem for e in catalogue.lineup(family).entrants}
+        assert sum(len(probed_cases(p, "quick", None)) for p in problems) <= 150, family
+
+
 def test_quick_has_room_in_6_gib_and_its_bandwidth_cases_stay_past_l2(catalogue):
     for family in catalogue.families:
         for problem in {e.kernel.problem for e in catalogue.lineup(family).entrants}:

@@ -12,7 +12,7 @@ from rooftile.formats import FLOATS, Array, ArrayModule, decode, encode, random_
 from rooftile.spec import Answer, Case, Starter
 
 from .operands import scale
-from .problems import SCAN_F16, SCAN_F32, Sums
+from .problems import SCAN_F16, SCAN_F32, Sums, cases
 
 # The word in a problem's name, and the array function, for each operator of operators.cuh.
 OPERATORS = {
@@ -98,6 +98,10 @@ class Scan(Sums):
             return accuracy.rounded(
                 xp, exact, self.dtype, accuracy.chain_roundings(case["length"]), terms
             )
+
+    def probe_cases(self, preset: str) -> Sequence[Case]:
+        # Short rows, and long ragged ones that look back.
+        return super().probe_cases(preset) if preset == "full" else cases((77, 768), (131, 50257))
 
     def cold_cases(self, preset: str) -> Sequence[Case]:
         return self._of_length(4096, 1 << 20) if preset == "full" and self.name in TIMED else ()
