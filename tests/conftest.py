@@ -160,6 +160,23 @@ def altered(folder, factor=1.0, kernel="memory/copy", regimes=None, status="ok",
     return runs.read_run(folder / "h100_sxm/memory")
 
 
+def without_baselines(folder, problem, kernel=None):
+    """Rewrites a run as if this problem's baselines, or one of them, had been skipped."""
+    run = runs.read_run(folder)
+    tables = {name: run.rows(name) for name in run.tables}
+    skipped = set()
+    for row in tables["timings"]:
+        if (row["problem"], row["role"]) == (problem, "baseline") and kernel in (
+            None,
+            row["kernel"],
+        ):
+            row.update(status="unsupported", reason="it is not installed")
+            skipped.add(row["id"])
+    tables["samples"] = [row for row in tables["samples"] if row["id"] not in skipped]
+    runs.write_run(folder, run.info, tables)
+    return runs.read_run(folder)
+
+
 def copy_project(folder):
     parts = ("src", "kernels", "analysis", "config", "workflow", "profiles", "recorded")
     for part in parts:

@@ -5,8 +5,9 @@ import shutil
 
 import pandas as pd
 import pytest
-from conftest import ROOT, altered, snakemake, succeeded
+from conftest import ROOT, altered, snakemake, succeeded, without_baselines
 
+from rooftile import runs
 from rooftile.analysis.claims import changed_baselines, check_claims, objection, read_claims
 from rooftile.analysis.results import Results
 from rooftile.analysis.tables import Source, gather, write_tables
@@ -186,6 +187,23 @@ def test_a_baseline_of_another_version_is_pointed_out(tmp_path):
     assert fresh == [
         "memory/memcpy is CUDA runtime 14.0 here, and the claims were made against CUDA runtime 13.2."
     ]
+
+
+@pytest.mark.parametrize(
+    ("skipped", "verdict"), [("flash_3", "inconclusive"), ("pytorch", "holds")]
+)
+def test_a_speedup_is_inconclusive_without_the_recordings_fastest_rival(tmp_path, skipped, verdict):
+    recording = ROOT / "recorded/h100_sxm/attention"
+    copy = shutil.copytree(recording, tmp_path / "h100_sxm/attention")
+    fresh = without_baselines(copy, "attention_fwd_bf16", f"attention/{skipped}")
+    sources = [Source(runs.read_run(recording), "recorded"), Source(fresh, "fresh")]
+    write_tables(gather(sources), tmp_path / "tables")
+    rows = check_claims(Results(tmp_path), read_claims()).set_index(["origin", "claim"])
+    assert rows.loc[("recorded", "attention_forward_mean"), "verdict"] == "holds"
+    assert rows.loc[("fresh", "attention_decode_mean"), "verdict"] == "holds"
+    judged = rows.loc[("fresh", "attention_forward_mean")]
+    assert judged["verdict"] == verdict
+    assert (skipped in judged["reason"]) == (verdict != "holds")
 
 
 def test_no_variation_is_more_than_the_shipped_runs_show():

@@ -2,7 +2,7 @@ import json
 import shutil
 
 import pytest
-from conftest import ROOT, run_module
+from conftest import ROOT, run_module, without_baselines
 
 from rooftile import runs
 from rooftile.errors import RooftileError
@@ -104,6 +104,18 @@ def test_record_refuses_and_writes_nothing(folder, tmp_path, change, message):
     assert message in done.stdout
     assert "Traceback" not in done.stdout
     assert not (tmp_path / "kept").exists()
+
+
+def test_record_keeps_a_recording_whose_baseline_the_new_run_skipped(folder, tmp_path):
+    kept = runs.record(runs.read_run(folder), tmp_path / "kept")
+    before = (kept / "timings.csv").read_bytes()
+    without_baselines(folder, "gemm_bf16")
+    done = run_module("rooftile", "record", "--to", "kept", cwd=tmp_path)
+    assert done.returncode == 1
+    assert "gemm/cublaslt was not timed on gemm_bf16 (it is not installed)" in done.stdout
+    assert (kept / "timings.csv").read_bytes() == before
+    shutil.rmtree(kept)
+    assert run_module("rooftile", "record", "--to", "kept", cwd=tmp_path).returncode == 0
 
 
 @pytest.mark.parametrize(

@@ -232,6 +232,32 @@ def why_not_recordable(run: Run) -> str | None:
     return None
 
 
+def why_weaker(run: Run, recorded: Path) -> str | None:
+    """A run that skipped a baseline would raise the speedups of the recording that it replaces."""
+    family = recorded / run.info["gpu"] / run.info["family"]
+    earlier = [index for index in finished_runs(recorded) if index.parent.with_suffix("") == family]
+    try:
+        were_timed = set().union(*map(_timed_baselines, read_runs(earlier)))
+    except RooftileError:
+        # A damaged recording is there to be replaced.
+        return None
+    lost = were_timed - _timed_baselines(run)
+    for row in run.rows("timings"):
+        if (row["problem"], row["kernel"]) in lost:
+            return (
+                f"{row['kernel']} was not timed on {row['problem']} ({row['reason']}), and the recording "
+                f"has it. Measure again with it, or delete {family} and its updates first"
+            )
+    return None
+
+
+def _timed_baselines(run: Run) -> set[tuple[str, str]]:
+    rows = (
+        row for row in run.rows("timings") if (row["role"], row["status"]) == ("baseline", "ok")
+    )
+    return {(row["problem"], row["kernel"]) for row in rows}
+
+
 def record(run: Run, recorded: Path) -> Path:
     """Copies a run under `recorded`, as an update if it is not of the whole family.
 

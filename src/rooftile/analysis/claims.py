@@ -133,9 +133,23 @@ class Claim:
             verdict, reason = "inconclusive", "it misses by no more than runs vary"
         elif any(rows["stale"].any() for rows in matched):
             verdict, reason = "inconclusive", "the code has changed since this was measured"
+        elif absent := _absent_rival(self.selections[0], own):
+            verdict, reason = "inconclusive", absent
         else:
             verdict, reason = "holds", ""
         return {"value": value, "verdict": verdict, "reason": reason}
+
+
+def _absent_rival(selection: Selection, own: Dataset) -> str | None:
+    """A speedup is over the fastest baseline that ran, so one that is not installed would flatter it."""
+    if selection.table != "benchmarks" or not selection.column.startswith("speedup"):
+        return None
+    recorded = selection.matching(replace(own, origin="recorded"))
+    rivals = set(zip(recorded["problem"], recorded["baseline"], strict=True))
+    for (problem, kernel), rows in own.table("benchmarks").groupby(["problem", "kernel"]):
+        if (problem, kernel) in rivals and not (rows["status"] == "ok").any():
+            return f"the recording's rival {kernel} did not run: {rows['reason'].iloc[0]}"
+    return None
 
 
 def _claim(file: Path, name: str, fields: Mapping[str, Any]) -> Claim:

@@ -33,8 +33,11 @@ def record(
             f"{folder} has no family {missing[0]!r}; it has {', '.join(sorted(set(found.values())))}"
         )
     chosen = [runs.read_run(path) for path, name in found.items() if not family or name in family]
+    recorded = to or load_settings().recorded
     refusals = [
-        f"{each.folder}: {why}" for each in chosen if (why := runs.why_not_recordable(each))
+        f"{each.folder}: {why}"
+        for each in chosen
+        if (why := runs.why_not_recordable(each) or runs.why_weaker(each, recorded))
     ]
     if refusals:
         raise RooftileError("nothing was recorded.\n" + "\n".join(refusals))
@@ -43,4 +46,4 @@ def record(
             "an installed rooftile keeps its own recording; name a folder with --to"
         )
     for each in chosen:
-        print(f"recorded {runs.record(each, to or load_settings().recorded)}")
+        print(f"recorded {runs.record(each, recorded)}")
