@@ -28,8 +28,8 @@ section.text(
     "by more, so a gain of a percent or two may not recur. Families are measured one by one, so a",
     "kernel and its roof may come from different cards; a kernel and its baseline never do.",
     f"Some claims allow for a variation of {span(variations, '.2f')} in a ratio. That is the range of two",
-    "or three shipped runs from separate occasions, and no confidence interval; the other claims have no",
-    "repeated run, and no allowance. The power meter is good only to a few percent, so we compare no",
+    "shipped runs from separate occasions, and no confidence interval; the other claims have no",
+    "allowance. The power meter is good only to a few percent, so we compare no",
     "kernels by their energy.",
 )
 

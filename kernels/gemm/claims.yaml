@@ -85,7 +85,7 @@ tile_cpp:
   says: The best Tile C++ kernel reaches at least 0.8 of cuBLASLt at 4096³.
   of: { <<: *gemm, where: { <<: *at_4096, kernel: gemm/tile_* }, rows: 14, take: max }
   at_least: 0.80
-  variation: 0.03
+  variation: 0.02
   gpus: *hopper
 
 gemm_mutants:
