@@ -6,7 +6,7 @@ import pytest
 
 from rooftile.errors import RooftileError
 from rooftile.measure.crew import Crew
-from rooftile.measure.worker import Failure
+from rooftile.measure.worker import Failure, _explain
 
 GIB = 1 << 30
 
@@ -75,6 +75,12 @@ def test_a_case_that_was_crowded_out_is_probed_again_alone():
     done = shared(lead := Worker(), then=no_room)
     assert list(done.items())[-1] == (2, lead)
     assert not any(worker.holds_memory for worker in (lead, *lead.twins))
+
+
+@pytest.mark.parametrize(("text", "traced"), [("CUDA out of memory", False), ("no such key", True)])
+def test_only_an_unexpected_error_prints_its_traceback(capsys, text, traced):
+    assert text in _explain(RuntimeError(text), "toy/auto").reason
+    assert ("RuntimeError" in capsys.readouterr().err) == traced
 
 
 def test_a_crash_is_not_taken_for_lack_of_room():

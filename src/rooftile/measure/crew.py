@@ -4,7 +4,6 @@ Nothing is timed while they do. Afterwards only one is asked at a time, and the 
 """
 
 import os
-import re
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +21,6 @@ MOST_WORKERS = 8
 _CORES, _HOST_BYTES, _GPU_BYTES = 2, 6 << 30, 9 << 30
 # A worker takes some seconds to start.
 _LEAST_CASES = 8
-_NO_MEMORY = re.compile("does not fit in memory|out of memory|ALLOC_FAILED", re.IGNORECASE)
 
 
 class Crowded(Exception):
@@ -112,7 +110,7 @@ class Crew:
             for_lead.clear()
 
     def check_room(self, failure: Failure) -> None:
-        if self._is_sharing and _NO_MEMORY.search(failure.reason):
+        if self._is_sharing and failure.lacked_memory:
             raise Crowded
 
     def dismiss_helpers(self) -> None:

@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import multiprocessing
 import os
+import re
 import signal
 import sys
 import tempfile
@@ -22,6 +23,7 @@ from rooftile.gpu.device import LaunchError, LoadError
 _PATIENCE_WITHOUT_SUSPECT = 600.0
 # After a suspect's name, it says that the kernel is compiling, which gets the same patience.
 COMPILING = " is compiling"
+_NO_MEMORY = re.compile("does not fit in memory|out of memory|ALLOC_FAILED", re.IGNORECASE)
 _CONTEXT = multiprocessing.get_context("spawn")
 
 
@@ -32,6 +34,10 @@ class Failure:
     suspect: str | None
     status: str
     reason: str
+
+    @property
+    def lacked_memory(self) -> bool:
+        return bool(_NO_MEMORY.search(self.reason))
 
 
 class Heartbeat:
@@ -177,8 +183,11 @@ def _explain(error: Exception, suspect: str | None) -> Failure | RooftileError:
     if isinstance(error, LoadError | LaunchError):
         stage = "load" if isinstance(error, LoadError) else "launch"
         return Failure(suspect, "crashed", f"{stage} error: {error}")
-    traceback.print_exception(error)
-    return Failure(suspect, "crashed", f"error while running: {type(error).__name__}: {error}")
+    failure = Failure(suspect, "crashed", f"error while running: {type(error).__name__}: {error}")
+    # Workers crowd each other out as a matter of course, and the case is then tried alone.
+    if not failure.lacked_memory:
+        traceback.print_exception(error)
+    return failure
 
 
 def _die_with(parent: int) -> None:
