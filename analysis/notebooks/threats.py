@@ -55,7 +55,10 @@ section.text(
 
 # %%
 versions = sorted(set(timed[timed["role"] == "baseline"]["library"].dropna()))
-libraries = list(dict.fromkeys(part for version in versions for part in version.split(", ")))
+# PyTorch names itself with and without its build, as in 2.11.0+cu130.
+libraries = list(
+    dict.fromkeys(part.split("+")[0] for version in versions for part in version.split(", "))
+)
 section.text(
     "Our kernels were tuned on an H100, on the shapes that we report, which favours them. The FP16",
     "matrix product, attention and convolution are also timed on held-out shapes, in the full preset;",
