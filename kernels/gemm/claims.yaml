@@ -54,19 +54,19 @@ gemm_models_mean:
   says: Over 64 layers of language models, the BF16 product's geometric mean is at least cuBLASLt's speed.
   of: &layers { <<: *ten_shapes, where: &in_models { <<: *any_shape, problem: gemm_models }, rows: 64 }
   at_least: 1.00
-  gpus: [h100_sxm]
+  gpus: *hopper
 
 gemm_models_worst:
   says: On none of those layers is it under 0.85 of cuBLASLt.
   of: { <<: *layers, take: min }
   at_least: 0.85
-  gpus: [h100_sxm]
+  gpus: *hopper
 
 gemm_one_token:
   says: On the eight layers with one token, it is at least 3% faster than cuBLASLt.
   of: { <<: *layers, where: { <<: *in_models, case: m=1 * }, rows: 8 }
   at_least: 1.03
-  gpus: [h100_sxm]
+  gpus: *hopper
 
 gemm_swiglu:
   says: With SwiGLU fused, it is at least 3% faster than cuBLASLt and a pass after it.
