@@ -1,5 +1,6 @@
 """A convolution's sizes, and those that it is probed and timed at."""
 
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -73,9 +74,10 @@ def layer(
     return Sizes(batch, side, side, channels, filters, taps, taps, **usual | more).case
 
 
-def model_layers() -> list[Case]:
+@cache
+def model_layers() -> tuple[Case, ...]:
     models = load_yaml(Path(__file__).with_name("layers.yaml")).values()
-    return [layer(*sizes) for model in models for sizes in model["layers"]]
+    return tuple(layer(*sizes) for model in models for sizes in model["layers"])
 
 
 def held_out(count: int) -> list[Case]:
