@@ -134,6 +134,15 @@ def test_a_workers_temporary_files_go_with_it(toolchain, tmp_path):
     assert not Path(run.rows("lanes")[-1]["file"]).exists()
 
 
+@pytest.mark.parametrize(("preset", "baseline"), [("quick", "unsupported"), ("full", "ok")])
+def test_quick_validates_an_untimed_problem_without_its_baseline(
+    toolchain, tmp_path, preset, baseline
+):
+    run = measure(tmp_path, "toy", env={"TOY_IS_UNTIMED": "1"}, preset=preset)
+    statuses = {row["kernel"]: row["status"] for row in run.rows("probes")}
+    assert statuses == {"toy/auto": "ok", "toy/library": baseline, "toy/wrong": "wrong"}
+
+
 def test_only_a_variant_that_is_always_far_behind_misses_the_heats():
     times = {"best": (100, 101), "near": (128, 131), "disturbed": (900, 102), "slow": (140, 135)}
     samples = {name: [Sample(each * 1e-6) for each in its] for name, its in times.items()}

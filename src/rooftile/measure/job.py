@@ -41,6 +41,7 @@ _NO_ROOM_FOR_A_LIMIT = {
     "reason": "a limit would double the memory of a case that is not timed",
 }
 _TIMED_ONLY = {"status": "unsupported", "reason": "this baseline runs only on the timed cases"}
+_NO_RACE = {"status": "unsupported", "reason": "the quick preset times no case of this problem"}
 
 
 def _ids(entrants: Sequence[Entrant]) -> set[tuple[str, str]]:
@@ -89,6 +90,8 @@ class Job:
         self._tables: defaultdict[str, list[Row]] = defaultdict(list)
         # The first failure of each (problem, kernel). Such a kernel is timed nowhere.
         self._barred: dict[tuple[str, str], Row] = {}
+        # Problems whose baselines are not called: PyTorch alone takes seconds to load in each job.
+        self._unraced: set[str] = set()
 
     def probe(self, folder: Path) -> Run:
         """In one worker, since its repeated calls check the use of streams by the clock."""
@@ -103,6 +106,12 @@ class Job:
             for p in self._problems()
         )
         self._crew.grow(crew_size(sum(map(len, cases))))
+        if self._trial is None and self._settings.preset == "quick":
+            self._unraced = {
+                problem.name
+                for problem in self._problems()
+                if not (problem.cold_cases("quick") or problem.sustained_cases("quick"))
+            }
         with self._session(folder):
             self._probe()
             self._time(required)
@@ -141,6 +150,8 @@ class Job:
             barred = self._barred.get((problem.name, entrant.id))
             if entrant.kernel.timed_only and not is_timed:
                 settled[entrant.id] = _TIMED_ONLY
+            elif entrant.kernel.role == "baseline" and problem.name in self._unraced:
+                settled[entrant.id] = _NO_RACE
             elif entrant.kernel.role == "limit" and not is_timed and is_large(problem, case):
                 settled[entrant.id] = _NO_ROOM_FOR_A_LIMIT
             # A wrong kernel goes on, to show where else it is wrong. A crash is too costly.

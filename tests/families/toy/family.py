@@ -31,7 +31,7 @@ class Twice(spec.Problem):
         return [{"n": 7}]
 
     def cold_cases(self, preset):
-        return [{"n": 4096}]
+        return [] if os.environ.get("TOY_IS_UNTIMED") else [{"n": 4096}]
 
 
 def library(factor):
