@@ -19,7 +19,7 @@ from rooftile.analysis.roofline import draw_roofline, scene_of
 from rooftile.analysis.section import Section
 from rooftile.analysis.style import looks, panels
 from rooftile.analysis.tables import Source, gather, write_tables
-from rooftile.analysis.wording import tally
+from rooftile.analysis.wording import libraries, tally
 from rooftile.errors import RooftileError
 
 HOSTILE = '<script>x</script> #panic("no") $\\frac$ *bold*'
@@ -62,6 +62,11 @@ def test_an_unknown_gpu_gets_measured_roofs_only(tmp_path, gpu, has_ceiling):
     assert "DRAM 3," in labels
     assert ("ceiling" in labels) == ("ridge" in labels) == has_ceiling
     assert dataset.timed().query("family == 'gemm'")["of_roof"].notna().all() == has_ceiling
+
+
+def test_each_library_is_named_once_and_beside_its_parts():
+    column = ["torch 2.11.0+cu130", "cuDNN 9, frontend 1", "transformers 5, torch 2.11.0", "dnn 3"]
+    assert libraries(column) == ["cuDNN 9", "frontend 1", "dnn 3", "torch 2.11.0", "transformers 5"]
 
 
 def test_wording_follows_the_verdicts():

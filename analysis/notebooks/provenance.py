@@ -10,7 +10,7 @@ import pandas as pd
 
 from rooftile.analysis.results import Dataset, Results
 from rooftile.analysis.section import Section
-from rooftile.analysis.wording import counted, listing
+from rooftile.analysis.wording import counted, libraries, listing
 from rooftile.runs import FAILURES
 
 results = Results(results_folder)
@@ -21,11 +21,10 @@ def checks_of(dataset: Dataset) -> pd.DataFrame:
     return pd.concat([dataset.table(name) for name in ("probes", "benchmarks", "experiments")])
 
 
-def distinct(values: pd.Series, most: int = 9) -> str:
+def distinct(values: pd.Series) -> str:
     names = sorted(set(values.dropna().astype(str)))
     return (
-        listing(names if len(names) <= most else [*names[:6], f"{len(names) - 6} more"])
-        or "unknown"
+        listing(names if len(names) <= 9 else [*names[:6], f"{len(names) - 6} more"]) or "unknown"
     )
 
 
@@ -45,7 +44,7 @@ for dataset in section.about(results.datasets()):
         + ("" if pd.isna(limit) else f" and a {limit:.0f} W limit")
         + f"; CUDA {distinct(runs['toolkit'])}; commit {distinct(runs['commit'])};",
         f"preset {distinct(runs['preset'])}; families {distinct(runs['family'])}.",
-        f"The libraries are {distinct(benchmarks['library'].dropna().str.split(', ').explode(), 16)}."
+        f"The libraries are {listing(libraries(benchmarks['library'].dropna()))}."
         if benchmarks["library"].notna().any()
         else "",
         f"Failed, and so without a time: {distinct(failed['kernel'])}."

@@ -11,7 +11,7 @@ import pandas as pd
 from rooftile.analysis.claims import read_claims
 from rooftile.analysis.results import Results
 from rooftile.analysis.section import Section
-from rooftile.analysis.wording import listing, span
+from rooftile.analysis.wording import libraries, listing, span
 
 results = Results(results_folder)
 section = Section(results, "threats", "Limits", order=90)
@@ -54,16 +54,12 @@ section.text(
 # Tuning and baselines.
 
 # %%
-versions = sorted(set(timed[timed["role"] == "baseline"]["library"].dropna()))
-# PyTorch names itself with and without its build, as in 2.11.0+cu130.
-libraries = list(
-    dict.fromkeys(part.split("+")[0] for version in versions for part in version.split(", "))
-)
+baselines = libraries(timed[timed["role"] == "baseline"]["library"].dropna())
 section.text(
     "Our kernels were tuned on an H100, on the shapes that we report, which favours them. The FP16",
     "matrix product, attention and convolution are also timed on held-out shapes, in the full preset;",
     "those are the better guide to a shape of one's own.",
-    f"The baselines are {listing(libraries)}; other versions may be faster." if libraries else "",
+    f"The baselines are {listing(baselines)}; other versions may be faster." if baselines else "",
     "We search the library's leading heuristics, not all of its algorithms, and leave out most",
     "other open kernels. The shortcuts were measured on GEMM and one instruction loop alone.",
 )

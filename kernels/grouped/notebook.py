@@ -72,10 +72,9 @@ for dataset in section.about(datasets):
     )
     if len(sparse := ours(dataset, "gemm_sparse_.*").dropna(subset="of_roof")):
         section.text(
-            f"The sparse products reach only {span(sparse['of_roof'], '.0%')} of the sparse roof, which",
-            "is the architecture's ceiling where none was measured. The likely cause is",
-            "shared memory: B is dense, so as much of it is read as before, in half the time. Our tiles",
-            "have 256 rows, so that it is at least written half as often.",
+            f"The sparse products reach only {span(sparse['of_roof'], '.0%')} of the sparse roof.",
+            "The likely cause is shared memory: B is dense, so as much of it is read as before,",
+            "in half the time. Our tiles have 256 rows, so that it is at least written half as often.",
         )
     if len(layers := ours(dataset, "moe_.*").dropna(subset="of_roof")):
         worst = layers.loc[layers["speedup"].idxmin()]

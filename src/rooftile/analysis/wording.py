@@ -27,6 +27,12 @@ def listing(items: Sequence[str]) -> str:
     return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
 
 
+def libraries(versions: Iterable[str]) -> list[str]:
+    """Each name in a `library` column, once. PyTorch's comes with and without its build, as in +cu130."""
+    parts = (part for version in sorted(set(versions)) for part in version.split(", "))
+    return list(dict.fromkeys(part.split("+")[0] for part in parts))
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
