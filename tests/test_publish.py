@@ -15,7 +15,7 @@ from rooftile import runs
 from rooftile.analysis.notebook import execute
 from rooftile.analysis.publish import write_paper, write_report
 from rooftile.analysis.results import Results
-from rooftile.analysis.roofline import draw_roofline, scene_of
+from rooftile.analysis.roofline import draw_roofline, roofline_figure, scene_of
 from rooftile.analysis.section import Section
 from rooftile.analysis.style import looks, panels
 from rooftile.analysis.tables import Source, gather, write_tables
@@ -50,6 +50,15 @@ def test_users_text_stays_text(tmp_path):
         page.extract_text() for page in PdfReader(tmp_path / "paper.pdf").pages
     )
     assert "<script>x" not in (tmp_path / "report.html").read_text()
+
+
+def test_no_roofs_name_runs_under_the_next_panel_or_off_the_figure(published):
+    for dataset in Results(published / "results").datasets():
+        figure = roofline_figure([dataset])
+        figure.draw_without_rendering()
+        cold, sustained = figure.axes
+        for axes, edge in ((cold, sustained.bbox.x0), (sustained, figure.bbox.x1)):
+            assert max(text.get_window_extent().x1 for text in axes.texts) <= edge
 
 
 @pytest.mark.parametrize(("gpu", "has_ceiling"), [("h100_sxm", True), ("4090", False)])

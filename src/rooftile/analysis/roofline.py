@@ -146,7 +146,9 @@ def _draw_memory(axes: Axes, memory: Sequence[Row], top: float, roofs: pd.DataFr
         axes.annotate(
             f"{LEVELS[found['unit']]} {slope * 1e3:,.0f} GB/s{_source(found)}",
             (start, start * slope),
-            xytext=(7, -5) if below else (-2, 2),
+            xytext=(11, -8) if below else (-2, 2),
+            bbox={"facecolor": "white", "linewidth": 0, "pad": 0.3, "alpha": 0.8 * below},
+            zorder=5,
             rotation=math.degrees(angle),
             rotation_mode="anchor",
             **_LABEL,
@@ -193,7 +195,11 @@ def _draw_compute(
 
 def _roof_names(group: Sequence[Row]) -> str:
     """The types whose roofs nearly coincide and have one source, with the highest of their rates."""
-    text = ", ".join(roof_name(found) for found in group)
+    names = [roof_name(found) for found in group]
+    # The margin has no room for both formats beside the others of their rate.
+    if {"E4M3", "E5M2"} <= set(names):
+        names = ["FP8" if name == "E4M3" else name for name in names if name != "E5M2"]
+    text = ", ".join(names)
     if all(found["unit"] == "scalar" for found in group):
         text = text.replace(" FMA,", ",")
     return f"{text}: {group[0]['per_second'] / 1e12:,.0f}{_source(group[0])}"
