@@ -8,7 +8,8 @@ import pandas as pd
 
 from rooftile import runs
 from rooftile.analysis.benchmarks import summarise
-from rooftile.analysis.headlines import Headline, headline_figure
+from rooftile.analysis.headline_figure import headline_figure
+from rooftile.analysis.headlines import Headline
 from rooftile.analysis.style import save
 from rooftile.analysis.wording import mean_with_interval, span
 from rooftile.config import gpu_facts, project_root

@@ -102,6 +102,17 @@ def test_a_name_that_a_spreadsheet_would_run_is_escaped_in_the_file_alone(tmp_pa
     assert list(Results(tmp_path).table("runs")["run"]) == ["=1+1", "'quoted"]
 
 
+def test_a_dataset_gives_its_own_rows_as_they_are_in_the_file_now(tmp_path):
+    rows = pd.DataFrame({"gpu": ["t4", "b200"], "origin": "fresh", "seed": [1, 2]})
+    write_tables({"runs": rows}, tmp_path / "tables")
+    b200, t4 = Results(tmp_path).datasets()
+    edited = t4.table("runs")
+    edited["seed"] = 7
+    assert [list(each.table("runs")["seed"]) for each in (t4, b200)] == [[1], [2]]
+    write_tables({"runs": rows.assign(seed=[3, 4])}, tmp_path / "tables")
+    assert list(t4.table("runs")["seed"]) == [3]
+
+
 def test_no_gpu_drops_out_of_the_figure_that_compares_them(tmp_path):
     labels = [f"card_{number}" for number in range(9)]
     sources = []

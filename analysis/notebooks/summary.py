@@ -6,7 +6,8 @@
 results_folder = "results"
 
 # %%
-from rooftile.analysis.headlines import headline_figure, headlines, judged_timings
+from rooftile.analysis.headline_figure import headline_figure
+from rooftile.analysis.headlines import headlines, judged_timings
 from rooftile.analysis.results import Results
 from rooftile.analysis.section import Section, set_aside_timings
 from rooftile.analysis.statistics import RUN_TO_RUN, geometric_estimate

@@ -4,17 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from rooftile.analysis.results import TIMING_KEYS, Dataset
-from rooftile.analysis.statistics import RUN_TO_RUN, Estimate, geometric_estimate, verdict
-from rooftile.analysis.style import GREY, PALETTE, panels, plain_log_ticks
-from rooftile.analysis.wording import shortened
+from rooftile.analysis.statistics import RUN_TO_RUN, Estimate, verdict
 from rooftile.runs import Row
 
 # In a family with more problems than this, those with few cases share a line.
 _MOST_PROBLEMS, _LEAST_CASES = 5, 9
-_LOOKS = {"faster": (PALETTE[0], ">"), "tie": (GREY, "."), "slower": (PALETTE[1], "<")}
 
 
 @dataclass(frozen=True)
@@ -86,42 +82,3 @@ def _have_own_lines(rows: pd.DataFrame) -> pd.Series:
         return pd.Series(True, rows.index)
     is_large = rows.groupby("problem")["case"].transform("nunique") >= _LEAST_CASES
     return is_large & (rows["problem"][is_large].nunique() <= _MOST_PROBLEMS)
-
-
-def headline_figure(lines: Sequence[Headline], width: float | None = None) -> Figure:
-    figure, (axes,) = panels(1, height=0.85 + 0.17 * len(lines), width=width)
-    for name, (colour, marker) in _LOOKS.items():
-        points = [
-            (x, y) for y, line in enumerate(lines) for x in line.ratios[line.verdicts == name]
-        ]
-        label = "tied" if name == "tie" else name
-        axes.plot(
-            [x for x, _ in points],
-            [y for _, y in points],
-            marker,
-            color=colour,
-            fillstyle="none",
-            mew=0.6,
-            label=label,
-        )
-    means = [geometric_estimate(line.ratios).median for line in lines]
-    axes.plot(means, range(len(lines)), "|", color="black", ms=9, mew=1.4, label="geometric mean")
-    axes.axvline(1, color=GREY, linestyle="--", linewidth=0.6)
-    rivals = (
-        "libraries"
-        if "," in line.against
-        else line.against.removeprefix("a plain ").removeprefix(f"{line.family}/")
-        for line in lines
-    )
-    names = [
-        shortened(f"{line.label} / {rival}", 40) for line, rival in zip(lines, rivals, strict=True)
-    ]
-    axes.set_yticks(range(len(lines)), names)
-    axes.set(ylim=(len(lines) - 0.5, -0.5), xlabel="Speed over the rival's")
-    if axes.get_xlim()[1] > 5:
-        axes.set_xscale("log")
-        plain_log_ticks(axes.xaxis)
-    figure.legend(
-        loc="outside upper center", ncols=4, frameon=False, columnspacing=0.8, handletextpad=0
-    )
-    return figure

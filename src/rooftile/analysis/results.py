@@ -28,6 +28,16 @@ def _read(path: Path, _modified: int) -> pd.DataFrame:
     return rows.replace(f"^'(?=[{re.escape(''.join(FORMULA_STARTS))}])", "", regex=True)
 
 
+@cache
+def _rows_with(path: Path, modified: int, **values: str | None) -> pd.DataFrame:
+    """Remembered, since notebooks and claims ask for the same rows hundreds of times."""
+    rows = _read(path, modified)
+    for column, value in values.items():
+        if value and column in rows:
+            rows = rows[rows[column] == value]
+    return rows
+
+
 class Results:
     """The `results` folder of a workflow.
 
@@ -40,9 +50,12 @@ class Results:
 
     def table(self, name: str, *, optional: bool = False) -> pd.DataFrame:
         """An experiment's table that no run has is empty. Any other name is refused, unless `optional`."""
+        return self._table(name, optional)
+
+    def _table(self, name: str, optional: bool, **values: str | None) -> pd.DataFrame:
         path = self.folder / "tables" / f"{name}.csv"
         if path.exists():
-            return _read(path, path.stat().st_mtime_ns).copy()
+            return _rows_with(path, path.stat().st_mtime_ns, **values).copy()
         if not path.with_name("runs.csv").exists():
             raise RooftileError(
                 f"{path.parent} has no runs.csv; `snakemake --cores 1 tables` writes results/tables"
@@ -92,11 +105,9 @@ class Dataset:
 
     def table(self, name: str, *, optional: bool = False) -> pd.DataFrame:
         """Its own rows of a table."""
-        rows = self.results.table(name, optional=optional)
-        for column in ("gpu", "origin", "family"):
-            if (own := getattr(self, column)) and column in rows:
-                rows = rows[rows[column] == own]
-        return rows
+        return self.results._table(
+            name, optional, gpu=self.gpu, origin=self.origin, family=self.family
+        )
 
     def observed(self, name: str) -> pd.DataFrame:
         """The rows of an experiment's table that passed their check."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from IPython.display import SVG, display
+from IPython.display import display, display_svg
 from matplotlib.figure import Figure
 
 from rooftile.analysis.results import TIMING_KEYS, Dataset, Results, leading
@@ -95,7 +95,7 @@ class Section:
             wide=wide,
             aspect=aspect,
         )
-        display(SVG(filename=self._results / f"{stem}.svg"))
+        display_svg((self._results / f"{stem}.svg").read_text(encoding="utf-8"), raw=True)
 
     def table(
         self,

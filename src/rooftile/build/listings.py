@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from rooftile.build.families import Catalogue
-from rooftile.build.modules import INCLUDE, source_files, source_key
+from rooftile.build.modules import INCLUDE, source_files
 from rooftile.runs import Row, Run
 from rooftile.spec import Cuda, Hardware, Kernel, Launch, Library, Plan, Ptx, Source, parse_case
 
@@ -45,7 +45,9 @@ class Listings:
         }
 
     def _files_of(self, source: Source) -> list[Path]:
-        if (key := source_key(source)) not in self._files:
+        # A source's variants differ in their defines, and include the same files.
+        key = (source.path, *source.flags) if isinstance(source, Cuda) else source
+        if key not in self._files:
             found = _defined_in(source.text) if isinstance(source, Ptx) else source_files(source)
             self._files[key] = [path.resolve() for path in found]
         return self._files[key]
