@@ -4,6 +4,7 @@ import os
 import random
 import re
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -11,6 +12,7 @@ from conftest import ROOT, TESTS, TOY, copy_project, paper_text, snakemake, succ
 
 from rooftile.analysis.notebook import execute
 from rooftile.errors import RooftileError
+from rooftile.planning import WorkflowPlan
 
 CONTRACT = [
     *("gpu", "origin", "run", "stale", "family", "problem", "kernel", "role", "case", "regime"),
@@ -92,6 +94,22 @@ def test_with_no_gpu_the_default_target_builds_and_publishes_the_recording(catal
 
     succeeded(run("--delete-all-output"))
     assert {p: p.read_bytes() for p in (folder / "recorded").rglob("*") if p.is_file()} == recorded
+
+
+def test_the_tables_depend_on_built_variants_and_never_ask_for_them(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    settings = {"recorded": str(only_recorded(tmp_path, "rotary")), "only": "rotary"}
+    variants = Path("results/build/sm_90a/rotary/variants/manifest.json")
+
+    def inputs(*goals):
+        manifests = WorkflowPlan(settings, goals).manifests_at_hand
+        return [Path(each) for each in manifests if Path(each).parent.name == "variants"]
+
+    assert inputs("tables") == []
+    assert inputs("tables", "build") == [variants]
+    variants.parent.mkdir(parents=True)
+    variants.touch()
+    assert inputs("tables") == [variants.absolute()]
 
 
 def test_with_no_compiler_the_recording_is_published_alone(published):

@@ -69,6 +69,13 @@ class WorkflowPlan:
         self.builds = (
             asks_for_build or bool(self.gpus) or (self.everything and not self._no_compiler)
         )
+        self._variants_made = set(self.every_manifest() if "build" in goals else ())
+        if self._site:
+            self._variants_made |= {
+                self._variants(target, name)
+                for target in self.gpus.values()
+                for name in self.lineups
+            }
         self._explain()
         self.manifests_at_hand = self.comparable_manifests()
 
@@ -258,14 +265,25 @@ class WorkflowPlan:
         at_hand = {*self.recorded_runs(), *self.fresh_runs()} - set(self.expected_runs())
         for run in runs.read_runs(map(Path, sorted(at_hand))):
             targets.add(run.info["device"]["hardware"]["target"])
-        wanted = [
-            self.manifest(target, family)
+        builds = [
+            (target, family)
             for target in sorted(targets & set(self.settings.targets))
             for family in (self.lineups if self.builds else self.catalogue.families)
         ]
+        return [
+            *self._comparable([self.manifest(*build) for build in builds]),
+            *self._comparable_variants([self._variants(*build) for build in builds]),
+        ]
+
+    def _comparable(self, wanted: list[str]) -> list[str]:
         if self.builds and not self._no_compiler:
             return wanted
         if self.builds:
             needed = {self.manifest(t, name) for t in self.gpus.values() for name in self.lineups}
             return [path for path in wanted if path in needed]
         return _as_plain_files(path for path in wanted if Path(path).exists())
+
+    def _comparable_variants(self, wanted: list[str]) -> list[str]:
+        """The tables wait for variants that are being built anyway, and start no such build."""
+        made = [path for path in wanted if path in self._variants_made]
+        return made + _as_plain_files(p for p in wanted if p not in made and Path(p).exists())
