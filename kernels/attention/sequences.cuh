@@ -36,18 +36,22 @@ struct Sequences {
   }
 };
 
-// The coordinates along a tensor map's first and third axes of a box of tokens.
-struct BoxPlace {
-  int outer;
-  int token;
+// Where a box of tokens starts, in the axes of a tensor map, from the outermost.
+struct BoxCorner {
+  int at[PACKED ? 5 : 4];
 };
 
-// TMA reads zeros past the end of an array, and writes nothing there. A packed sequence must end in
-// the same way, or the next one's NaN would reach it. So a PACKED map's outer axis is the token at
-// which the box is to end, and its third axis has only the `Tokens` before that.
-template <int Tokens>
-__device__ BoxPlace box_place(int batch, int token, int sequence_end) {
-  if (!PACKED) return {batch, token};
-  const int inside = min(max(sequence_end - token, 0), Tokens);
-  return {token + inside, Tokens - inside};
+// TMA reads zeros past the end of an axis, and writes nothing there. A packed sequence must end in
+// the same way, or the next one's NaN would reach it. So a PACKED map's token axis is a window of
+// WINDOW_TOKENS that ends where the sequence does. The two axes before it place the window: one
+// moves it back by its own length, and the other forward to `sequence_end`. See packed_maps.py.
+constexpr int WINDOW_TOKENS = 1 << 30;
+
+__device__ inline BoxCorner box_corner(int batch, int head, int token, int column,
+                                       int sequence_end) {
+#if PACKED
+  return {WINDOW_TOKENS, sequence_end, head, WINDOW_TOKENS - (sequence_end - token), column};
+#else
+  return {batch, head, token, column};
+#endif
 }

@@ -70,10 +70,10 @@ __device__ inline float* row_numbers(const Stages& stages) {
 template <int Tokens>
 __device__ void load_panels(uint32_t to, const TensorMap& map, int batch, int head, int token,
                             int end, uint32_t barrier) {
-  const BoxPlace place = box_place<Tokens>(batch, token, end);
 #pragma unroll
   for (int panel = 0; panel < HEAD_DIM / 64; ++panel)
-    tma_load(to + panel * Tokens * 128, map, {place.outer, head, place.token, 64 * panel}, barrier);
+    tma_load(to + panel * Tokens * 128, map, box_corner(batch, head, token, 64 * panel, end).at,
+             barrier);
 }
 
 // A whole warp calls this.
@@ -156,9 +156,9 @@ struct QueryGradient {
       if (DETERMINISTIC) await_turn(tile, attention, block, head);
       const int token = tile.first_query + block * TILE_M + 16 * (HEAD_DIM == 64 ? warp : warp % 4);
       const int column = HEAD_DIM == 64 ? 0 : warp / 4 * 64;
-      const BoxPlace place = box_place<16>(tile.batch, token, tile.first_query + tile.queries);
+      const int end = tile.first_query + tile.queries;
       for (int box = 0; box < 2; ++box)
-        tma_add(sums, {place.outer, head, place.token, column + 32 * box},
+        tma_add(sums, box_corner(tile.batch, head, token, column + 32 * box, end).at,
                 boxes() + box * BOX_BYTES);
     }
     __syncwarp();

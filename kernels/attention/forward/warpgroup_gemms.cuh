@@ -67,11 +67,10 @@ __device__ inline void initialise_pipelines() {
 template <int Tokens>
 __device__ void load_panels(auto& stages, const TensorMap& map, int batch, int head, int token,
                             int end) {
-  const BoxPlace place = box_place<Tokens>(batch, token, end);
 #pragma unroll
   for (int panel = 0; panel < HEAD_DIM / 64; ++panel)
     tma_load(stages.buffer() + panel * Tokens * 128, map,
-             {place.outer, head, place.token, 64 * panel}, stages.full());
+             box_corner(batch, head, token, 64 * panel, end).at, stages.full());
   stages.advance();
 }
 
