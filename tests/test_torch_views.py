@@ -130,6 +130,31 @@ def test_compiled_writes_to_views_land_there_at_every_batch_size(normal, are_vie
         torch.testing.assert_close(buffers, expected_buffers, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("operator", ["rotary_into_cache", "rms_norm_residual", "matmul"])
+def test_compiled_writes_follow_interleaved_inputs_from_layer_to_layer(normal, operator, dynamic):
+    x = normal(2, 2, 4, 16)
+    angles = normal(2, 16)
+
+    def write(first, second):
+        if operator == "rotary_into_cache":
+            ours.rotary_into_cache(x, angles, angles, lengths_of(x, 2), first, second)
+        elif operator == "rms_norm_residual":
+            ours.rms_norm_residual(x[:, :, :1], first, angles[0], 1e-5)
+        else:
+            ours.matmul(x[:, :, :1, :2], angles, out=first)
+        return second + 1
+
+    torch.compiler.reset()
+    compiled = torch.compile(write, fullgraph=True, dynamic=dynamic, backend="aot_eager")
+    layers = normal(3, 2, 2, 2, 1, 16)
+    expected_layers = layers.clone()
+    for layer in (1, 2, 0):
+        expected = write(*expected_layers[layer].unbind(2))
+        torch.testing.assert_close(compiled(*layers[layer].unbind(2)), expected)
+        torch.testing.assert_close(layers, expected_layers)
+
+
 @pytest.mark.parametrize("device", ["cpu"], indirect=True)
 @pytest.mark.parametrize("length", [1, 8])
 def test_a_compiled_write_outside_the_cache_is_an_error(normal, length):

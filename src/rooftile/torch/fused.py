@@ -2,6 +2,7 @@
 
 import torch
 
+from rooftile.torch.guards import guard_offsets
 from rooftile.torch.operators import (
     aligned,
     autocast,
@@ -43,6 +44,7 @@ def rms_norm_residual(
     if torch.compiler.is_compiling():
         # With dynamic shapes, Inductor loses the offset of a view that a custom operator writes to.
         _fake_norm_residual(input, residual, weight, eps)
+        guard_offsets(residual)
         return rms_norm(residual.add_(input), weight.shape, weight, eps)
     return call(_NORM_RESIDUAL, _run_norm_residual, (input, residual, weight), eps)
 

@@ -6,6 +6,7 @@ from rooftile.runtime.overlap import overlap
 from rooftile.spec import Tensor
 from rooftile.torch.attention import KERNEL
 from rooftile.torch.fused import angles_for, rotary_embedding
+from rooftile.torch.guards import guard_offsets
 from rooftile.torch.operators import (
     aligned,
     call,
@@ -74,6 +75,8 @@ def _store_by_indexing(
     kv_heads = key.shape[2]
     sequences = torch.arange(batch, device=input.device)[:, None]
     positions = _POSITIONS(lengths, key, value, tokens)
+    guard_offsets(key)
+    guard_offsets(value)
     key[sequences, positions] = rotary_embedding(input[:, :, queries:-kv_heads], cos, sin)
     value[sequences, positions] = input[:, :, -kv_heads:]
     return rotary_embedding(input[:, :, :queries], cos, sin)

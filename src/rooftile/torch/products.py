@@ -4,6 +4,7 @@ import math
 
 import torch
 
+from rooftile.torch.guards import guard_offsets
 from rooftile.torch.operators import (
     DTYPES,
     Context,
@@ -45,6 +46,7 @@ def matmul(
             )
         out.resize_(result.shape)
     refuse_self_overlap("matmul", "out", out)
+    guard_offsets(out)
     return out.copy_(result)
 
 
