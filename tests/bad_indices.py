@@ -45,6 +45,10 @@ def _cache_length(value, message):
     return BadIndex("rotary_cache_bf16", ROTARY, "lengths", 1, value, message)
 
 
+def _target(problem, value):
+    return BadIndex(problem, {"rows": 3, "length": 40}, "target", 1, value, "neither a class")
+
+
 BAD_INDICES = {
     "page -1": _page(-1),
     "page past the last": _page(8),
@@ -56,4 +60,6 @@ BAD_INDICES = {
     "starts that fall, backward": _start("bwd", "q_starts", 1, -(2**30)),
     "token past the cache": _cache_length(9, "more than the cache holds"),
     "token before the cache": _cache_length(2, "must count the new tokens"),
+    "target past the classes": _target("cross_entropy_bf16", 40),
+    "negative target, backward": _target("cross_entropy_backward_f32", -1),
 }

@@ -25,18 +25,9 @@ def log_softmax_backward(torch: ModuleType, y: Tensor, grad: Tensor) -> Tensor:
     return torch._log_softmax_backward_data(grad, y, 1, y.dtype)
 
 
-def _checked(
-    torch: ModuleType, x: Tensor, target: Tensor, ignore_index: int
-) -> tuple[Tensor, Tensor]:
-    """A target that is out of range would stop the device. It becomes 0, with a factor of NaN."""
-    is_stray = (target != ignore_index) & ((target < 0) | (target >= x.shape[1]))
-    return target.masked_fill(is_stray, 0), torch.where(is_stray, torch.nan, 1.0)
-
-
 def cross_entropy(torch: ModuleType, x: Tensor, target: Tensor, ignore_index: int) -> Tensor:
-    target, factor = _checked(torch, x, target, ignore_index)
     logarithms = x.log_softmax(1, torch.float32)
-    return factor * torch.nn.functional.nll_loss(
+    return torch.nn.functional.nll_loss(
         logarithms, target, ignore_index=ignore_index, reduction="none"
     )
 
@@ -44,9 +35,9 @@ def cross_entropy(torch: ModuleType, x: Tensor, target: Tensor, ignore_index: in
 def cross_entropy_backward(
     torch: ModuleType, x: Tensor, target: Tensor, grad_loss: Tensor, ignore_index: int
 ) -> Tensor:
-    target, factor = _checked(torch, x, target[:, None], ignore_index)
+    target = target[:, None]
     is_target = torch.arange(x.shape[1], device=x.device) == target
-    out = (x.softmax(1, torch.float32) - is_target.float()) * (grad_loss[:, None] * factor)
+    out = (x.softmax(1, torch.float32) - is_target.float()) * grad_loss[:, None]
     return out.masked_fill(target == ignore_index, 0).to(x.dtype)
 
 

@@ -71,7 +71,7 @@ def operands(
         # The last column, an ignored row, and among the special inputs one that is out of range.
         target[::5] = length - 1
         target[3::7] = IGNORE_INDEX
-        target[4::11] = length if dataset == "special" else 0
+        target[4::11] = 0
         made["target"] = xp.asarray(target)
     if "residual" in names:
         # Between half of x and all of it, so that the rest is exact.

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from inspect import signature
 from typing import NamedTuple
 
-import numpy as np
-
 from rooftile.formats import Array, ArrayModule
 
 # Each array's kind, by name: a matrix, one element for each column, or a number for each row.
@@ -87,17 +85,10 @@ def _is_target(xp: ArrayModule, x: Array, target: Array) -> Array:
     return xp.arange(x.shape[1]) == target
 
 
-def _unless_ignored(
-    xp: ArrayModule, x: Array, target: Array, ignore_index: int, values: Array
-) -> Array:
-    values = xp.where((target >= 0) & (target < x.shape[1]), values, np.nan)
-    return xp.where(target == ignore_index, 0.0, values)
-
-
 def cross_entropy(xp: ArrayModule, x: Array, target: Array, ignore_index: int) -> Results:
     logarithms = log_softmax(xp, x)["out"].exact
     loss = -_total(xp.where(_is_target(xp, x, target), logarithms, 0.0))
-    loss = _unless_ignored(xp, x, target, ignore_index, loss)
+    loss = xp.where(target == ignore_index, 0.0, loss)
     return {"loss": Result(loss, 1 + loss)}
 
 
@@ -107,7 +98,7 @@ def cross_entropy_backward(
     probabilities = softmax(xp, x)["out"]
     is_target = _is_target(xp, x, target)
     out = (probabilities.exact - is_target) * grad_loss
-    out = _unless_ignored(xp, x, target, ignore_index, out)
+    out = xp.where(target == ignore_index, 0.0, out)
     size = xp.nan_to_num(probabilities.size + is_target) * xp.abs(grad_loss) + FLUSHED
     return {"out": Result(out, size)}
 

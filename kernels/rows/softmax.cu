@@ -1,6 +1,8 @@
 // Softmax, log-softmax and cross-entropy along rows, and their gradients. As in PyTorch, a row that
 // has NaN or +inf, or only -inf, gives NaN.
 
+#include <rooftile/require.cuh>
+
 #include "team.cuh"
 
 struct SoftmaxParams {
@@ -111,7 +113,11 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
 }
 ROOFTILE_EXPORT_PARAMS(log_softmax_backward);
 
-// A target that is out of range, and is not ignored, gives NaN.
+// Kernels call this last, since a call would otherwise make them spill the row that they hold.
+__device__ inline void require_target(bool is_valid) {
+  ROOFTILE_REQUIRE(is_valid, "cross_entropy: a target is neither a class nor ignore_index");
+}
+
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
     cross_entropy(const __grid_constant__ CrossEntropyParams params) {
   Team team(params.sizes);
@@ -123,6 +129,7 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
   if (team.is_leader()) {
     const bool is_ignored = target == params.ignore_index;
     params.loss[team.row] = is_ignored ? 0.f : row.largest - logit + logf(row.sum);
+    require_target(is_in_range || is_ignored);
   }
 }
 ROOFTILE_EXPORT_PARAMS(cross_entropy);
@@ -149,5 +156,6 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
   // Written again, since a comparison for every element would spill registers.
   if (team.owns(target_column))
     params.out.row(team.row)[target_column] = Element((probability(logit) - 1.f) * grad_loss);
+  if (team.is_leader()) require_target(is_in_range || is_ignored);
 }
 ROOFTILE_EXPORT_PARAMS(cross_entropy_backward);
