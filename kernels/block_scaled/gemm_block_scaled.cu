@@ -65,15 +65,11 @@ struct ScaleReader {
 // One K tile. Its scales are those of lane `holder` of each four.
 __device__ inline void multiply(Layout::Accumulators& accumulators, Mainloop<CONFIG>& mainloop,
                                 const Scales& round, int holder) {
-  Layout::Stages& pipeline = mainloop.pipeline;
   const auto held = [=](float own) { return __shfl_sync(~0u, own, holder, ScaleReader::ROUND); };
   const float rows[] = {held(round.rows[0]), held(round.rows[1])};
-  const uint64_t a = Layout::A::descriptor(pipeline.buffer(), 64 * mainloop.consumer);
   // Of a part: by the columns that share a scale, and then by the thread's two rows.
   float factors[WGMMA_N / SCALE_N][2];
-  const auto start_part = [&](auto& fresh, int first_column) {
-    const uint64_t b = Layout::B::descriptor(pipeline.buffer() + Layout::B_OFFSET, first_column);
-    mainloop.start(fresh, a, b, false);
+  const auto find_factors = [&](int first_column) {
 #pragma unroll
     for (int i = 0; i < WGMMA_N / SCALE_N; ++i) {
       const float column = held(round.columns[first_column / SCALE_N + i]);
@@ -81,13 +77,8 @@ __device__ inline void multiply(Layout::Accumulators& accumulators, Mainloop<CON
       factors[i][1] = rows[1] * column;
     }
   };
-  const auto release_after_last = [&](int first_column) {
-    if (first_column + WGMMA_N == TILE_N) Layout::Stages::consumer_release(pipeline.empty());
-  };
   const auto scale = [&](int i) { return factors[2 * i / SCALE_N][i / 2 % 2]; };
-  pipeline.consumer_wait();
-  mainloop.add_fresh<WGMMA_N / 2>(accumulators, start_part, release_after_last, scale);
-  pipeline.advance();
+  mainloop.multiply_scaled<WGMMA_N / 2>(accumulators, find_factors, scale);
 }
 
 struct Params {

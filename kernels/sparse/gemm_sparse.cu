@@ -37,8 +37,8 @@ struct PackedTiles {
 };
 
 // Starts one half's wgmmas.
-__device__ inline void issue(Layout::Accumulators& accumulators, uint32_t packed, uint64_t b,
-                             int half, bool accumulate) {
+__device__ inline void start_half(Layout::Accumulators& accumulators, uint32_t packed, uint64_t b,
+                                  int half, bool accumulate) {
   constexpr auto form = [](int selector) {
     return WgmmaForm{.a = CONFIG.input, .b = CONFIG.input, .sparse = true, .selector = selector};
   };
@@ -56,22 +56,10 @@ __device__ inline void issue(Layout::Accumulators& accumulators, uint32_t packed
   wgmma_commit();
 }
 
-// Adds one half of a K tile to the accumulators.
-__device__ inline void multiply(Layout::Accumulators& accumulators, uint32_t packed, uint64_t b,
-                                int half, bool accumulate) {
-#if FP32_SUMS
-  Mainloop<CONFIG>::add_fresh<TILE_N / 2>(
-      accumulators, [&](auto& fresh, int) { issue(fresh, packed, b, half, false); });
-#else
-  issue(accumulators, packed, b, half, accumulate);
-  // For the wgmmas before these, whose metadata's registers come next.
-  wgmma_wait<1>();
-#endif
-}
-
 __device__ inline void consume(Mainloop<CONFIG>& mainloop, const Epilogue<CONFIG>& epilogue,
                                const Order& order, TileNumbers tiles, int k_tiles) {
-  const Layout::Stages& pipeline = mainloop.pipeline;
+  // A function's address would be inlined too late for the metadata's offset to fold into its load.
+  const auto start = [](auto& d, auto... rest) { start_half(d, rest...); };
 #pragma unroll 1
   for (int number = tiles.first; number < tiles.end; number += tiles.step) {
 #if FP32_SUMS
@@ -83,20 +71,10 @@ __device__ inline void consume(Mainloop<CONFIG>& mainloop, const Epilogue<CONFIG
 #endif
     mainloop.in_flight = 0;
 #pragma unroll 1
-    for (int k_tile = 0; k_tile < k_tiles; ++k_tile) {
-      const uint32_t packed = pipeline.buffer() + mainloop.consumer * PACKED_BYTES;
-      const uint64_t dense = Layout::B::descriptor(pipeline.buffer() + Layout::B_OFFSET);
-      pipeline.consumer_wait();
-      multiply(upper, packed, dense, 0, k_tile > 0);
-      if (k_tile > 0) mainloop.release_last();
-      multiply(lower, packed, dense, 1, k_tile > 0);
-      mainloop.advance();
-    }
+    for (int k_tile = 0; k_tile < k_tiles; ++k_tile)
+      mainloop.multiply_packed(upper, lower, k_tile, start);
     TileCoord tile = order.locate(number);
-    wgmma_wait<0>();
-    pin(upper);
-    pin(lower);
-    mainloop.release_last();
+    mainloop.finish(upper, lower);
     // The epilogue takes a consumer to have 64 rows.
     tile.row += mainloop.consumer * 64;
     epilogue.store_all(upper, tile);

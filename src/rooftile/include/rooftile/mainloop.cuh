@@ -114,11 +114,59 @@ struct Mainloop {
     retire(k_tile);
   }
 
+  // One K tile of a block-scaled GEMM, in parts of `Part` accumulators, as in `add_fresh`.
+  // `meanwhile(first_column)` runs while a part's wgmmas do. The stage is freed at once.
+  template <int Part>
+  __device__ void multiply_scaled(Layout::Accumulators& accumulators, auto meanwhile, auto scale) {
+    const uint64_t a = A::descriptor(pipeline.buffer(), 64 * consumer);
+    const auto start_part = [&](auto& fresh, int first_column) {
+      start(fresh, a, B::descriptor(pipeline.buffer() + Layout::B_OFFSET, first_column), false);
+      meanwhile(first_column);
+    };
+    const auto release_after_last = [&](int first_column) {
+      if (first_column + 2 * Part == C.tile_n) Stages::consumer_release(pipeline.empty());
+    };
+    pipeline.consumer_wait();
+    add_fresh<Part>(accumulators, start_part, release_after_last, scale);
+    pipeline.advance();
+  }
+
+  // One K tile of a packed A, of which each consumer has two halves of 64 rows.
+  // `start_half(d, a, b, half, accumulate)` starts a half's wgmmas, given the address of this
+  // consumer's share of A, and B's descriptor.
+  __device__ void multiply_packed(Layout::Accumulators& upper, Layout::Accumulators& lower,
+                                  int k_tile, auto start_half) {
+    const uint32_t a = pipeline.buffer() + consumer * (C.packed_a_bytes / Layout::CONSUMERS);
+    const uint64_t b = B::descriptor(pipeline.buffer() + Layout::B_OFFSET);
+    const auto add_half = [&](Layout::Accumulators& d, int half) {
+      if constexpr (C.fp32_sums) {
+        add_fresh<C.tile_n / 2>(d, [&](auto& fresh, int) { start_half(fresh, a, b, half, false); });
+      } else {
+        start_half(d, a, b, half, k_tile > 0);
+        // For the half before, whose operands' registers the next will take.
+        wgmma_wait<1>();
+      }
+    };
+    pipeline.consumer_wait();
+    add_half(upper, 0);
+    if (k_tile > 0) release_last();
+    add_half(lower, 1);
+    advance();
+  }
+
   // After a tile's last K tile: the accumulators may then be read.
   __device__ void finish(Layout::Accumulators& accumulators) const {
     wgmma_wait<0>();
     release_last();
     pin(accumulators);
+  }
+
+  // The same after `multiply_packed`.
+  __device__ void finish(Layout::Accumulators& upper, Layout::Accumulators& lower) const {
+    wgmma_wait<0>();
+    pin(upper);
+    pin(lower);
+    release_last();
   }
 };
 
