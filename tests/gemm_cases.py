@@ -164,6 +164,46 @@ CASES = {
         sized(70, 100, 72, n0=37),
         strategy("split_k", 128, 112, 2),
     ),
+    "gates apart, direct": (
+        "bf16_joined2_swiglu",
+        sized(5, 9, 70, b0_offset=1, b1_stride0=1, b1_stride1=11),
+        strategy("direct"),
+    ),
+    "gates apart, few rows": (
+        "bf16_joined2_swiglu_constant_b",
+        sized(13, 43, 328, b1_stride0=336),
+        strategy("few_rows", 16, 16, 4),
+    ),
+    "gates apart and swapped": (
+        "bf16_joined2_swiglu_constant_b",
+        sized(21, 101, 328, b1_stride0=336),
+        strategy("split_k", 128, 24, 2, swapped=True),
+    ),
+    "gates apart, sliced and multicast": (
+        "bf16_joined2_swiglu",
+        sized(70, 100, 520),
+        strategy("split_k", 64, 48, slices=2, down=2),
+    ),
+    "gates apart, waves and a tail": (
+        "bf16_joined2_swiglu_constant_b",
+        sized(300, 300, 520),
+        strategy("persistent", 128, 256, 2, tail=(2, 256, 128, 24, 2, 1, True)),
+    ),
+    "gates apart, ragged waves": (
+        "bf16_joined2_swiglu",
+        sized(300, 200, 136),
+        strategy("persistent", 128, 160, 2),
+    ),
+    "gates apart, by a copy": (
+        "bf16_joined2_swiglu_constant_b",
+        sized(70, 100, 328, b1_offset=1),
+        strategy("split_k", 64, 48, slices=2),
+    ),
+    "mma gates apart": (
+        "bf16_joined2_swiglu",
+        sized(70, 131, 200, b0_stride0=208),
+        strategy("mma", 64, 64),
+    ),
     "constant and multicast": (
         "bf16_constant_b",
         sized(130, 70, 1096),

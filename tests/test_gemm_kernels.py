@@ -41,6 +41,7 @@ def test_a_strategy_passes_the_check(name):
         "three consumers",
         "waves row scales",
         "joined waves",
+        "gates apart, waves and a tail",
         "mma gated",
     ],
 )
@@ -122,6 +123,29 @@ def test_load_multiplies_by_three_matrices_in_one_launch(catalogue, name):
     assert plan.workspace_bytes == 0
     with pytest.raises(ValueError, match="each b its own N x K"):
         multiply(encode(np, a[:, :8], "bf16"), *(encode(np, each, "bf16") for each in weights))
+
+
+@pytest.mark.parametrize("name", ["bf16_joined2_swiglu", "bf16_joined2_swiglu_constant_b"])
+def test_swiglu_reads_separate_weights_in_place(name):
+    hardware = Emulated().hardware
+    for m in (1, 64, 4096):
+        plan = KERNELS[name].plan(sized(m, 8200, 2048), hardware)
+        assert "gemm_pack" not in [launch.function.symbol for launch in plan.launches]
+        assert plan.launches[0].function.source.defines["GATES_APART"]
+
+
+def test_load_gates_one_weight_matrix_by_another(catalogue):
+    rng = np.random.default_rng(1)
+    a = rng.integers(-1, 2, (24, 256)) / 8
+    gate = rng.integers(-1, 2, (100, 256))
+    up = rng.integers(-1, 2, (100, 256))
+    stored = [encode(np, each, "bf16") for each in (a, gate, up)]
+    swiglu = load(catalogue, "gemm_bf16_joined2_swiglu", None, NumpyCaller(), Emulated())
+    gates = a @ gate.T
+    expected = gates / (1 + np.exp(-gates)) * (a @ up.T)
+    np.testing.assert_allclose(decode(np, swiglu(*stored), "bf16"), expected, rtol=2**-7)
+    with pytest.raises(ValueError, match="b0 and b1 must have the same shape"):
+        swiglu(stored[0], stored[1], stored[2][:99])
 
 
 def test_b_is_loaded_early_only_if_it_is_marked_and_no_copy_is_made_of_it():

@@ -33,7 +33,17 @@ def test_every_tile_passes_whole_and_split(device, faults):
 
 
 @pytest.mark.parametrize(
-    "name", ["bf16", "f16_f32", "bf16_tn", "e4m3", "e4m3_fast", "e4m3_rowwise", "bf16_swiglu"]
+    "name",
+    [
+        "bf16",
+        "f16_f32",
+        "bf16_tn",
+        "e4m3",
+        "e4m3_fast",
+        "e4m3_rowwise",
+        "bf16_swiglu",
+        "bf16_joined2_swiglu",
+    ],
 )
 def test_every_persistent_tile_passes_with_an_odd_row_of_tiles(device, faults, name):
     hardware = device.description.hardware
@@ -46,6 +56,22 @@ def test_every_persistent_tile_passes_with_an_odd_row_of_tiles(device, faults, n
             plan = plans.plan_of(work, plans.Strategy(choice), replace(hardware, sm_count=sm_count))
             entries[choice, n] = KERNELS[name].problem, case, plan
     assert faults(entries) == {}
+
+
+@pytest.mark.parametrize("m", [1, 16, 200, 4096])
+def test_swiglu_of_two_weight_matrices_matches_that_of_one(device, nvcc, m):
+    xp = device.xp
+    rng = xp.random.default_rng(1)
+    a = encode(xp, rng.integers(-1, 2, (m, 2048)) / 16, "bf16")
+    gate = encode(xp, rng.integers(-1, 2, (8200, 2048)), "bf16")
+    up = encode(xp, rng.integers(-1, 2, (8200, 2048)), "bf16")
+    together = xp.empty((m, 8200), "u2")
+    rooftile.load("gemm_bf16_swiglu", nvcc=nvcc)(a, xp.concatenate([gate, up]), out=together)
+    for name in ("gemm_bf16_joined2_swiglu", "gemm_bf16_joined2_swiglu_constant_b"):
+        apart = xp.zeros_like(together)
+        rooftile.load(name, nvcc=nvcc)(a, gate, up, out=apart)
+        # These inputs accumulate exactly in any order, so the bits must agree.
+        assert (apart.get() == together.get()).all()
 
 
 @pytest.mark.parametrize("side", [64, 2304])

@@ -19,6 +19,8 @@ from rooftile.parts.gemm.epilogues import (
 from rooftile.parts.gemm.joined import Joined
 from rooftile.parts.gemm.product import Product
 
+SWIGLU = Epilogue((SILU,), gated=True)
+
 
 def _sixteen_bit(dtype: str, suffix: str, **fields: Any) -> Product:
     return Product(f"gemm_{dtype}{suffix}", dtype, "tensor", dtype, **fields)
@@ -51,6 +53,12 @@ def _joined(pieces: int, *, constant_b: bool) -> Joined:
     return Joined(name, "bf16", "tensor", "bf16", constant_b=constant_b, pieces=pieces)
 
 
+def _joined_swiglu(*, constant_b: bool) -> Joined:
+    suffix = "_constant_b" if constant_b else ""
+    name = f"gemm_bf16_joined2_swiglu{suffix}"
+    return Joined(name, "bf16", "tensor", "bf16", epilogue=SWIGLU, constant_b=constant_b)
+
+
 PRODUCTS = [
     _sixteen_bit("f16", ""),
     *_usual_forms("f16"),
@@ -62,7 +70,7 @@ PRODUCTS = [
     _fused("bf16", "_bias_gelu", BIAS, GELU),
     _fused("bf16", "_bias_silu", BIAS, SILU),
     _fused("bf16", "_bias_residual", BIAS, RESIDUAL),
-    _sixteen_bit("bf16", "_swiglu", epilogue=Epilogue((SILU,), gated=True)),
+    _sixteen_bit("bf16", "_swiglu", epilogue=SWIGLU),
     Product("gemm_tf32", "tf32", "tensor", "f32"),
     Product("gemm_s8", "s8", "tensor", "s32"),
     _fp8("_rowwise", LINE_SCALES, fp32_sums=True),
@@ -74,4 +82,6 @@ PRODUCTS = [
     _joined(3, constant_b=False),
     _joined(2, constant_b=True),
     _joined(3, constant_b=True),
+    _joined_swiglu(constant_b=False),
+    _joined_swiglu(constant_b=True),
 ]

@@ -56,11 +56,14 @@ struct Epilogue {
       const int r = row + i % 4 / 2 * 8;
       const int c = column + i / 4 * 8 + i % 2;
       [[maybe_unused]] const int eight = i / 4 - Layout::box_column(box) / 8;
+      // A thread has one accumulator for every two columns.
+      constexpr int GATES = C.gate_group / 2;
+      [[maybe_unused]] const int gate = i / GATES * GATES + i;
       if constexpr (ADDS)
         return operation.add(accumulators[i],
                              addends[i % 4 / 2][eight / 4].number(eight % 4 * 2 + i % 2), r, c);
       else if constexpr (C.gated)
-        return operation(accumulators[i / 4 * 4 + i], accumulators[i / 4 * 4 + i + 4], r, c);
+        return operation(accumulators[gate], accumulators[gate + GATES], r, c);
       else
         return operation(accumulators[i], r, c);
     };

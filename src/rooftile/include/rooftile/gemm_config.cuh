@@ -34,7 +34,7 @@ struct GemmConfig {
   bool split_k = false;
 
   // The rest is for persistent_gemm.cuh.
-  // B's rows are gates and values in turn (see GATE_GROUP), so C is half as wide as the tiles.
+  // B's rows are gates and values in turn (see `gate_group`), so C is half as wide as the tiles.
   bool gated = false;
   // It is a dependent launch, and lets the next start once its own wait is over.
   bool dependent = false;
@@ -52,6 +52,9 @@ struct GemmConfig {
 
   // The loader then needs MatrixLoader's `load_constant` and `load_other` too.
   Constant constant = Constant::NEITHER;
+
+  // In a gated GEMM, a tile has this many gates and then as many values, over and over.
+  int gate_group = GATE_GROUP;
 };
 
 // The named barriers of the kernels on this mainloop.

@@ -16,7 +16,7 @@
     .batched = BATCHED, .fp32_sums = FP32_SUMS, .split_k = SPLIT_K, .gated = GATED_TILES,       \
     .dependent = DEPENDENT, .one_tile = ONE_TILE, .staggered = STAGGERED,                       \
     .split_stagger = SPLIT_STAGGER, .held_boxes = HELD_BOXES, .packed_a_bytes = PACKED_A_BYTES, \
-    .constant = ::rooftile::Constant::CONSTANT,                                                 \
+    .constant = ::rooftile::Constant::CONSTANT, .gate_group = TILE_GATE_GROUP,                  \
   }
 
 // Even a cluster of one takes longer to launch than no cluster.

@@ -133,6 +133,48 @@ struct Joined : Clipped<Operand, Extent, Box, SmemMajor::K> {
   }
 };
 
+// A gated B whose gates and values are two K-major matrices. No one map can interleave those, so
+// each `Group` of rows is a box of its own, and the groups are large to keep the boxes few. `map`
+// and `edge` are the gates', and `lines` counts the rows of both.
+template <int Extent, int Box, int Group>
+struct GatesAndValuesApart {
+  using Half = Clipped<Matrix, Extent / 2, Group, SmemMajor::K>;
+  static_assert(Box % Group == 0 && Group % 8 == 0, "a box must start a swizzle pattern");
+
+  const TensorMap& map;
+  const TensorMap& edge;
+  int lines;
+  const TensorMap& value_map;
+  const TensorMap& value_edge;
+
+  __device__ int bytes(int first) const { return 2 * half(false).bytes(unsigned(first) / 2); }
+  __device__ void load(uint32_t to, int, int row, int column, uint32_t barrier) const {
+    each_group(row, [&](const Half& from, int offset, int own_row) {
+      from.load(to + offset, 0, own_row, column, barrier);
+    });
+  }
+  __device__ void multicast(uint32_t to, int, int row, int column, uint32_t barrier,
+                            uint16_t blocks) const {
+    each_group(row, [&](const Half& from, int offset, int own_row) {
+      from.multicast(to + offset, 0, own_row, column, barrier, blocks);
+    });
+  }
+
+  __device__ Half half(bool is_values) const {
+    return {is_values ? value_map : map, is_values ? value_edge : edge, lines >> 1, false};
+  }
+
+  // Gives `load` each group's matrix, its offset in the box, and its first row in that matrix.
+  __device__ void each_group(unsigned row, auto load) const {
+#pragma unroll
+    for (int i = 0; i < Box / Group; ++i) {
+      const bool is_values = Box == Group ? row / Group % 2 : i % 2;
+      const int own_row = (row / (2 * Group) + i / 2) * Group;
+      load(half(is_values), i * Group * 128, own_row);
+    }
+  }
+};
+
 // Loads two matrices through TMA, which pads ragged edges with zeros but needs rows that start at
 // multiples of 16 bytes. In a cluster, each block loads half of B's tile and multicasts it.
 //
@@ -156,6 +198,8 @@ struct MatrixLoader {
       prefetch(a.edge);
       prefetch(b.edge);
     }
+    prefetch_values(a);
+    prefetch_values(b);
   }
 
   // One thread calls this. It waits for the stage, starts its loads and advances.
@@ -204,6 +248,13 @@ struct MatrixLoader {
   }
 
  private:
+  __device__ static void prefetch_values(const auto& operand) {
+    if constexpr (requires { operand.value_map; }) {
+      prefetch(operand.value_map);
+      prefetch(operand.value_edge);
+    }
+  }
+
   __device__ void load_a(const Layout::Stages& pipeline, Layout::Tile tile, int k_tile) const {
     const int k = k_tile * Layout::TILE_K;
     if (C.a_major == SmemMajor::K) {

@@ -34,6 +34,8 @@ struct SplitKGemm {
   static constexpr int UNSHARED_K_TILES = 2;
   static_assert(C.stages > UNSHARED_K_TILES, "the pipeline is too short");
   static_assert(C.split_k && C.cluster == 1, "the cluster's shape is given at run time");
+  static_assert(C.gate_group == GATE_GROUP || 2 * C.gate_group == COLUMNS,
+                "larger groups of gates must be half of the tile");
   static_assert(ROWS * PITCH * sizeof(Sum) <= Layout::STAGING_OFFSET,
                 "the tile must fit in the stages");
 
@@ -230,14 +232,21 @@ struct SplitKGemm {
     }
   }
 
+  // The column of C's tile that holds a line of B. A destination takes gates GATE_GROUP at a time.
+  __device__ static constexpr int column_of(int line) {
+    if (C.gate_group == GATE_GROUP) return line;
+    const bool is_value = line >= C.gate_group;
+    return is_value ? gate_column(line - C.gate_group) + GATE_GROUP : gate_column(line);
+  }
+
   __device__ static void to_shared(const Layout::Accumulators& accumulators, int warp) {
     const int row = 16 * warp + threadIdx.x % 32 / 4;
     const int column = threadIdx.x % 4 * 2;
-    Sum* own = sums() + (Swapped ? column * PITCH + row : row * PITCH + column);
+    Sum* own = sums() + (Swapped ? column * PITCH + column_of(row) : row * PITCH + column);
 #pragma unroll
     for (int i = 0; i < C.tile_n / 2; i += 2) {
-      const int down = i % 4 * 4;
-      const int across = i / 4 * 8;
+      const int down = Swapped ? column_of(i % 4 * 4) : i % 4 * 4;
+      const int across = Swapped ? i / 4 * 8 : column_of(i / 4 * 8);
       if (Swapped) {
         own[across * PITCH + down] = accumulators[i];
         own[(across + 1) * PITCH + down] = accumulators[i + 1];

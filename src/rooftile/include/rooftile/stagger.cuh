@@ -18,6 +18,8 @@ struct Stagger {
   static constexpr int LEAST_FOR_QUARTERS = 8;
   static constexpr bool HAS_QUARTERS = C.staggered && C.tile_n == 256;
   static_assert(!C.staggered || C.tile_m == 128, "a stagger needs two consumers");
+  static_assert(!HAS_QUARTERS || C.tile_n % (4 * C.gate_group) == 0,
+                "a quarter must hold its gates' values");
   static_assert(!C.staggered || LAST_TILE_LAG < C.stages, "the lag must fit in the pipeline");
 
   // The K tiles that the second consumer holds back.

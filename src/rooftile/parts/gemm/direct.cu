@@ -35,13 +35,21 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   int own_column = column;
   const Strided<ELEMENT> b = pieces.piece(own_column);
   const ELEMENT* b_line = b.first + batch * b.batch_stride + own_column * b.line_stride;
+  // With a j of 1, the value's element beside the gate's.
+  const auto b_element = [&](int j, int i) {
+#if GATES_APART
+    const Strided<ELEMENT>& values = params.b.values;
+    if (j) return values.first[column * values.line_stride + i * values.k_stride];
+#endif
+    return b_line[j * b.batch_stride + i * b.k_stride];
+  };
   Sum sums[Out::SPREAD] = {};
   await_inputs();
 #pragma unroll 4
   for (int i = lane; i < (inside ? product.k : 0); i += lanes)
 #pragma unroll
     for (int j = 0; j < Out::SPREAD; ++j)
-      sums[j] += Sum(a_line[i * a.k_stride]) * Sum(b_line[j * b.batch_stride + i * b.k_stride]);
+      sums[j] += Sum(a_line[i * a.k_stride]) * Sum(b_element(j, i));
 #pragma unroll 1
   for (int distance = lanes / 2; distance; distance /= 2)
 #pragma unroll

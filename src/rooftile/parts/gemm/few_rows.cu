@@ -54,7 +54,11 @@ extern "C" __global__ void __launch_bounds__(32 * MOST_WARPS, 1)
   const int last = product.n - 1 - (column - own_column);
   const uint16_t* matrix = b.first + batch * b.batch_stride;
   from[0] = matrix + min(own_column, last) * b.line_stride;
+#if GATES_APART
+  from[1] = pieces.values.first + min(column, last) * pieces.values.line_stride;
+#else
   from[1] = GATED ? from[0] + b.batch_stride : matrix + min(own_column + 8, last) * b.line_stride;
+#endif
 #pragma unroll
   for (int group = 0; group < GROUPS; ++group)
     from[2 + group] =

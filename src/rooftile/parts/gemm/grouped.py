@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from rooftile.formats import storage
 from rooftile.parts.gemm.grouped_problem import MATRICES, Grouped
-from rooftile.parts.gemm.hopper import GemmConfig
+from rooftile.parts.gemm.hopper import GATE_GROUP, GemmConfig
 from rooftile.parts.gemm.launches import MOST_STREAMED_LINES
 from rooftile.parts.gemm.tiling import TILINGS, Tiling
-from rooftile.parts.gemm.views import GATE_GROUP
 from rooftile.spec import (
     OUTPUT,
     Case,

@@ -39,7 +39,27 @@ struct TwoOperands {
   }
 };
 
-#if PIECES == 1
+#if GATES_APART
+// The GEMM's B is the gates, whose maps are in `two`, and the values.
+struct Operands {
+  TwoOperands two;
+  Maps values;
+  ROOFTILE_MEMBERS(two, values)
+
+  __device__ auto loader() const {
+    const Loader plain = two.loader();
+#if SWAPPED
+    using Halves = GatesAndValuesApart<TILE_M, TILE_M, TILE_GATE_GROUP>;
+    const Halves a{two.a.whole, two.a.edge, two.a_lines, values.whole, values.edge};
+    return MatrixLoader<CONFIG, Halves, OperandB>{a, plain.b};
+#else
+    using Halves = GatesAndValuesApart<TILE_N, TILE_N / CLUSTER, TILE_GATE_GROUP>;
+    const Halves b{two.b.whole, two.b.edge, two.b_lines, values.whole, values.edge};
+    return MatrixLoader<CONFIG, OperandA, Halves>{plain.a, b};
+#endif
+  }
+};
+#elif PIECES == 1
 using Operands = TwoOperands;
 #else
 // The GEMM's B is several matrices. Its maps in `two` are the first one's and the last one's edge.

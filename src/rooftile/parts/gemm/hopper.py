@@ -2,9 +2,9 @@
 
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from rooftile.formats import storage
+from rooftile.formats import Array, storage
 from rooftile.spec import Function, Launch, Struct, ceil_div
 from rooftile.spec.variants import variant
 
@@ -19,6 +19,8 @@ BARRIER_BYTES = 16
 BOX_ROWS = 16
 # The elements along M or N of an MN-major operand's box.
 PANEL = 64
+# As in rooftile/element.cuh.
+GATE_GROUP = 8
 # Boxes of a finished tile that fit in registers beside the next tile's accumulators.
 HELD_BOXES = 5
 # The height of the bands in which tiles are taken: one wave is then about square.
@@ -34,8 +36,8 @@ OPCODES = {
 }
 
 
-def cluster_tiles(m: int, n: int, tile_m: Any, tile_n: Any, cluster: Any) -> Any:
-    """As BandOrder counts them. The last three may be arrays."""
+def cluster_tiles(m: int, n: int, tile_m: Array, tile_n: Array, cluster: Array) -> Array:
+    """As BandOrder counts them. The last three are numbers, or arrays of them."""
     down, spare = divmod(ceil_div(m, tile_m), cluster)
     across = ceil_div(n, tile_n)
     return down * across + spare * ceil_div(across, 2)
@@ -72,6 +74,7 @@ class GemmConfig(NamedTuple):
     held_boxes: int = 1
     packed_a_bytes: int = 0
     constant: str = "NEITHER"
+    gate_group: int = GATE_GROUP
     budget_bytes: int = SHARED_BYTES
     most_stages: int | None = None
     spare_bytes: int = 0
@@ -183,4 +186,5 @@ def _defines(config: GemmConfig) -> dict[str, int | str]:
         "HELD_BOXES": config.held_boxes,
         "PACKED_A_BYTES": config.packed_a_bytes,
         "CONSTANT": config.constant,
+        "TILE_GATE_GROUP": config.gate_group,
     }

@@ -19,9 +19,15 @@ class Joined(Product):
 
     Each is its own N x K. A case's `n` is their sum, and `n0` and `n1` are those of all but the last. If
     it leaves them out, they are equal shares.
+
+    With a gated epilogue, b0 has the gates and b1 the values, and each has `n` rows.
     """
 
     pieces: int = 2
+
+    def __post_init__(self) -> None:
+        if self.epilogue.gated and self.pieces != 2:
+            raise ValueError("a gated GEMM has two weight matrices, the gates and the values")
 
     @cached_property
     def b_names(self) -> tuple[str, ...]:
@@ -33,6 +39,8 @@ class Joined(Product):
         return Product(**{field.name: getattr(self, field.name) for field in fields(Product)})
 
     def _widths(self, case: Case) -> list[int]:
+        if self.epilogue.gated:
+            return [case["n"], case["n"]]
         share = case["n"] // self.pieces
         leading = [case.get(f"n{index}", share) for index in range(self.pieces - 1)]
         return [*leading, case["n"] - sum(leading)]
@@ -53,8 +61,9 @@ class Joined(Product):
             raise ValueError(
                 f"a must be M x K and each b its own N x K, and their shapes are {a} and {weights}"
             )
-        case = {"m": a[0], "n": sum(b[0] for b in weights), "k": a[1]}
-        case |= {f"n{index}": b[0] for index, b in enumerate(weights[:-1])}
+        if self.epilogue.gated and weights[0] != weights[1]:
+            raise ValueError(f"b0 and b1 must have the same shape, and theirs are {weights}")
+        case = dict(self._case(a[0], a[1], *(b[0] for b in weights)))
         case |= view_sizes(arrays, self.tensors(case), ("a", *self.b_names, OUTPUT))
         return case, (case["m"], case["n"])
 
@@ -73,7 +82,9 @@ class Joined(Product):
         return self._as_one.answer(xp, {**inputs, "b": b}, case, dataset)
 
     def _case(self, m: int, k: int, *widths: int) -> Case:
-        """Of the last `pieces` widths."""
+        """Of the last `pieces` widths. A gated GEMM has the last one twice."""
+        if self.epilogue.gated:
+            return {"m": m, "n": widths[-1], "k": k}
         widths = widths[-self.pieces :]
         leading = {f"n{index}": width for index, width in enumerate(widths[:-1])}
         return {"m": m, "n": sum(widths), "k": k, **leading}
@@ -89,6 +100,9 @@ class Joined(Product):
             self._case(3120, 784, 2048, 1024, 1032),
             self._case(257, 72, 100, 531, 67),
         ]
+        if self.epilogue.gated:
+            # Any width is read in place, so it takes a misaligned matrix to need the copy.
+            cases.append({**cases[-1], "b1_offset": 1})
         far = spread_out(cases[2], self.tensors(cases[2]), ("a", *self.b_names, OUTPUT))
         return [*cases, far]
 

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from rooftile.parts.gemm import hopper
 from rooftile.parts.gemm.choices import (
@@ -14,8 +13,8 @@ from rooftile.parts.gemm.choices import (
     Choice,
     occupancy,
 )
-from rooftile.parts.gemm.hopper import GemmConfig
-from rooftile.parts.gemm.views import GATE_GROUP, View, Work, round_up
+from rooftile.parts.gemm.hopper import GATE_GROUP, GemmConfig
+from rooftile.parts.gemm.views import View, Work, round_up
 from rooftile.spec import (
     CUDA_TYPES,
     WORKSPACE,
@@ -67,6 +66,7 @@ def _shared_defines(work: Work) -> Defines:
         "EPILOGUE_STEPS": epilogue.cuda_steps,
         "PIECES": len(work.pieces) or 1,
         "GATED": int(epilogue.gated),
+        "GATES_APART": int(work.values is not None),
         "ALIGNED_ROWS": int(epilogue.matrix is not None and has_vectors),
     }
 
@@ -90,6 +90,8 @@ def _strided(view: View) -> Struct:
 
 
 def _strided_b(work: Work) -> Struct:
+    if work.values:
+        return Struct(gates=_strided(work.b), values=_strided(work.values))
     if not work.pieces:
         return _strided(work.b)
     return Struct(pieces=[_strided(piece) for piece in work.pieces], seams=work.seams)
@@ -196,14 +198,26 @@ def mma(work: Work, choice: Choice, _: Hardware) -> Launch:
 
 
 def _lines(work: Work, view: View) -> int:
-    return sum_columns(work) if view is work.b else view.shape[1]
+    if view is not work.b:
+        return view.shape[1]
+    return 2 * view.shape[1] if work.values else sum_columns(work)
+
+
+def _gate_group(work: Work, choice: Choice) -> int:
+    """Gates that lie apart from their values take a TMA box for each group, so the groups are large."""
+    if not work.values:
+        return GATE_GROUP
+    if choice.kernel == "persistent" and choice.tile_n == 256:
+        # Each half of this tile may be finished by itself: see rooftile/stagger.cuh.
+        return choice.tile_n // 4
+    return (choice.tile_m if choice.swapped else choice.tile_n) // 2
 
 
 def _wgmma_operands(work: Work, choice: Choice) -> tuple[View, View]:
     return (work.b, work.a) if choice.swapped else (work.a, work.b)
 
 
-def _config(work: Work, choice: Choice, **fields: Any) -> GemmConfig:
+def _config(work: Work, choice: Choice) -> GemmConfig:
     a, b = _wgmma_operands(work, choice)
     wgmma_side_of_b = "A" if choice.swapped else "B"
     return GemmConfig(
@@ -216,7 +230,7 @@ def _config(work: Work, choice: Choice, **fields: Any) -> GemmConfig:
         fp32_sums=work.fp32_sums,
         dependent=True,
         constant=wgmma_side_of_b if work.constant_b else "NEITHER",
-        **fields,
+        gate_group=_gate_group(work, choice),
     )
 
 
@@ -244,6 +258,8 @@ def _map_kind(config: GemmConfig) -> str:
 
 def _maps(work: Work, view: View, box: tuple[int, int], config: GemmConfig) -> Struct:
     """An operand's map and its edge's, as rooftile/loader.cuh describes them."""
+    if work.values and view is work.b:
+        return _half_maps(work, view, config)
     kind = "GatesAndValues" if work.interleaved and view is work.b else _map_kind(config)
     if view.major == "MN":
         whole = view.tensor_map(box, kind)
@@ -257,6 +273,16 @@ def _maps(work: Work, view: View, box: tuple[int, int], config: GemmConfig) -> S
         return Struct(whole=whole, edge=whole)
     return Struct(
         whole=whole, edge=pieces[-1].tensor_map((last_rows or rows, tile_k), kind, fetch_bytes)
+    )
+
+
+def _half_maps(work: Work, half: View, config: GemmConfig) -> Struct:
+    """The same for the gates or the values, where they lie apart."""
+    fetch_bytes = _fetch_bytes(work, half)
+    last_rows = half.shape[1] % config.gate_group or config.gate_group
+    return Struct(
+        whole=half.tensor_map((config.gate_group, config.tile_k), "Matrix", fetch_bytes),
+        edge=half.tensor_map((last_rows, config.tile_k), "Matrix", fetch_bytes),
     )
 
 
@@ -275,6 +301,8 @@ def _operands(work: Work, choice: Choice, config: GemmConfig) -> Struct:
         b_lines=_lines(work, b),
         shared=int(a.shape[0] == 1) | int(b.shape[0] == 1) << 1,
     )
+    if work.values:
+        return Struct(two=two, values=_half_maps(work, work.values, config))
     if not work.pieces:
         return two
     box = config.a_box if choice.swapped else config.b_box
@@ -317,16 +345,18 @@ def _boxes_outside_registers(work: Work) -> int | None:
 def persistent(work: Work, choice: Choice, hardware: Hardware) -> Launch:
     tiles = _cluster_tiles(work, choice)
     room = hardware.sm_count // choice.group
-    config = _config(
-        work,
-        choice,
-        cluster=choice.group,
-        # The producer has no registers to spare for a batch that it does not have.
-        batched=work.out.shape[0] > 1,
-        gated=work.epilogue.gated,
-        one_tile=tiles <= room,
-        staggered=choice.tile_m == 128 and not work.fp32_sums,
-    ).holding_boxes(_boxes_outside_registers(work))
+    config = (
+        _config(work, choice)
+        ._replace(
+            cluster=choice.group,
+            # The producer has no registers to spare for a batch that it does not have.
+            batched=work.out.shape[0] > 1,
+            gated=work.epilogue.gated,
+            one_tile=tiles <= room,
+            staggered=choice.tile_m == 128 and not work.fp32_sums,
+        )
+        .holding_boxes(_boxes_outside_registers(work))
+    )
     is_paced = counter_bytes(work, choice, hardware) > 0
     function = _hopper_function("paced" if is_paced else "persistent", work, choice, config)
     params = Struct(
@@ -353,9 +383,7 @@ def _band_rows(down: int, across: int, waves: int) -> int:
 def split_k(work: Work, choice: Choice, hardware: Hardware, *, overlapping: bool = False) -> Launch:
     # It prefetches no B into L2 before its dependent wait: alone that costs up to 2 us.
     budget_bytes, blocks_per_sm = occupancy(choice)
-    config = _config(
-        work,
-        choice,
+    config = _config(work, choice)._replace(
         batched=True,
         split_k=True,
         one_tile=True,

@@ -136,7 +136,12 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   A left(a.first + batch * a.batch_stride, 0, a.line_stride, a.k_stride, tile_row, m, first_k,
          end_k);
   int own_column = tile_column;
+#if GATES_APART
+  // A thread copies only gates or only values.
+  const Strided<uint16_t> b = threadIdx.x / 8 / GATE_GROUP % 2 ? pieces.values : pieces.gates;
+#else
   const Strided<uint16_t> b = pieces.piece(own_column);
+#endif
   const int own_lines = lines - (tile_column - own_column);
   B right(b.first + batch * b.batch_stride, b.batch_stride, b.line_stride, b.k_stride, own_column,
           own_lines, first_k, end_k);

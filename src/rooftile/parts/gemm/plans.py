@@ -6,8 +6,8 @@ from typing import NamedTuple
 from rooftile.parts.gemm import launches
 from rooftile.parts.gemm.choices import Choice
 from rooftile.parts.gemm.epilogues import Epilogue
-from rooftile.parts.gemm.hopper import LINE_BYTES
-from rooftile.parts.gemm.views import ALIGNMENT, GATE_GROUP, View, Work, round_up
+from rooftile.parts.gemm.hopper import GATE_GROUP, LINE_BYTES
+from rooftile.parts.gemm.views import ALIGNMENT, View, Work, round_up
 from rooftile.spec import WORKSPACE, Hardware, Launch, Plan, Pointer
 
 # A copy's rows from this long are padded to whole lines, so that no row of a tile straddles two.
@@ -27,6 +27,8 @@ def needs_copy(work: Work, view: View) -> bool:
     """Whether the tensor-core kernels cannot read this operand where it lies."""
     if work.pieces and view is work.b:
         return not work.seam_step
+    if work.values and view is work.b:
+        return not all(half.is_aligned and half.major == "K" for half in (view, work.values))
     if work.interleaved and view is work.b:
         return not view.is_aligned or view.major != "K" or view.shape[1] % GATE_GROUP > 0
     return not view.is_aligned or (view.major != "K" and view.size != 2)
@@ -79,6 +81,9 @@ class _Builder:
         if work.pieces and view is work.b:
             for piece, start in zip(work.pieces, (0, *work.seams), strict=True):
                 self.steps.append(launches.pack(piece, copy.part(1, start, start + piece.shape[1])))
+        elif work.values and view is work.b:
+            self.steps.append(launches.pack(view.part(0, 0, 1), copy.part(0, 0, 1)))
+            self.steps.append(launches.pack(work.values, copy.part(0, 1, 2)))
         else:
             self.steps.append(launches.pack(view, copy))
         return copy
@@ -89,7 +94,7 @@ class _Builder:
         if b is work.b:
             return replace(work, a=a)
         # The copy is one matrix, and the kernel ahead writes it.
-        return replace(work, a=a, b=b, pieces=(), constant_b=False)
+        return replace(work, a=a, b=b, pieces=(), values=None, constant_b=False)
 
     def multiply(self, work: Work, choice: Choice, *, is_tail: bool = False) -> None:
         def launch(what: Work) -> Launch:

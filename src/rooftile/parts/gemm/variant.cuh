@@ -46,8 +46,8 @@ struct Slices {
   __device__ KRange range(int part) const { return {least_k_tiles, longer_parts, part}; }
 };
 
-// An operand for ordinary loads. For a gated B, the batch's stride leads from the gates to the
-// values.
+// An operand for ordinary loads. For a gated B in one array, the batch's stride leads from the
+// gates to the values.
 template <typename T>
 struct Strided {
   const T* first;
@@ -82,8 +82,20 @@ struct JoinedStrided {
   }
 };
 
+#if GATES_APART
+// A gated B whose gates and values are two matrices.
 template <typename T>
-using StridedB = std::conditional_t<PIECES == 1, Strided<T>, JoinedStrided<T, PIECES>>;
+struct StridedB {
+  Strided<T> gates;
+  Strided<T> values;
+  ROOFTILE_MEMBERS(gates, values)
+
+  __device__ Strided<T> piece(int&) const { return gates; }
+};
+#else
+template <typename T>
+using StridedB = std::conditional_t<PIECES == 1, Strided<T>, JoinedStrided<T, PIECES> >;
+#endif
 
 // The columns of the sums. The last gates' values lie further on than twice a ragged n.
 __device__ inline int sum_columns(int n) {

@@ -7,14 +7,13 @@ from typing import Literal
 
 from rooftile.formats import storage
 from rooftile.parts.gemm.epilogues import Epilogue
+from rooftile.parts.gemm.hopper import GATE_GROUP
 from rooftile.parts.gemm.product import Product
 from rooftile.spec import OUTPUT, Case, Pointer, Tensor, TensorMap, ceil_div
 
 Triple = tuple[int, int, int]
 # What TMA and cp.async need of a line's start, in bytes.
 ALIGNMENT = 16
-# As in rooftile/element.cuh.
-GATE_GROUP = 8
 # Matrices that are joined in place must meet at multiples of this, or too few tiles would suit them.
 LEAST_SEAM_STEP = 64
 
@@ -153,6 +152,8 @@ class Work:
     constant_b: bool = False
     # If B is several matrices, those. `b` is then the first, with the lines of them all.
     pieces: tuple[View, ...] = ()
+    # If the values are a matrix apart from the gates, that one. `b` then leads only to the gates.
+    values: View | None = None
 
     @classmethod
     def of(cls, problem: Product, case: Case) -> "Work":
@@ -168,7 +169,12 @@ class Work:
         out = View.of(OUTPUT, tensors[OUTPUT])
         batches, _, k = a.shape
         n = case["n"]
-        if len(pieces) > 1:
+        values = None
+        if epilogue.gated and len(given) == 2:
+            b = replace(b, shape=(2, n, k))
+            values = given[1]
+            pieces = ()
+        elif len(pieces) > 1:
             b = replace(b, shape=(1, n, k))
         elif epilogue.gated:
             b = replace(b, shape=(2, n, k), strides=(n * b.strides[1], *b.strides[1:]))
@@ -187,6 +193,7 @@ class Work:
             pitch,
             constant_b=problem.constant_b,
             pieces=pieces if len(pieces) > 1 else (),
+            values=values,
         )
 
     @property
@@ -208,10 +215,14 @@ class Work:
     def strip(self, axis: int, start: int, stop: int) -> "Work":
         """Of the output's rows (axis 1) or columns (axis 2)."""
         row, column = (start, 0) if axis == 1 else (0, start)
+        values = self.values
+        if values and axis == 2:
+            values = values.part(1, start, stop)
         return replace(
             self,
             a=self.a.part(1, start, stop) if axis == 1 else self.a,
             b=self.b.part(1, start, stop) if axis == 2 else self.b,
+            values=values,
             out=self.out.part(axis, start, stop),
             corner=(self.corner[0] + row, self.corner[1] + column),
         )
