@@ -29,7 +29,7 @@ from rooftile.gpu.device import Device, backend, usable_gpus
 from rooftile.measure.check.checker import CaseChecker, GuardedWorkspace
 from rooftile.measure.timing.clock import EFFORTS, Timer, medians
 from rooftile.parts.gemm import choices, cost, plans, rule, views
-from rooftile.parts.gemm.product import Product
+from rooftile.parts.gemm.problem import Gemm
 from rooftile.runtime.binding import Runtime
 from rooftile.settings.config import build_caches, load_settings
 from rooftile.settings.schemas import load_yaml
@@ -60,17 +60,17 @@ PRIOR_WEIGHT = 0.05
 # For the derivatives, as a share of a constant.
 STEP = 1e-4
 BASELINE = "cublaslt"
-Heat = tuple[Product, Case, dict[str, Plan]]
+Heat = tuple[Gemm, Case, dict[str, Plan]]
 app = typer.Typer(help=__doc__, add_completion=False)
 
 
-def product_named(name: str) -> Product:
+def product_named(name: str) -> Gemm:
     problem = rooftile.problem(name)
-    assert isinstance(problem, Product)
+    assert isinstance(problem, Gemm)
     return problem
 
 
-def drawn_cases(count: int) -> Iterator[tuple[Product, Case]]:
+def drawn_cases(count: int) -> Iterator[tuple[Gemm, Case]]:
     """Sides are spread in their logarithms. Two in three have N and K in multiples of 128, as layers do."""
     rng = np.random.default_rng(SEED)
     for number in range(count):
@@ -105,7 +105,7 @@ def _varied(ranked: Sequence[rule.Timed]) -> list[plans.Strategy]:
 
 
 def candidates(
-    problem: Product, case: Case, hardware: Hardware, timed: Collection[str] = ()
+    problem: Gemm, case: Case, hardware: Hardware, timed: Collection[str] = ()
 ) -> dict[str, Plan]:
     work = views.Work.of(problem, case)
     constants = cost.constants_of(hardware.label)
@@ -149,7 +149,7 @@ def built(entries: Sequence[Heat], hardware: Hardware) -> Manifest:
 
 
 def time_strategies(
-    runtime: Runtime, problem: Product, case: Case, its_plans: dict[str, Plan]
+    runtime: Runtime, problem: Gemm, case: Case, its_plans: dict[str, Plan]
 ) -> Iterator[tuple[str, float | None, str]]:
     """Each strategy with its cold microseconds, or with its fault."""
     device: Device = runtime.device

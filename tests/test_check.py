@@ -42,7 +42,7 @@ class Small(type(PROBLEM)):
         return [{"m": 8, "n": 24, "k": 40}]
 
 
-SMALL = Small("small", "f16", "tensor", "f32")
+SMALL = Small("small", "f16", "tensor", "f32", layout="nn", basic=True)
 KERNELS = [
     spec.python_kernel("wide", SMALL, wide, role="baseline"),
     spec.python_kernel("narrow", SMALL, narrow),

@@ -33,7 +33,7 @@ def test_hoppers_own_arithmetic_passes_and_a_dropped_k_tile_fails(kernels, name,
     case = {"m": 12, "n": 20, "k": 1024}
     inputs = problem.inputs(np, np.random.default_rng(1), case, dataset)
     a, b = (decode(np, inputs[operand], problem.dtype) for operand in "ab")
-    b = b if problem.linear else b.T
+    b = b if problem.is_k_major("b") else b.T
     scale = inputs["scale_a"] * inputs["scale_b"] if problem.scaled else 1
 
     def fault(depth):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from rooftile.baselines.cublaslt import cublaslt
 from rooftile.baselines.limits import copy_limit
 from rooftile.parts.gemm.epilogues import TENSOR_SCALES, Epilogue
-from rooftile.parts.gemm.product import Product
+from rooftile.parts.gemm.problem import Gemm
 from rooftile.spec import Binder, Case, Hardware, Kernel, Library, Unsupported
 
 from .kernels import GEMMS, QUANTISERS
@@ -13,7 +13,7 @@ from .mutants import MUTANTS
 from .problems import BLOCK, PLAIN
 
 CUBLASLT = cublaslt(
-    Product("", "e4m3", "tensor", "bf16", epilogue=Epilogue((TENSOR_SCALES,)), fp32_sums=True),
+    Gemm("", "e4m3", "tensor", "bf16", epilogue=Epilogue((TENSOR_SCALES,)), fp32_sums=True),
     scale_modes=("VEC128_32F", "BLK128x128_32F"),
 )
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from rooftile.parts.gemm import rule as gemm
 from rooftile.parts.gemm.launches import MMA
-from rooftile.parts.gemm.product import Product
+from rooftile.parts.gemm.problem import Gemm
 from rooftile.spec import (
     WORKSPACE,
     Case,
@@ -58,7 +58,7 @@ def _product(work: Work, k: int) -> Plan | Unsupported:
     dtype = work.problem.dtype
     sizes = {"m": work.sizes.pixels, "n": work.sizes.filters, "k": k}
     return gemm.plan(
-        Product("", dtype, "tensor", dtype, epilogue=work.problem.epilogue), sizes, work.hardware
+        Gemm("", dtype, "tensor", dtype, epilogue=work.problem.epilogue), sizes, work.hardware
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rooftile.parts.gemm.product import Product
+from rooftile.parts.gemm.problem import Gemm
 from rooftile.spec import Kernel
 
 from .baselines.cublaslt import cublaslt_baseline
@@ -16,7 +16,7 @@ def _with_baselines() -> Iterator[Kernel]:
     for kernel in OURS:
         yield kernel
         if kernel.name == "auto" and kernel.problem.cold_cases("full"):
-            assert isinstance(kernel.problem, Product)
+            assert isinstance(kernel.problem, Gemm)
             yield cublaslt_baseline(kernel.problem)
 
 

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from rooftile.formats import Array
+from rooftile.parts.gemm.problem import Gemm
 from rooftile.parts.gemm.shapes import shapes
 from rooftile.spec import Experiment, Kernel, Lab, Observation, Unsupported
-
-from .problems import Gemm
 
 # cuBLASLt splits K for the smaller outputs, and is then at its most accurate.
 CASES = shapes(

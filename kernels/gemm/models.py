@@ -1,13 +1,13 @@
 """The BF16 product on the linear layers of public language models."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from rooftile.parts.gemm.shapes import shapes
 from rooftile.settings.schemas import load_yaml
 from rooftile.spec import Case
 
-from .problems import MoreShapes
+from .problems import GEMM_BF16, on_more_shapes
 
 # From decoding one sequence to a long prefill. Real batches are seldom powers of two.
 TOKENS = (1, 16, 64, 200, 512, 1100, 4096, 16384)
@@ -22,18 +22,17 @@ def projections(model: Mapping[str, int]) -> list[tuple[int, int]]:
     return [(query + 2 * key, hidden), (hidden, query), (2 * inner, hidden), (hidden, inner)]
 
 
-class Models(MoreShapes):
-    def full_cases(self) -> Sequence[Case]:
-        """Each layer takes every other token count, and each count meets every model and projection."""
-        models = load_yaml(Path(__file__).with_name("models.yaml"))
-        return shapes(
-            *(
-                (tokens, n, k)
-                for row, model in enumerate(models.values())
-                for column, (n, k) in enumerate(projections(model))
-                for tokens in TOKENS[(row + column) % 2 :: 2]
-            )
+def _layer_shapes() -> list[Case]:
+    """Each layer takes every other token count, and each count meets every model and projection."""
+    models = load_yaml(Path(__file__).with_name("models.yaml"))
+    return shapes(
+        *(
+            (tokens, n, k)
+            for row, model in enumerate(models.values())
+            for column, (n, k) in enumerate(projections(model))
+            for tokens in TOKENS[(row + column) % 2 :: 2]
         )
+    )
 
 
-GEMM_MODELS = Models("gemm_models", dtype="bf16", unit="tensor", out_dtype="bf16", linear=True)
+GEMM_MODELS = on_more_shapes(GEMM_BF16, "gemm_models", _layer_shapes())

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from rooftile.baselines.cublaslt import cublaslt
 from rooftile.parts.gemm.grouped_problem import Grouped, timed_ends
-from rooftile.parts.gemm.product import Product
+from rooftile.parts.gemm.problem import Gemm
 from rooftile.spec import OUTPUT, Binder, Call, Case, Hardware, Library, Operands, Unsupported
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def cublaslt_loop(problem: Grouped) -> Library:
     """It is told the timed inputs' counts beforehand, which spares it a wait for the device."""
     single = cublaslt(
-        Product("", problem.dtype, "tensor", problem.out_dtype, "nt" if problem.k_major else "nn")
+        Gemm("", problem.dtype, "tensor", problem.out_dtype, "nt" if problem.k_major else "nn")
     )
 
     def variants(case: Case, hardware: Hardware) -> Mapping[str, Binder] | Unsupported:

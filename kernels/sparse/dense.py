@@ -5,13 +5,13 @@ from functools import partial
 
 from rooftile.baselines.cublaslt import cublaslt
 from rooftile.parts.gemm.epilogues import TENSOR_SCALES, Epilogue
-from rooftile.parts.gemm.product import Product
+from rooftile.parts.gemm.problem import Gemm
 from rooftile.spec import Binder, Call, Case, Hardware, Library, Operands, Unsupported
 
 from .problems import timed_weights
 
 _DENSE = cublaslt(
-    Product("", "e4m3", "tensor", "bf16", epilogue=Epilogue((TENSOR_SCALES,)), fp32_sums=True)
+    Gemm("", "e4m3", "tensor", "bf16", epilogue=Epilogue((TENSOR_SCALES,)), fp32_sums=True)
 )
 
 

@@ -17,20 +17,20 @@ from rooftile.parts.gemm.epilogues import (
     Epilogue,
 )
 from rooftile.parts.gemm.joined import Joined
-from rooftile.parts.gemm.product import Product
+from rooftile.parts.gemm.problem import Gemm
 
 SWIGLU = Epilogue((SILU,), gated=True)
 
 
-def _sixteen_bit(dtype: str, suffix: str, **fields: Any) -> Product:
-    return Product(f"gemm_{dtype}{suffix}", dtype, "tensor", dtype, **fields)
+def _sixteen_bit(dtype: str, suffix: str, **fields: Any) -> Gemm:
+    return Gemm(f"gemm_{dtype}{suffix}", dtype, "tensor", dtype, **fields)
 
 
-def _fused(dtype: str, suffix: str, *steps: Affine | Activation) -> Product:
+def _fused(dtype: str, suffix: str, *steps: Affine | Activation) -> Gemm:
     return _sixteen_bit(dtype, suffix, epilogue=Epilogue(steps))
 
 
-def _usual_forms(dtype: str) -> list[Product]:
+def _usual_forms(dtype: str) -> list[Gemm]:
     return [
         _sixteen_bit(dtype, "_nn", layout="nn"),
         _sixteen_bit(dtype, "_tn", layout="tn"),
@@ -40,9 +40,9 @@ def _usual_forms(dtype: str) -> list[Product]:
     ]
 
 
-def _fp8(suffix: str, scales: Affine, *, fp32_sums: bool) -> Product:
+def _fp8(suffix: str, scales: Affine, *, fp32_sums: bool) -> Gemm:
     epilogue = Epilogue((scales,))
-    return Product(
+    return Gemm(
         f"gemm_e4m3{suffix}", "e4m3", "tensor", "bf16", epilogue=epilogue, fp32_sums=fp32_sums
     )
 
@@ -71,8 +71,8 @@ PRODUCTS = [
     _fused("bf16", "_bias_silu", BIAS, SILU),
     _fused("bf16", "_bias_residual", BIAS, RESIDUAL),
     _sixteen_bit("bf16", "_swiglu", epilogue=SWIGLU),
-    Product("gemm_tf32", "tf32", "tensor", "f32"),
-    Product("gemm_s8", "s8", "tensor", "s32"),
+    Gemm("gemm_tf32", "tf32", "tensor", "f32"),
+    Gemm("gemm_s8", "s8", "tensor", "s32"),
     _fp8("_rowwise", LINE_SCALES, fp32_sums=True),
     _fp8("_rowwise_fast", LINE_SCALES, fp32_sums=False),
     # The same GEMM as gemm_e4m3, on layers' shapes and on views.

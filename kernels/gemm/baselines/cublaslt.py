@@ -2,20 +2,18 @@
 
 from rooftile.baselines.cublaslt import SILU, cublaslt, cublaslt_then_silu
 from rooftile.parts.gemm import epilogues
-from rooftile.parts.gemm.product import Product
+from rooftile.parts.gemm.problem import Gemm
 from rooftile.spec import Kernel
 
-from ..problems import Gemm
 
-
-def cublaslt_baseline(problem: Product) -> Kernel:
-    """On a contiguous GEMM it takes every probe, and on the others only the timed cases."""
+def cublaslt_baseline(problem: Gemm) -> Kernel:
+    """On a basic GEMM it takes every probe, and on the others only the timed cases."""
     if epilogues.SILU in problem.epilogue.steps:
         library = cublaslt_then_silu(problem)
         return Kernel(
             "cublaslt", problem, (SILU,), library=library, role="baseline", timed_only=True
         )
-    timed_only = not isinstance(problem, Gemm)
+    timed_only = not problem.basic
     return Kernel(
         "cublaslt", problem, library=cublaslt(problem), role="baseline", timed_only=timed_only
     )

@@ -12,7 +12,7 @@ import numpy as np
 
 from rooftile.formats import storage
 from rooftile.parts.gemm.epilogues import BIAS, GELU, LINE_SCALES, RELU
-from rooftile.parts.gemm.product import Product
+from rooftile.parts.gemm.problem import Gemm
 from rooftile.spec import (
     OUTPUT,
     Binder,
@@ -103,7 +103,7 @@ class _Matmul:
 
     def __init__(
         self,
-        problem: Product,
+        problem: Gemm,
         case: Case,
         tensors: Mapping[str, Tensor],
         sums: Tensor,
@@ -253,7 +253,7 @@ def _bind_with_silu(
 
 
 def _variants(
-    problem: Product, silu: Any, case: Case, _: Hardware, scale_modes: Sequence[str] = ()
+    problem: Gemm, silu: Any, case: Case, _: Hardware, scale_modes: Sequence[str] = ()
 ) -> Mapping[str, Binder] | Unsupported:
     tensors = problem.tensors(case)
     out = sums = tensors[OUTPUT]
@@ -280,12 +280,12 @@ def _version() -> str:
     return f"cuBLASLt {number // 10000}.{number // 100 % 100}.{number % 100}"
 
 
-def cublaslt(problem: Product, scale_modes: Sequence[str] = ()) -> Library:
+def cublaslt(problem: Gemm, scale_modes: Sequence[str] = ()) -> Library:
     """`scale_modes` are cuBLASLt's names for the layouts of our a's scales and our b's."""
     return Library(partial(_variants, problem, None, scale_modes=scale_modes), _version)
 
 
-def cublaslt_then_silu(problem: Product) -> Native:
+def cublaslt_then_silu(problem: Gemm) -> Native:
     return Native(
         SILU, lambda library: Library(partial(_variants, problem, library.apply_silu), _version)
     )

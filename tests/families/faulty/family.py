@@ -6,8 +6,9 @@ import time
 
 import numpy as np
 import standin
-from rooftile_kernels.gemm.problems import Gemm, shapes
 
+from rooftile.parts.gemm.problem import Gemm
+from rooftile.parts.gemm.shapes import shapes
 from rooftile.spec import Kernel, Library, Unsupported
 
 
@@ -22,7 +23,9 @@ class SmallGemm(Gemm):
         return shapes((64, 64, 64))
 
 
-PROBLEM = SmallGemm("small_gemm", dtype="f16", unit="tensor", out_dtype="f32")
+PROBLEM = SmallGemm(
+    "small_gemm", dtype="f16", unit="tensor", out_dtype="f32", layout="nn", basic=True
+)
 KERNELS = []
 
 

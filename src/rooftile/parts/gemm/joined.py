@@ -7,14 +7,14 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from rooftile.formats import ArrayModule
-from rooftile.parts.gemm.product import Product
+from rooftile.parts.gemm.problem import Gemm
 from rooftile.spec import OUTPUT, Answer, Case, Tensor
 from rooftile.spec.problem import Shape
 from rooftile.spec.views import spread_out, view_sizes, viewed
 
 
 @dataclass(frozen=True)
-class Joined(Product):
+class Joined(Gemm):
     """out (M x N) = a (M x K) times b0, b1 and so on, with their results side by side.
 
     Each is its own N x K. A case's `n` is their sum, and `n0` and `n1` are those of all but the last. If
@@ -26,6 +26,7 @@ class Joined(Product):
     pieces: int = 2
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.epilogue.gated and self.pieces != 2:
             raise ValueError("a gated GEMM has two weight matrices, the gates and the values")
 
@@ -34,9 +35,9 @@ class Joined(Product):
         return tuple(f"b{index}" for index in range(self.pieces))
 
     @cached_property
-    def _as_one(self) -> Product:
+    def _as_one(self) -> Gemm:
         """The same GEMM, were its matrices one array."""
-        return Product(**{field.name: getattr(self, field.name) for field in fields(Product)})
+        return Gemm(**{field.name: getattr(self, field.name) for field in fields(Gemm)})
 
     def _widths(self, case: Case) -> list[int]:
         if self.epilogue.gated:

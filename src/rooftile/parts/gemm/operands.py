@@ -28,7 +28,7 @@ def distinct_lines(case: Case, side: str) -> int:
     return min(case[side], PERIOD) if is_huge(case) else case[side]
 
 
-def operands(xp: ArrayModule, rng: Any, case: Case, dtype: str, dataset: str) -> list[Any]:
+def operands(xp: ArrayModule, rng: Any, case: Case, dtype: str, dataset: str) -> list[Array]:
     shapes = [(distinct_lines(case, side), case["k"]) for side in "mn"]
     if dataset in ("range_a", "range_b"):
         order = 1 if dataset == "range_a" else -1
@@ -71,8 +71,3 @@ def repeat_columns(xp: ArrayModule, matrix: Array, count: int) -> Array:
     if matrix.shape[1] == count:
         return xp.ascontiguousarray(matrix)
     return xp.take(matrix, xp.asarray(np.arange(count) % matrix.shape[1]), axis=1)
-
-
-def k_by_n(xp: ArrayModule, b: Any, n: int) -> Array:
-    """An N x K operand, stored the other way round."""
-    return repeat_columns(xp, xp.ascontiguousarray(datasets.block_of(b).T), n)

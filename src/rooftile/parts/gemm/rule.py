@@ -11,7 +11,7 @@ from rooftile.parts.gemm.choices import Choice, Traits, choices
 from rooftile.parts.gemm.cost import Constants, Sizes, Table, constants_of, microseconds
 from rooftile.parts.gemm.hopper import LONGEST, cluster_tiles
 from rooftile.parts.gemm.plans import Strategy, plan_of
-from rooftile.parts.gemm.product import Product
+from rooftile.parts.gemm.problem import Gemm
 from rooftile.parts.gemm.views import Work
 from rooftile.spec import Case, Hardware, Plan, Unsupported, ceil_div, targets_from
 
@@ -94,11 +94,11 @@ def choose(sizes: Sizes, hardware: Hardware, without: str) -> Strategy:
     return ranked(sizes, hardware, constants_of(hardware.label), without)[0][1]
 
 
-def targets_of(problem: Product) -> tuple[str, ...]:
+def targets_of(problem: Gemm) -> tuple[str, ...]:
     return targets_from("sm_80") if problem.dtype in ("f16", "bf16") else ("sm_90a",)
 
 
-def plan(problem: Product, case: Case, hardware: Hardware, without: str = "") -> Plan | Unsupported:
+def plan(problem: Gemm, case: Case, hardware: Hardware, without: str = "") -> Plan | Unsupported:
     if hardware.target not in targets_of(problem):
         return Unsupported(f"needs {' or '.join(targets_of(problem))}, not {hardware.target}")
     if "batch" in case and not problem.epilogue.takes_batches:

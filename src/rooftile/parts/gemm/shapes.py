@@ -1,8 +1,18 @@
 """Cases of a GEMM, from their sizes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from rooftile.spec import Case
+
+
+@dataclass(frozen=True)
+class Cases:
+    """A GEMM's probes and timed cases, each by preset. A preset that is left out has none."""
+
+    probe: Mapping[str, Sequence[Case]] = field(default_factory=dict)
+    cold: Mapping[str, Sequence[Case]] = field(default_factory=dict)
+    sustained: Mapping[str, Sequence[Case]] = field(default_factory=dict)
 
 
 def shapes(*sizes: Sequence[int]) -> list[Case]:

@@ -8,7 +8,7 @@ from typing import Literal
 from rooftile.formats import storage
 from rooftile.parts.gemm.epilogues import Epilogue
 from rooftile.parts.gemm.hopper import GATE_GROUP
-from rooftile.parts.gemm.product import Product
+from rooftile.parts.gemm.problem import Gemm
 from rooftile.spec import OUTPUT, Case, Pointer, Tensor, TensorMap, ceil_div
 
 Triple = tuple[int, int, int]
@@ -156,7 +156,7 @@ class Work:
     values: View | None = None
 
     @classmethod
-    def of(cls, problem: Product, case: Case) -> "Work":
+    def of(cls, problem: Gemm, case: Case) -> "Work":
         tensors = problem.tensors(case)
         epilogue = problem.epilogue
         a = View.of("a", tensors["a"], transposed=not problem.is_k_major("a"))

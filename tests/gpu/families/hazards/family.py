@@ -3,9 +3,9 @@
 from functools import cache, partial
 from pathlib import Path
 
-from rooftile_kernels.gemm.problems import Gemm, shapes
-
 from rooftile import spec
+from rooftile.parts.gemm.problem import Gemm
+from rooftile.parts.gemm.shapes import shapes
 
 
 class SmallGemm(Gemm):
@@ -16,7 +16,9 @@ class SmallGemm(Gemm):
         return shapes((64, 96, 128))
 
 
-PROBLEM = SmallGemm("small_gemm", dtype="f16", unit="tensor", out_dtype="f32")
+PROBLEM = SmallGemm(
+    "small_gemm", dtype="f16", unit="tensor", out_dtype="f32", layout="nn", basic=True
+)
 SOURCE = spec.Cuda(Path(__file__).with_name("hazards.cu"))
 PRODUCT = spec.Function("product", SOURCE, dict.fromkeys(spec.TARGETS, "FFMA"))
 

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from string import Template
 from typing import Any
 
 import numpy as np
 
 from rooftile import accuracy, datasets
 from rooftile.formats import Array, ArrayModule, decode, encode, random_multiples, ulp
-from rooftile.parts.gemm.epilogues import Epilogue
+from rooftile.parts.gemm.epilogues import TENSOR_SCALES, Epilogue
 from rooftile.parts.gemm.operands import (
     EXACT,
     FAR_SCALES,
@@ -18,8 +20,8 @@ from rooftile.parts.gemm.operands import (
     operands,
     repeat_columns,
 )
-from rooftile.parts.gemm.shapes import HUGE, shapes
-from rooftile.spec import OUTPUT, Answer, Case, Problem, Tensor, ceil_div
+from rooftile.parts.gemm.shapes import HUGE, Cases, shapes
+from rooftile.spec import CUDA_TYPES, OUTPUT, Answer, Case, Problem, Starter, Tensor, ceil_div
 from rooftile.spec.problem import Shape
 from rooftile.spec.tensor import row_major
 from rooftile.spec.views import is_far, spread_out, view_sizes, viewed
@@ -27,13 +29,13 @@ from rooftile.spec.views import is_far, spread_out, view_sizes, viewed
 MATRICES = ("a", "b", OUTPUT)
 # Elements between the rows of a strided problem's matrices, as in a slice of a wider one.
 PADDING = 72
-# The length of the sums that stay in the tensor cores, where FP8 is accumulated in FP32.
+# The elements of K that the tensor cores accumulate by themselves, where FP8 is accumulated in FP32.
 FP8_CHAIN = 128
 # Decoding, a batch of requests, and prefill or training, on layers of a few thousand units.
 LAYERS = shapes(
     (16, 8192, 4096), (256, 5120, 5120), (1504, 3072, 8192), (4096, 4096, 4096), (8192, 11008, 4096)
 )
-# Attention's two products, experts, and many small matrices.
+# Attention's two GEMMs, experts, and many small matrices.
 BATCHES: list[Case] = [
     {"batch": 64, "m": 1024, "n": 1024, "k": 128},
     {"batch": 64, "m": 1024, "n": 128, "k": 1024},
@@ -44,28 +46,47 @@ BATCHES: list[Case] = [
 
 
 @dataclass(frozen=True)
-class Product(Problem):
+class Gemm(Problem):
     """out (M x N) = epilogue(a times b), with FP32 or INT32 accumulators.
 
     As in BLAS, the letters of `layout` say whether a is M x K (n) or K x M (t), and whether b is K x N
     (n) or N x K (t). A gated b has the N gates and then the N values.
 
-    A case may also give `batch`, `shared_a` or `shared_b` for an operand that has no batch axis, and
-    the views of rooftile.spec.views.
+    Unless it is `basic`, a case may also give `batch`, `shared_a` or `shared_b` for an operand that has
+    no batch axis, and the views of rooftile.spec.views.
     """
 
     out_dtype: str
     layout: str = "nt"
     epilogue: Epilogue = Epilogue()  # noqa: RUF009  (it is frozen)
-    # For FP8: the tensor cores' sums go to FP32 every FP8_CHAIN products.
+    # For FP8: the accumulators are promoted to FP32 every FP8_CHAIN elements of K.
     fp32_sums: bool = False
     # The caller promises that no kernel which may still be running writes b, as none does a layer's
     # weights. It may then be loaded before the kernel ahead has ended.
     constant_b: bool = False
-    # What the problem's own cases are like.
+    # Two contiguous matrices, and no epilogue but a scale for each. The ladder and users' kernels enter
+    # these. With no epilogue to allow for, the answer's bound is tighter.
+    basic: bool = False
+    # The problem's own cases. By default they are a layer's, which the fields below describe.
+    cases: Cases | None = field(default=None, compare=False, repr=False)
     batched: bool = False
     shared_a: bool = False
     padded: bool = False
+
+    def __post_init__(self) -> None:
+        if self.basic and self.epilogue not in (Epilogue(), Epilogue((TENSOR_SCALES,))):
+            raise ValueError("a basic GEMM has no epilogue but a scale for each operand")
+        if self.basic and not self.is_k_major("a"):
+            raise ValueError("a basic GEMM's a is M x K")
+
+    @property
+    def scaled(self) -> bool:
+        return TENSOR_SCALES in self.epilogue.steps
+
+    @property
+    def with_views(self) -> "Gemm":
+        """The same GEMM, open to views and batches, for a kernel's `takes`."""
+        return replace(self, basic=False, cases=None) if self.basic else self
 
     @property
     def scalars(self) -> Sequence[str]:
@@ -75,6 +96,10 @@ class Product(Problem):
     def b_names(self) -> tuple[str, ...]:
         """The arrays whose lines together are B's."""
         return ("b",)
+
+    @property
+    def _takes_batches(self) -> bool:
+        return self.epilogue.takes_batches and not self.basic
 
     def is_k_major(self, name: str) -> bool:
         return self.layout[0] == "n" if name == "a" else self.layout[1] == "t"
@@ -103,7 +128,7 @@ class Product(Problem):
     def fit(self, arrays: Mapping[str, Tensor]) -> tuple[Case, Shape]:
         a = arrays["a"].shape
         b = arrays["b"].shape
-        ranks = (2, 3) if self.epilogue.takes_batches else (2,)
+        ranks = (2, 3) if self._takes_batches else (2,)
         spread = self.epilogue.spread
         if len(a) not in ranks or len(b) not in ranks:
             raise self._misfit(a, b)
@@ -113,6 +138,8 @@ class Product(Problem):
             raise self._misfit(a, b)
         batch = a[:-2] or b[:-2]
         case = {"m": m, "n": lines // spread, "k": k}
+        if self.basic:
+            return case, (m, case["n"])
         if batch:
             case |= {"batch": batch[0], "shared_a": int(len(a) == 2), "shared_b": int(len(b) == 2)}
         # A tensor's one scale may have any shape.
@@ -128,7 +155,7 @@ class Product(Problem):
         a_form = "M x K" if self.is_k_major("a") else "K x M"
         lines = "2N" if self.epilogue.gated else "N"
         b_form = f"{lines} x K" if self.is_k_major("b") else f"K x {lines}"
-        batches = ", with or without one batch axis" if self.epilogue.takes_batches else ""
+        batches = ", with or without one batch axis" if self._takes_batches else ""
         return ValueError(
             f"a must be {a_form} and b {b_form}{batches}, and their shapes are {a} and {b}"
         )
@@ -169,7 +196,7 @@ class Product(Problem):
                 made[name] = stack if len(tensors[name].shape) == 3 else stack[0]
         return made | self._epilogue_inputs(xp, rng, case, dataset)
 
-    def _operands(self, xp: ArrayModule, rng: Any, sizes: Case, dataset: str) -> list[Any]:
+    def _operands(self, xp: ArrayModule, rng: Any, sizes: Case, dataset: str) -> list[Array]:
         if self.epilogue.gated and dataset == "special":
             # An infinite value times a gate that underflows is NaN or infinite, as the precision decides.
             a, b = operands(xp, rng, sizes, self.dtype, dataset)
@@ -183,7 +210,7 @@ class Product(Problem):
         ]
         return [*map(datasets.Repeating, arrays)] if is_huge(sizes) else arrays
 
-    def _repeated(self, xp: ArrayModule, lines: Any, name: str, count: int) -> Any:
+    def _repeated(self, xp: ArrayModule, lines: Array, name: str, count: int) -> Array:
         if self.is_k_major(name):
             return lines
         return repeat_columns(xp, xp.ascontiguousarray(datasets.block_of(lines).T), count)
@@ -191,8 +218,10 @@ class Product(Problem):
     def _epilogue_inputs(
         self, xp: ArrayModule, rng: Any, case: Case, dataset: str
     ) -> dict[str, Any]:
+        if self.basic:
+            return _tensor_scales(xp, rng, dataset) if self.scaled else {}
         host = datasets.host_generator(rng)
-        made = dict[str, Any]()
+        made: dict[str, Array] = {}
         tensors = self.epilogue.tensors(case["m"], case["n"], self.out_dtype)
         for name, tensor in tensors.items():
             if "scale" in name:
@@ -219,17 +248,25 @@ class Product(Problem):
     def answer(
         self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
     ) -> Answer:
-        a, b = (self._lines(xp, inputs[name], name, case) for name in "ab")
-        b = b.swapaxes(-1, -2)
+        a = self._lines(xp, inputs["a"], "a", case)
+        b = self._lines(xp, inputs["b"], "b", case).swapaxes(-1, -2)
+        if self.basic and self.scaled:
+            a *= float(inputs["scale_a"][0]) * float(inputs["scale_b"][0])
         with np.errstate(invalid="ignore", over="ignore"):
             if self.dtype == "s8":
-                # The sums wrap, as the tensor cores' do.
+                # The tensor cores' accumulators wrap too.
                 return self._exactly(xp, (a @ b).astype(xp.int64), case)
-            if dataset in EXACT and self.epilogue == Epilogue():
+            if dataset in EXACT and (self.basic or self.epilogue == Epilogue()):
                 return self._exactly(xp, a @ b, case)
-            return self.epilogue.answer(xp, self._sums(xp, a, b, dataset), inputs, self.out_dtype)
+            if self.basic and self.fp32_sums:
+                return accuracy.promoted_product(xp, a, b, self.dtype, self.out_dtype)
+            if self.basic:
+                return accuracy.matrix_product(xp, a, b, self.dtype, self.out_dtype)
+            return self.epilogue.answer(
+                xp, self._accumulators(xp, a, b, dataset), inputs, self.out_dtype
+            )
 
-    def _lines(self, xp: ArrayModule, value: Any, name: str, case: Case) -> Array:
+    def _lines(self, xp: ArrayModule, value: Array, name: str, case: Case) -> Array:
         """An operand's distinct lines in float64, with K last."""
         block = datasets.block_of(value)
         block = block if self.is_k_major(name) else block.swapaxes(-1, -2)
@@ -237,23 +274,27 @@ class Product(Problem):
         distinct = distinct_lines(case, side) if is_huge(case) else None
         return decode(xp, xp.ascontiguousarray(block[..., :distinct, :]), self.dtype)
 
-    def _exactly(self, xp: ArrayModule, sums: Array, case: Case) -> Answer:
-        stored = encode(xp, sums, self.out_dtype)
+    def _exactly(self, xp: ArrayModule, exact: Array, case: Case) -> Answer:
+        stored = encode(xp, exact, self.out_dtype)
         return Answer(repeat_columns(xp, stored, case["n"]) if is_huge(case) else stored)
 
-    def _sums(self, xp: ArrayModule, a: Array, b: Array, dataset: str) -> Answer:
+    def _accumulators(self, xp: ArrayModule, a: Array, b: Array, dataset: str) -> Answer:
         if dataset in EXACT:
             exact = a @ b
             zeros = xp.zeros_like(exact)
             return Answer(exact, zeros, noise=zeros, drift=zeros)
-        sums = accuracy.matrix_product(xp, a, b, self.dtype, "f32")
+        chained = accuracy.matrix_product(xp, a, b, self.dtype, "f32")
         chains = max(1, ceil_div(a.shape[-1], FP8_CHAIN)) if self.fp32_sums else 1
-        noise = xp.divide(sums.noise, math.sqrt(chains))
-        drift = xp.divide(sums.drift, chains)
-        typical = accuracy.MOST_DEVIATIONS * (noise + drift) + ulp(xp, sums.expected, "f32")
-        return Answer(sums.expected, xp.minimum(sums.bound, typical), noise=noise, drift=drift)
+        noise = xp.divide(chained.noise, math.sqrt(chains))
+        drift = xp.divide(chained.drift, chains)
+        typical = accuracy.MOST_DEVIATIONS * (noise + drift) + ulp(xp, chained.expected, "f32")
+        return Answer(
+            chained.expected, xp.minimum(chained.bound, typical), noise=noise, drift=drift
+        )
 
     def probe_cases(self, preset: str) -> Sequence[Case]:
+        if self.cases:
+            return self.cases.probe.get(preset, ())
         if preset == "quick":
             return ()
         # Each kernel in turn: tiny, few rows, swapped, split, sliced, multicast, one wave, and many with a tail.
@@ -294,7 +335,36 @@ class Product(Problem):
         return spread_out(case, self.tensors(case), [*MATRICES, *added])
 
     def cold_cases(self, preset: str) -> Sequence[Case]:
+        if self.cases:
+            return self.cases.cold.get(preset, ())
         # A cold call has no kernel ahead of it, so a constant b would make no difference.
         if preset == "quick" or self.constant_b:
             return ()
         return BATCHES if self.batched else LAYERS
+
+    def sustained_cases(self, preset: str) -> Sequence[Case]:
+        return self.cases.sustained.get(preset, ()) if self.cases else ()
+
+    def starter(self) -> Starter | None:
+        if not self.basic:
+            return None
+        is_n_by_k = self.is_k_major("b")
+        cuda = Template(Path(__file__).with_name("starter.cu.in").read_text()).substitute(
+            input=CUDA_TYPES[self.dtype],
+            output=CUDA_TYPES[self.out_dtype],
+            b_shape="N x K" if is_n_by_k else "K x N",
+            b_index="column * k + i" if is_n_by_k else "i * n + column",
+            scales="const float* scale_a, const float* scale_b, " if self.scaled else "",
+            scaling=" * *scale_a * *scale_b" if self.scaled else "",
+        )
+        return Starter(
+            cuda, Starter.by_name(self), ("m", "n", "k"), 'case["m"] * case["n"]', "FFMA"
+        )
+
+
+def _tensor_scales(xp: ArrayModule, rng: Any, dataset: str) -> dict[str, Array]:
+    """Powers of two keep an exact dataset's answer exact."""
+    if dataset not in EXACT:
+        return {name: rng.random(1, xp.float32) + 0.5 for name in ("scale_a", "scale_b")}
+    scale_a, scale_b = FAR_SCALES if "range" in dataset else (0.5, 4)
+    return {"scale_a": xp.full(1, scale_a, xp.float32), "scale_b": xp.full(1, scale_b, xp.float32)}
