@@ -1,3 +1,4 @@
+import json
 import math
 import shutil
 from collections import Counter
@@ -16,9 +17,11 @@ from rooftile.build.toolchain import Toolchain
 from rooftile.build.variants import common_cards, launched, listed, runs_on
 from rooftile.catalogue.families import Catalogue
 from rooftile.errors import RooftileError
+from rooftile.parts.gemm.cost import CONSTANTS_FILE
 from rooftile.runs.hashing import kernel_hash
 from rooftile.runs.provenance import function_rows
 from rooftile.runtime.binding import check_arguments
+from rooftile.settings.schemas import load_yaml
 from rooftile.spec import TARGETS, Cuda, CudaLibrary, Function, Hardware, Plan, Ptx
 
 pytestmark = pytest.mark.usefixtures("toolchain")
@@ -230,6 +233,15 @@ def test_a_rules_variants_are_left_for_the_job_that_launches_them(catalogue):
     one_case = launched(lineup, cards, lambda _: [{"m": 4096, "n": 4096, "k": 4096}])
     assert [each.symbol for each in one_case] == ["gemm_paced"]
     assert [each.symbol for each in listed(lineup, cards)] == ["gemm_direct"]
+
+
+@pytest.mark.parametrize("gpu", load_yaml(CONSTANTS_FILE))
+def test_the_build_has_the_variants_of_each_card_that_the_cost_model_knows(catalogue, gpu):
+    info = json.loads((ROOT / "recorded" / gpu / "gemm/run.json").read_text())
+    card = Hardware(**info["device"]["hardware"] | {"label": gpu})
+    lineup = catalogue.lineup("gemm", ["gemm_models"])
+    built = launched(lineup, common_cards(card.target))
+    assert [each for each in launched(lineup, [card]) if each not in built] == []
 
 
 def test_a_runs_record_stands_in_only_for_the_same_unbuilt_source(twice, tmp_path):

@@ -34,14 +34,17 @@ _CARDS = {
     "sm_100": _Cards((148,), 227 * _KIB, 126 * _MIB),
     "sm_120": _Cards((170, 84, 188), 99 * _KIB, 96 * _MIB),
 }
+# A plan may also depend on a card's label, as the GEMM's cost model does. With no label it is the H100's.
+_LABELLED_CARDS = (Hardware("sm_90a", 132, 227 * _KIB, 60 * _MIB, label="h200"),)
 
 
 def common_cards(target: str) -> list[Hardware]:
     cards = _CARDS[target]
-    return [
+    unlabelled = [
         Hardware(target, sm_count, cards.shared_bytes_per_block, cards.l2_bytes)
         for sm_count in cards.sm_counts
     ]
+    return unlabelled + [card for card in _LABELLED_CARDS if card.target == target]
 
 
 def every_case(problem: Problem) -> list[Case]:
