@@ -7,22 +7,13 @@
 
 #include <rooftile/element.cuh>
 #include <rooftile/grid.cuh>
+#include <rooftile/heads.cuh>
 #include <rooftile/params.cuh>
 #include <rooftile/require.cuh>
 
 using namespace rooftile;
 using Element = ElementOf<Output::DTYPE>;
 using Eight = Packed<Element, 8>;
-
-// (batch, seqlen, heads, head_dim). Strides count elements.
-template <typename T>
-struct Heads {
-  T* first;
-  int64_t batch_stride;
-  int64_t token_stride;
-  int64_t head_stride;
-  ROOFTILE_MEMBERS(first, batch_stride, token_stride, head_stride)
-};
 
 // (batch, seqlen, head_dim).
 struct Angles {
