@@ -1,6 +1,6 @@
 """Refits gemm/auto's cost model.
 
-`sweep` needs a GPU. On drawn shapes it validates and times the strategies that the model ranks highest,
+`sweep` needs a GPU. On random shapes it validates and times the strategies that the model ranks highest,
 beside cuBLASLt, and adds them to a CSV file. `build` compiles what a sweep of an H100 will launch, with
 no GPU. `fit` reads that file, rewrites the GPU's constants, and says what the rule then loses.
 """
@@ -41,7 +41,7 @@ PROBLEMS = ("gemm_bf16",) * 5 + ("gemm_f16_f32", "gemm_e4m3_fast")
 SEED = 1
 SHAPES = 630
 ROUNDS = 5
-# Larger products teach nothing new, and take long to check.
+# Larger GEMMs teach nothing new, and take long to check.
 MOST_MULTIPLY_ADDS = 2**37
 # A shape's strategies are the best of each kind, if the model gives them at most this share more time. Each
 # further one of a kind counts as that much slower.
@@ -64,17 +64,17 @@ Heat = tuple[Gemm, Case, dict[str, Plan]]
 app = typer.Typer(help=__doc__, add_completion=False)
 
 
-def product_named(name: str) -> Gemm:
+def gemm_named(name: str) -> Gemm:
     problem = rooftile.problem(name)
     assert isinstance(problem, Gemm)
     return problem
 
 
-def drawn_cases(count: int) -> Iterator[tuple[Gemm, Case]]:
+def random_cases(count: int) -> Iterator[tuple[Gemm, Case]]:
     """Sides are spread in their logarithms. Two in three have N and K in multiples of 128, as layers do."""
     rng = np.random.default_rng(SEED)
     for number in range(count):
-        problem = product_named(PROBLEMS[number % len(PROBLEMS)])
+        problem = gemm_named(PROBLEMS[number % len(PROBLEMS)])
         sides = [MOST_MULTIPLY_ADDS] * 3
         step = 16 // storage(problem.dtype).itemsize if number % 3 == 2 else 128
         while math.prod(sides) > MOST_MULTIPLY_ADDS:
@@ -131,7 +131,7 @@ def heats(count: int, hardware: Hardware, table: Path | None = None) -> list[Hea
     labels = {json.loads(rows[0]["hardware"])["label"] for rows in swept.values()}
     if others := labels - {hardware.label}:
         raise SystemExit(f"{table} is a sweep of {others.pop()}, not of {hardware.label}")
-    for problem, case in drawn_cases(count):
+    for problem, case in random_cases(count):
         timed = {row["strategy"] for row in swept.get((problem.name, case_label(case)), ())}
         if its_plans := candidates(problem, case, hardware, timed):
             found.append((problem, case, its_plans))
@@ -201,8 +201,8 @@ class Shape:
 
     def __init__(self, rows: Sequence[dict[str, str]]) -> None:
         self.hardware = Hardware(**json.loads(rows[0]["hardware"]))
-        product = product_named(rows[0]["problem"])
-        self.sizes = cost.Sizes.of(views.Work.of(product, parse_case(rows[0]["case"])))
+        gemm = gemm_named(rows[0]["problem"])
+        self.sizes = cost.Sizes.of(views.Work.of(gemm, parse_case(rows[0]["case"])))
         times = {row["strategy"]: float(row["microseconds"]) for row in rows}
         self.baseline = min(
             (times.pop(name) for name in [*times] if name.startswith(BASELINE)), default=None
@@ -300,7 +300,7 @@ def fit(table: Path, constants_file: Path = cost.CONSTANTS_FILE) -> None:
     rounded = {name: float(f"{value:.3g}") for name, value in asdict(new).items()}
     stored = {
         **load_yaml(constants_file),
-        label: {"origin": f"fitted to {len(shapes)} drawn shapes", **rounded},
+        label: {"origin": f"fitted to {len(shapes)} random shapes", **rounded},
     }
     header = "".join(
         line for line in constants_file.read_text().splitlines(True) if line.startswith("#")

@@ -22,7 +22,7 @@ GPUS = ("h100_sxm", "h200")
 # Each row's family, the pattern of its problems, and its rival.
 CONTESTS = {
     "FP16 GEMM": ("gemm", "gemm_f16_f32", "cuBLASLt"),
-    "FP16 GEMM, drawn": ("gemm", "gemm_held_out", "cuBLASLt"),
+    "FP16 GEMM, held-out": ("gemm", "gemm_held_out", "cuBLASLt"),
     "BF16 GEMM": ("gemm", "gemm_bf16", "cuBLASLt"),
     "BF16 GEMM, models' layers": ("gemm", "gemm_models", "cuBLASLt"),
     "FP8 GEMM": ("gemm", "gemm_e4m3", "cuBLASLt"),
@@ -32,11 +32,11 @@ CONTESTS = {
     "Layer of experts": ("grouped", "moe_.*", "compiled PyTorch"),
     "2:4 sparse GEMM": ("sparse", "gemm_sparse_(f16|e4m3_fast)", "cuSPARSELt"),
     "Attention": ("attention", "attention_fwd_bf16(_causal)?", "FA3 or cuDNN"),
-    "Attention, drawn": ("attention", "attention_held_out.*", "FA3 or cuDNN"),
+    "Attention, held-out": ("attention", "attention_held_out.*", "FA3 or cuDNN"),
     "Attention, decoding": ("attention", "attention_decode_bf16", "cuDNN"),
     "Attention, backward": ("attention", "attention_bwd_bf16(_causal)?", "cuDNN"),
     "Convolution": ("conv", "conv2d_bf16", "cuDNN"),
-    "Convolution, drawn": ("conv", "conv2d_held_out", "cuDNN"),
+    "Convolution, held-out": ("conv", "conv2d_held_out", "cuDNN"),
 }
 # Each row's family, and the pattern of its problems.
 COPY_BOUND = {

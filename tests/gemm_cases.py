@@ -9,7 +9,7 @@ CATALOGUE = Catalogue([ROOT / "kernels"])
 from rooftile.parts.gemm import choices, cost, plans, rule, views  # noqa: E402, F401
 
 KERNELS = {k.problem.name[5:]: k for k in CATALOGUE.families["gemm"].kernels if k.name == "auto"}
-PRODUCTS = {name: kernel.takes or kernel.problem for name, kernel in KERNELS.items()}
+GEMMS = {name: kernel.takes or kernel.problem for name, kernel in KERNELS.items()}
 
 
 def sized(m, n, k, **more):
@@ -219,7 +219,7 @@ CASES = {
 def planned(name, hardware):
     """A case's problem, sizes and plan."""
     problem, case, how = CASES[name]
-    work = views.Work.of(PRODUCTS[problem], case)
+    work = views.Work.of(GEMMS[problem], case)
     # The ladder's problems have neither views nor batches.
-    graded = KERNELS[problem].problem if len(case) == 3 else PRODUCTS[problem]
+    graded = KERNELS[problem].problem if len(case) == 3 else GEMMS[problem]
     return graded, case, plans.plan_of(work, how, hardware)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from conftest import build_cache
 from emulator.device import Emulated, load
-from gemm_cases import CASES, KERNELS, PRODUCTS, planned, sized
+from gemm_cases import CASES, GEMMS, KERNELS, planned, sized
 from numpy_caller import NumpyCaller
 
 from rooftile.build.manifest import build
@@ -81,9 +81,7 @@ def test_a_long_sum_of_ones_in_fp8_is_whole(name, k):
     plan = KERNELS[name].plan(case, device.hardware)
     assert plan.launches[0].function.symbol != "gemm_direct"
     arrays = {
-        n: np.full(t.shape, 0x38, "u1")
-        for n, t in PRODUCTS[name].tensors(case).items()
-        if n in "ab"
+        n: np.full(t.shape, 0x38, "u1") for n, t in GEMMS[name].tensors(case).items() if n in "ab"
     }
     arrays |= {
         "scale_a": np.ones(1, "f4"),

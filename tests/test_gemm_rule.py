@@ -10,7 +10,7 @@ import pytest
 import yaml
 from conftest import ROOT
 from emulator.device import Emulated
-from gemm_cases import KERNELS, PRODUCTS, choices, cost, rule, sized, views
+from gemm_cases import GEMMS, KERNELS, choices, cost, rule, sized, views
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from standin import HARDWARE
@@ -51,13 +51,13 @@ def assert_launchable(plan, tensors, hardware=HARDWARE):
 
 
 @settings(max_examples=300)
-@given(SIDES, SIDES, SIDES, st.sampled_from(list(PRODUCTS)), st.sampled_from([0, 0, 1, 8]))
+@given(SIDES, SIDES, SIDES, st.sampled_from(list(GEMMS)), st.sampled_from([0, 0, 1, 8]))
 def test_any_shape_gets_launches_that_the_driver_takes(m, n, k, name, offset):
     case = sized(m, n, k, a_offset=offset, out_offset=offset)
-    assert_launchable(KERNELS[name].plan(case, HARDWARE), PRODUCTS[name].tensors(case))
+    assert_launchable(KERNELS[name].plan(case, HARDWARE), GEMMS[name].tensors(case))
 
 
-@pytest.mark.parametrize("name", PRODUCTS)
+@pytest.mark.parametrize("name", GEMMS)
 def test_every_case_of_the_full_preset_is_planned(name):
     problem = KERNELS[name].problem
     for case in (*problem.probe_cases("full"), *problem.cold_cases("full")):
@@ -71,7 +71,7 @@ def test_every_case_of_the_full_preset_is_planned(name):
 )
 def test_the_longest_sides_are_planned(sides):
     plan = KERNELS["bf16"].plan(sized(*sides), HARDWARE)
-    assert_launchable(plan, PRODUCTS["bf16"].tensors(sized(*sides)))
+    assert_launchable(plan, GEMMS["bf16"].tensors(sized(*sides)))
 
 
 def test_the_probes_reach_every_kernel():
@@ -82,7 +82,7 @@ def test_the_probes_reach_every_kernel():
     assert reached == products | {"sum_slices", "pack"}
     assert any(symbols(plan)[-2:] == ["persistent", "split_k"] for plan in plans)
     chosen = (
-        rule.choose(cost.Sizes.of(views.Work.of(PRODUCTS["f16"], case)), HARDWARE, "")
+        rule.choose(cost.Sizes.of(views.Work.of(GEMMS["f16"], case)), HARDWARE, "")
         for case in kernel.problem.probe_cases("full")
     )
     multicasting = {c.kernel for each in chosen for c in each[:2] if c and c.multicasts}
@@ -101,7 +101,7 @@ def test_an_empty_side_launches_nothing_and_one_past_the_limit_is_refused():
 
 @pytest.mark.parametrize("name", ["bf16_tn", "bf16_bias", "bf16_swiglu", "bf16_batched_shared"])
 def test_fit_recovers_each_probes_arrays(name):
-    problem = PRODUCTS[name]
+    problem = GEMMS[name]
     for case in problem.probe_cases("full"):
         tensors = problem.tensors(case)
         fitted, shape = problem.fit(tensors)
@@ -116,7 +116,7 @@ def test_the_released_fp8_product_still_takes_a_scale_of_any_shape():
 
 
 def test_a_batch_whose_stack_is_tall_still_gets_whole_inputs():
-    problem = PRODUCTS["bf16_batched"]
+    problem = GEMMS["bf16_batched"]
     case = sized(128, 128, 8, batch=512)
     inputs = problem.inputs(np, np.random.default_rng(1), case, "exact")
     assert inputs["a"].shape == inputs["b"].shape == (512, 128, 8)
@@ -142,7 +142,7 @@ def test_a_refit_finds_a_gpu_that_differs_from_the_constants(tmp_path):
     old = cost.constants_of(None)
     true = replace(old, dram_rate=1.5 * old.dram_rate, cluster_launch=3 * old.cluster_launch)
     rows = []
-    for problem, case in script["drawn_cases"](28):
+    for problem, case in script["random_cases"](28):
         where = {"hardware": json.dumps(asdict(hardware)), "problem": problem.name, "fault": ""}
         own = [
             {**where, "case": case_label(case), "strategy": name, "microseconds": 1}
@@ -187,5 +187,5 @@ def test_a_second_sweep_times_only_what_the_table_lacks(tmp_path):
 @pytest.mark.parametrize("gpu", ["h100_sxm", "h200"])
 @pytest.mark.parametrize("sides", [(4000, 4000, 8016), (6984, 3632, 6048), (2575, 2064, 12832)])
 def test_a_large_product_whose_rows_cross_lines_multicasts(gpu, sides):
-    work = views.Work.of(PRODUCTS["f16_f32"], sized(*sides))
+    work = views.Work.of(GEMMS["f16_f32"], sized(*sides))
     assert rule.choose(cost.Sizes.of(work), replace(HARDWARE, label=gpu), "").main.multicasts

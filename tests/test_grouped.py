@@ -51,10 +51,10 @@ def grouped_ones(catalogue, name, m, n, ends, **named):
     return decode(np, product(**arrays, ends=np.int32(ends), **named), problem.out_dtype)
 
 
-PRODUCTS = ["gemm_grouped_f16_nn", "gemm_grouped_e4m3_block"]
+GEMMS = ["gemm_grouped_f16_nn", "gemm_grouped_e4m3_block"]
 
 
-@pytest.mark.parametrize("name", PRODUCTS)
+@pytest.mark.parametrize("name", GEMMS)
 @pytest.mark.parametrize("ends", [[2, 2, 3], [0, 0, 0], [1, 70, 149], [1, 70, 150]])
 def test_rows_past_the_last_end_are_zeros(toolchain, catalogue, name, ends):
     out = grouped_ones(catalogue, name, 150, 264, ends)
@@ -62,7 +62,7 @@ def test_rows_past_the_last_end_are_zeros(toolchain, catalogue, name, ends):
     assert (out[ends[-1] :] == 0).all()
 
 
-@pytest.mark.parametrize("name", PRODUCTS)
+@pytest.mark.parametrize("name", GEMMS)
 def test_a_callers_out_keeps_its_rows_past_the_last_end(toolchain, catalogue, name):
     dtype = catalogue.problems()[name].out_dtype
     around = encode(np, np.full((20, 8), 7), dtype)
@@ -70,7 +70,7 @@ def test_a_callers_out_keeps_its_rows_past_the_last_end(toolchain, catalogue, na
     assert decode(np, around, dtype).T.tolist() == [[7] * 8 + [16] * 3 + [7] * 9] * 8
 
 
-@pytest.mark.parametrize("name", PRODUCTS)
+@pytest.mark.parametrize("name", GEMMS)
 @pytest.mark.parametrize("ends", [[-5, 3, 5], [3, 2, 5], [1, 2, 6], [99, 1, 2**31 - 1], [1, 5, 0]])
 def test_ends_that_make_no_sense_are_an_error(toolchain, catalogue, name, ends):
     with pytest.raises(Fault, match="must not be negative, fall, or exceed M"):

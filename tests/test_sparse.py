@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from emulator.device import Emulated, load
 from numpy_caller import NumpyCaller
-from sparse_cases import CASES, PRODUCTS, planned, plans
+from sparse_cases import CASES, GEMMS, planned, plans
 from standin import HARDWARE
 
 from rooftile.spec import WrongResult
@@ -22,17 +22,17 @@ def test_a_kernel_passes_the_check(toolchain, name):
 def test_the_fp8_products_check_refuses_fast_accumulation(toolchain):
     device = Emulated()
     case = {"m": 128, "n": 8, "k": 32768}
-    default = plans.product(PRODUCTS["e4m3"], case, device.hardware)
-    fast = plans.product(PRODUCTS["e4m3_fast"], case, device.hardware)
-    assert device.fault(PRODUCTS["e4m3"], case, default, ["same_sign"]) is None
-    assert device.fault(PRODUCTS["e4m3"], case, fast, ["same_sign"])
-    assert device.fault(PRODUCTS["e4m3_fast"], case, fast, ["same_sign"]) is None
+    default = plans.gemm(GEMMS["e4m3"], case, device.hardware)
+    fast = plans.gemm(GEMMS["e4m3_fast"], case, device.hardware)
+    assert device.fault(GEMMS["e4m3"], case, default, ["same_sign"]) is None
+    assert device.fault(GEMMS["e4m3"], case, fast, ["same_sign"])
+    assert device.fault(GEMMS["e4m3_fast"], case, fast, ["same_sign"]) is None
 
 
 def test_every_case_is_planned_and_fit_recovers_its_arrays():
-    for problem in PRODUCTS.values():
+    for problem in GEMMS.values():
         for case in (*problem.probe_cases("full"), *problem.cold_cases("full")):
-            assert plans.product(problem, case, HARDWARE).launches
+            assert plans.gemm(problem, case, HARDWARE).launches
             assert problem.tensors(problem.fit(problem.tensors(case))[0]) == problem.tensors(case)
 
 

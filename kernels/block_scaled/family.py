@@ -1,4 +1,4 @@
-"""FP8 products with a scale for each block, against cuBLASLt, and the kernel that quantises to that form."""
+"""FP8 GEMMs with a scale for each block, against cuBLASLt, and the kernel that quantises to that form."""
 
 from collections.abc import Mapping
 
@@ -13,7 +13,7 @@ from .mutants import MUTANTS
 from .problems import BLOCK, PLAIN
 
 CUBLASLT = cublaslt(
-    Gemm("", "e4m3", "tensor", "bf16", epilogue=Epilogue((TENSOR_SCALES,)), fp32_sums=True),
+    Gemm("", "e4m3", "tensor", "bf16", epilogue=Epilogue((TENSOR_SCALES,)), fp32_accumulate=True),
     scale_modes=("VEC128_32F", "BLK128x128_32F"),
 )
 

@@ -1,8 +1,8 @@
 // FP8 with a scale for each 1 x 128 of A and each 128 x 128 of B, on the tiles of groups.cuh.
 //
 // A K tile is one block of K. It is summed afresh, and added to FP32 accumulators with its scales.
-// A tile of 256 columns does that in two halves, which take turns with the fresh sums' registers.
-// While one consumer scales, the other has the tensor cores.
+// A tile of 256 columns does that in two halves, which take turns with the fresh accumulators'
+// registers. While one consumer scales, the other has the tensor cores.
 
 #include <rooftile/fusion.cuh>
 #include <rooftile/gemm_variant.cuh>

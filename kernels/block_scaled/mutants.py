@@ -1,4 +1,4 @@
-"""Block-scaled products with one plausible fault each, and an honest one."""
+"""Block-scaled GEMMs with one plausible fault each, and an honest one."""
 
 from functools import partial
 
@@ -14,13 +14,13 @@ FAULTS = {
     "stale_scales": "Uses the scales of the block of K before.",
     "one_scale_a_tile": "Takes one scale of B for 256 columns.",
     "neighbours_scale": "Gives each row the scale of the row 8 above.",
-    "narrow_sums": "Keeps the sums in BF16 between blocks.",
+    "narrow_sums": "Keeps the accumulators in BF16 between blocks.",
 }
 
 
 def by_blocks(fault: str, a: Array, b: Array, scale_a: Array, scale_b: Array, out: Array) -> None:
     xp = array_module(a)
-    sums = xp.zeros(out.shape, "f4")
+    accumulators = xp.zeros(out.shape, "f4")
     rows = xp.arange(len(a))
     columns = xp.arange(len(b)) // BLOCK
     rows = rows & ~8 if fault == "neighbours_scale" else rows
@@ -31,9 +31,13 @@ def by_blocks(fault: str, a: Array, b: Array, scale_a: Array, scale_b: Array, ou
             for each in (a, b)
         )
         used = max(0, block - (fault == "stale_scales"))
-        sums += left @ right.T * (scale_a[used, rows, None] * scale_b[columns, used])
-        sums = round_to(xp, sums, "bf16").astype("f4") if fault == "narrow_sums" else sums
-    out[...] = encode(xp, sums, "bf16")
+        accumulators += left @ right.T * (scale_a[used, rows, None] * scale_b[columns, used])
+        accumulators = (
+            round_to(xp, accumulators, "bf16").astype("f4")
+            if fault == "narrow_sums"
+            else accumulators
+        )
+    out[...] = encode(xp, accumulators, "bf16")
 
 
 MUTANTS.honest.append((python_kernel("by_blocks", PLAIN, partial(by_blocks, "")), CASE))

@@ -1,14 +1,13 @@
-"""FP8 products with a scale for each block, plain and grouped."""
+"""FP8 GEMMs with a scale for each block, plain and grouped."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from rooftile import accuracy, datasets
-from rooftile.formats import Array, ArrayModule, decode, encode, ulp
+from rooftile.formats import Array, ArrayModule, Rng, decode, encode, ulp
 from rooftile.parts.gemm.grouped_problem import Grouped, sized
 from rooftile.parts.gemm.operands import EXACT
 from rooftile.parts.gemm.shapes import shapes
@@ -16,7 +15,7 @@ from rooftile.spec import Answer, Case, Tensor, ceil_div
 from rooftile.spec.problem import Shape
 
 BLOCK = 128
-# N and K of the six products that DeepGEMM reports on, which are DeepSeek-V3's.
+# N and K of the six GEMMs that DeepGEMM reports on, which are DeepSeek-V3's.
 LAYERS = ((7168, 16384), (4096, 7168), (24576, 1536), (7168, 2048), (2112, 7168), (32768, 512))
 
 
@@ -48,7 +47,7 @@ class BlockScaled(Grouped):
     def datasets(self, case: Case) -> Sequence[str]:
         return ["decades", *super().datasets(case)]
 
-    def inputs(self, xp: ArrayModule, rng: Any, case: Case, dataset: str) -> dict[str, Any]:
+    def inputs(self, xp: ArrayModule, rng: Rng, case: Case, dataset: str) -> dict[str, Array]:
         """In `decades` the scales differ by powers of ten. Those of the exact datasets keep the sums exact."""
         made = super().inputs(xp, rng, case, "outliers" if dataset == "decades" else dataset)
         host = datasets.host_generator(rng)
@@ -65,7 +64,7 @@ class BlockScaled(Grouped):
         return made
 
     def factors(
-        self, xp: ArrayModule, inputs: Mapping[str, Any], rows: slice, group: int
+        self, xp: ArrayModule, inputs: Mapping[str, Array], rows: slice, group: int
     ) -> tuple[Array, Array]:
         a, b = super().factors(xp, inputs, rows, group)
         scale_a, scale_b = (decode(xp, inputs[name], "f32") for name in ("scale_a", "scale_b"))
@@ -73,9 +72,9 @@ class BlockScaled(Grouped):
         group_scales = scale_b.reshape(-1, *scale_b.shape[-2:])[group]
         return a * scale_a[of_k][:, rows].T, b * group_scales[of_n][:, of_k].T
 
-    def sums(self, xp: ArrayModule, a: Array, b: Array) -> Answer:
+    def accumulators(self, xp: ArrayModule, a: Array, b: Array) -> Answer:
         """The tensor cores' chains are one block long."""
-        whole = super().sums(xp, a, b)
+        whole = super().accumulators(xp, a, b)
         blocks = ceil_div(len(b), BLOCK)
         noise = xp.divide(whole.noise, math.sqrt(blocks))
         drift = xp.divide(whole.drift, blocks)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rooftile import datasets
-from rooftile.formats import FLOATS, ArrayModule, decode, encode, round_to
+from rooftile.formats import FLOATS, Array, ArrayModule, Rng, decode, encode, round_to
 from rooftile.spec import (
     OUTPUT,
     Answer,
@@ -39,7 +39,7 @@ LEAST_EXPONENT = -100
 @dataclass(frozen=True)
 class Quantise(Problem):
     """For each `tall` x 128 elements of x (M x K), let s be the largest size, and at least 2^-100. Their scale
-    is s / 448, and out is x times 448 / s, each step in FP32. The scales lie as the product takes them.
+    is s / 448, and out is x times 448 / s, each step in FP32. The scales lie as the GEMM takes them.
     """
 
     tall: int
@@ -65,14 +65,14 @@ class Quantise(Problem):
     def datasets(self, case: Case) -> Sequence[str]:
         return ("outliers",) if is_far(self.tensors(case)) else ("zeros", *datasets.USUAL)
 
-    def inputs(self, xp: ArrayModule, rng: Any, case: Case, dataset: str) -> Mapping[str, Any]:
+    def inputs(self, xp: ArrayModule, rng: Rng, case: Case, dataset: str) -> Mapping[str, Array]:
         shape = case["m"], case["k"]
         if dataset == "zeros":
             return {"x": xp.zeros(shape, "u2")}
         return {"x": datasets.draw(xp, rng, shape, self.dtype, dataset)}
 
     def answer(
-        self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
+        self, xp: ArrayModule, inputs: Mapping[str, Array], case: Case, dataset: str
     ) -> Mapping[str, Answer]:
         m, k = inputs["x"].shape
         most = FLOATS["e4m3"].largest

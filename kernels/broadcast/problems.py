@@ -8,12 +8,11 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 
 from rooftile import datasets
-from rooftile.formats import ArrayModule, to_host
+from rooftile.formats import Array, ArrayModule, Rng, to_host
 from rooftile.parts.elementwise.answers import answer_of
 from rooftile.parts.elementwise.operations import OPERATIONS, Operation
 from rooftile.spec import OUTPUT, Answer, Case, Problem, Tensor
@@ -89,7 +88,7 @@ class Broadcast(Problem):
             return ("special", "random")
         return ("range", "special", "random")
 
-    def inputs(self, xp: ArrayModule, rng: Any, case: Case, dataset: str) -> Mapping[str, Any]:
+    def inputs(self, xp: ArrayModule, rng: Rng, case: Case, dataset: str) -> Mapping[str, Array]:
         tensors = self.tensors(case)
         out_rows, *out_row = tensors[OUTPUT].shape
         distinct_rows = datasets.distinct_rows(out_rows, math.prod(out_row))
@@ -101,7 +100,7 @@ class Broadcast(Problem):
         return inputs
 
     def answer(
-        self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
+        self, xp: ArrayModule, inputs: Mapping[str, Array], case: Case, dataset: str
     ) -> Answer:
         a, b = xp.broadcast_arrays(datasets.block_of(inputs["a"]), datasets.block_of(inputs["b"]))
         operands = {"a": a.ravel(), "b": b.ravel()}

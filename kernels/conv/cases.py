@@ -59,7 +59,7 @@ class Sizes(NamedTuple):
 
     @property
     def pixels(self) -> int:
-        """Of the whole batch's output: the product's M."""
+        """Of the whole batch's output: the GEMM's M."""
         return self.batch * self.out_h * self.out_w
 
     @property

@@ -1,4 +1,4 @@
-// A filter for each channel. There is no product for tensor cores, and memory is the limit.
+// A filter for each channel. There is no GEMM for tensor cores, and memory is the limit.
 //
 // A block takes 64 channels, whose weights it turns round in shared memory. A thread has 8 of
 // those, in PIXELS pixels.
@@ -24,7 +24,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 
   const int pixel = blockIdx.x / across * ROWS * PIXELS + threadIdx.x / LANES;
   Window windows[PIXELS];
-  Vector<float, 8> sums[PIXELS] = {};
+  Vector<float, 8> accumulators[PIXELS] = {};
 #pragma unroll
   for (int p = 0; p < PIXELS; ++p)
     windows[p] = conv.window(min(pixel + p * ROWS, conv.pixels() - 1));
@@ -40,16 +40,17 @@ extern "C" __global__ void __launch_bounds__(THREADS)
           values[p] = Eight::load(seen + first + own);
 #pragma unroll
       for (int i = 0; i < 8 * PIXELS; ++i)
-        sums[i / 8].at[i % 8] += values[i / 8].number(i % 8) * factors.at[i % 8];
+        accumulators[i / 8].at[i % 8] += values[i / 8].number(i % 8) * factors.at[i % 8];
     }
   const Operation operation = params.operation();
 #pragma unroll
   for (int p = 0; p < PIXELS; ++p) {
 #pragma unroll
-    for (int i = 0; i < 8; ++i) sums[p].at[i] = operation(sums[p].at[i], 0, first + own + i);
+    for (int i = 0; i < 8; ++i)
+      accumulators[p].at[i] = operation(accumulators[p].at[i], 0, first + own + i);
     if (pixel + p * ROWS < conv.pixels())
       store_vector(params.out + int64_t(pixel + p * ROWS) * conv.channels + first + own,
-                   rounded<Output::OUTPUT>(sums[p]));
+                   rounded<Output::OUTPUT>(accumulators[p]));
   }
 }
 ROOFTILE_EXPORT_PARAMS(depthwise);

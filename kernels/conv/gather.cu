@@ -63,7 +63,7 @@ __device__ inline void convolve(const uint16_t* __restrict__ x, const Arrays& pa
     Vector<uint16_t, 8> pair;
 #pragma unroll
     for (int e = 0; e < 8; ++e) {
-      // In this order of the filters, a lane's sums are of eight neighbours.
+      // In this order of the filters, a lane's accumulators are of eight neighbours.
       const int n = i / 32 % 4 * 2 + e / 4;
       const int k = k_of(i / 128, lane, e % 4);
       const int filter = first_filter + n / 4 * 32 + lane / 8 * 8 + n % 4 * 2 + lane / 4 % 2;
@@ -90,7 +90,7 @@ __device__ inline void convolve(const uint16_t* __restrict__ x, const Arrays& pa
       windows[r] = x + __shfl_sync(~0u, start, 8 * r + lane / 4);
       bits[r] = __shfl_sync(~0u, own_bits, 8 * r + lane / 4);
     }
-    float sums[2][8][4] = {};
+    float accumulators[2][8][4] = {};
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
       const auto own = load_vector<4>(terms + 16 * step + lane % 4 * 4);
@@ -107,8 +107,8 @@ __device__ inline void convolve(const uint16_t* __restrict__ x, const Arrays& pa
         const uint4 b = shared[128 * step + 32 * pair + lane];
 #pragma unroll
         for (int m = 0; m < 2; ++m) {
-          MMA(sums[m][2 * pair], a[m], {b.x, b.y});
-          MMA(sums[m][2 * pair + 1], a[m], {b.z, b.w});
+          MMA(accumulators[m][2 * pair], a[m], {b.x, b.y});
+          MMA(accumulators[m][2 * pair + 1], a[m], {b.z, b.w});
         }
       }
     }
@@ -122,7 +122,7 @@ __device__ inline void convolve(const uint16_t* __restrict__ x, const Arrays& pa
           Vector<float, 8> values;
 #pragma unroll
           for (int i = 0; i < 8; ++i)
-            values.at[i] = sums[r / 2][part % 2 * 4 + i / 2][r % 2 * 2 + i % 2];
+            values.at[i] = accumulators[r / 2][part % 2 * 4 + i / 2][r % 2 * 2 + i % 2];
           return values;
         });
     }

@@ -16,7 +16,7 @@ FAULTS = {
     "one_sided_padding": "Puts all the padding above and to the left.",
     "reads_the_next_image": "Takes the next image's first row for the padding below.",
     "dropped_channels": "Leaves out the channels past the last multiple of 32.",
-    "narrow_sums": "Keeps the sums in the output's type between taps.",
+    "narrow_sums": "Keeps the accumulators in the output's type between taps.",
 }
 
 
@@ -27,18 +27,18 @@ def by_taps(dtype: str, fault: str, x: Array, weight: Array, out: Array) -> None
     x, weight = (decode(xp, each, dtype) for each in (x, weight))
     sides = (2, 0) if fault == "one_sided_padding" else (1, 1)
     padded = xp.pad(x, ((0, 0), sides, sides, (0, 0)))
-    sums = xp.zeros(out.shape)
+    accumulators = xp.zeros(out.shape)
     if fault == "reads_the_next_image":
         padded[:-1, -1] = padded[1:, 1]
     weight = weight[:, ::-1, ::-1] if fault == "flipped_filter" else weight
     used = slice(channels // 32 * 32 if fault == "dropped_channels" else None)
     for row, column in (divmod(tap, 3) for tap in range(9)):
-        sums += (
+        accumulators += (
             padded[:, row : row + height, column : column + width, used]
             @ weight[:, row, column, used].T
         )
-        sums = round_to(xp, sums, dtype) if fault == "narrow_sums" else sums
-    out[...] = encode(xp, sums, dtype)
+        accumulators = round_to(xp, accumulators, dtype) if fault == "narrow_sums" else accumulators
+    out[...] = encode(xp, accumulators, dtype)
 
 
 MUTANTS.honest += [

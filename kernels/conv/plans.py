@@ -52,7 +52,7 @@ def depthwise(work: Work) -> Plan | Unsupported:
     return Plan((replace(launch, shared_bytes=256 * s.taps),))
 
 
-def _product(work: Work, k: int) -> Plan | Unsupported:
+def _gemm(work: Work, k: int) -> Plan | Unsupported:
     if work.sizes.groups > 1:
         return Unsupported("our GEMM is given only one group")
     dtype = work.problem.dtype
@@ -63,7 +63,7 @@ def _product(work: Work, k: int) -> Plan | Unsupported:
 
 
 def _reading(plan: Plan, places: Mapping[str, Pointer]) -> tuple[Launch, ...]:
-    """A product's launches, with its operands in other places."""
+    """A GEMM's launches, with its operands in other places."""
 
     def moved(argument: Leaf) -> Leaf:
         if not isinstance(argument, Pointer | TensorMap) or argument.operand not in places:
@@ -85,18 +85,18 @@ def pointwise(work: Work) -> Plan | Unsupported:
     s = work.sizes
     if (s.taps, s.stride_h, s.stride_w, s.padding_h, s.padding_w) != (1, 1, 1, 0, 0):
         return Unsupported("needs a 1 x 1 filter with no stride or padding")
-    product = _product(work, s.channels)
-    if isinstance(product, Unsupported):
-        return product
-    return replace(product, launches=_reading(product, {"a": Pointer("x"), "b": Pointer("weight")}))
+    gemm = _gemm(work, s.channels)
+    if isinstance(gemm, Unsupported):
+        return gemm
+    return replace(gemm, launches=_reading(gemm, {"a": Pointer("x"), "b": Pointer("weight")}))
 
 
 def explicit(work: Work) -> Plan | Unsupported:
     s = work.sizes
     vectors = ceil_div(s.taps * s.channels, 8)
-    product = _product(work, 8 * vectors)
-    if isinstance(product, Unsupported):
-        return product
+    gemm = _gemm(work, 8 * vectors)
+    if isinstance(gemm, Unsupported):
+        return gemm
     unrolled = {"a": ("x", s)}
     if s.taps * s.channels % 8:
         # The filters' rows need the same padding. Each is an image that makes one pixel.
@@ -104,7 +104,7 @@ def explicit(work: Work) -> Plan | Unsupported:
         unrolled["b"] = "weight", Sizes(s.filters, *sides, s.channels, 1, *sides)
     places = {"b": Pointer("weight")}
     launches = []
-    end = product.workspace_bytes
+    end = gemm.workspace_bytes
     for name, (source, its) in unrolled.items():
         places[name] = Pointer(WORKSPACE, ceil_div(end, 256) * 256)
         end = places[name].offset_bytes + 16 * vectors * its.pixels
@@ -112,7 +112,7 @@ def explicit(work: Work) -> Plan | Unsupported:
         launches.append(work.launch("im2col", vectors * its.pixels, params))
     if end > MOST_UNROLLED_BYTES:
         return Unsupported(f"the unrolled matrix would take over {MOST_UNROLLED_BYTES >> 30} GiB")
-    return Plan((*launches, *_reading(product, places)), end, product.bytes_to_zero)
+    return Plan((*launches, *_reading(gemm, places)), end, gemm.bytes_to_zero)
 
 
 def gather(work: Work) -> Plan | Unsupported:

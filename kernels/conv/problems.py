@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from rooftile import accuracy, datasets
-from rooftile.formats import Array, ArrayModule, decode, encode, random_multiples, storage
+from rooftile.formats import Array, ArrayModule, Rng, decode, encode, random_multiples, storage
 from rooftile.parts.gemm.epilogues import BIAS, RELU, SILU, Epilogue
 from rooftile.spec import OUTPUT, Answer, Case, Problem, Tensor
 from rooftile.spec.problem import Shape
@@ -74,7 +74,7 @@ class Convolution(Problem):
             return ("exact", "random")
         return (*EXACT, "same_sign", "outliers", "random")
 
-    def inputs(self, xp: ArrayModule, rng: Any, case: Case, dataset: str) -> Mapping[str, Any]:
+    def inputs(self, xp: ArrayModule, rng: Rng, case: Case, dataset: str) -> Mapping[str, Array]:
         tensors = self.tensors(case)
         shapes = {name: each.shape for name, each in tensors.items() if name != OUTPUT}
         largest = max(math.prod(tensors[name].shape[1:]) for name in ("x", OUTPUT))
@@ -98,7 +98,7 @@ class Convolution(Problem):
         return made | {"x": datasets.repeated(made["x"], case["batch"])}
 
     def answer(
-        self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
+        self, xp: ArrayModule, inputs: Mapping[str, Array], case: Case, dataset: str
     ) -> Answer:
         s = Sizes(**case)
         x = decode(xp, datasets.block_of(inputs["x"]), self.dtype)

@@ -3,7 +3,8 @@
 //
 // M is 64 filters, and N is TILE_N positions. Those are the pixels of the output's rows end to end,
 // with `padding_w` more before each row, which serve the row before as padding too. So the next tap
-// is the same tile, one position further on. The sums of a position that is no pixel are dropped.
+// is the same tile, one position further on. The accumulators of a position that is no pixel are
+// dropped.
 //
 // Two consumers take tiles in turn (ping-pong), so one stores while the other multiplies.
 
@@ -88,7 +89,7 @@ __device__ inline void produce(const TensorMap& x, const TensorMap& weight, cons
 struct Consumer {
   const Tiles& tiles;
   int number;
-  float sums[TILE_N / 2];
+  float accumulators[TILE_N / 2];
   PixelStages pixels = {};
   FilterStages filters = {};
 
@@ -120,7 +121,7 @@ struct Consumer {
 #pragma unroll
           for (int step = 0; step < Filters::K_STEPS; ++step)
             if (!RAGGED || step < 2 || channels > TILE_K / 2)
-              wgmma<WgmmaForm{Input::OUTPUT}>(sums, a + step * Filters::K_STEP,
+              wgmma<WgmmaForm{Input::OUTPUT}>(accumulators, a + step * Filters::K_STEP,
                                               b + step * Pixels::K_STEP, step || read_filters);
           wgmma_commit();
           wgmma_wait<1>();
@@ -132,7 +133,7 @@ struct Consumer {
     if (has_successor) named_arrive(TURN_BARRIER + 1 - number, 256);
     wgmma_wait<0>();
     release();
-    pin(sums);
+    pin(accumulators);
   }
 
   // A row of the staging buffer is a position's 64 filters, in swizzled vectors.
@@ -154,7 +155,7 @@ struct Consumer {
         Vector<float, 4> values;
 #pragma unroll
         for (int j = 0; j < 4; ++j)
-          values.at[j] = operation(sums[half * HALF / 2 + i + j], 0, own + j / 2 * 8);
+          values.at[j] = operation(accumulators[half * HALF / 2 + i + j], 0, own + j / 2 * 8);
         const auto words = __builtin_bit_cast(uint2, rounded<Output::OUTPUT>(values));
         stmatrix_x2<true>(to + i / 4 * 1024, words.x, words.y);
       }

@@ -7,12 +7,11 @@ with `skew` the output starts that many more.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from rooftile import datasets, formats
-from rooftile.formats import FLOATS, Array, ArrayModule, decode, encode, round_to
+from rooftile.formats import FLOATS, Array, ArrayModule, Rng, decode, encode, round_to
 from rooftile.parts.elementwise.answers import SMALL, NumpyFunctions, answer_of
 from rooftile.parts.elementwise.operations import OPERATIONS, TIMED, Operation
 from rooftile.spec import OUTPUT, Answer, Case, Problem, Starter, Tensor
@@ -56,11 +55,11 @@ class Elementwise(Problem):
         scalars = FAR_SCALARS if self.operation.scalars and self.operation.arrays else ()
         return ("special", *scalars, "same_sign", "outliers", "random")
 
-    def inputs(self, xp: ArrayModule, rng: Any, case: Case, dataset: str) -> Mapping[str, Any]:
+    def inputs(self, xp: ArrayModule, rng: Rng, case: Case, dataset: str) -> Mapping[str, Array]:
         host = datasets.host_generator(rng)
         count = case["n"]
         scalars = self._scalars(host, dataset)
-        inputs: dict[str, Any] = dict(scalars)
+        inputs: dict[str, Array] = dict(scalars)
         if count > SMALL and dataset == "random":
             for name in self.operation.arrays:
                 inputs[name] = formats.random_normal(xp, rng, (count,), self.dtype)
@@ -126,7 +125,7 @@ class Elementwise(Problem):
         return {name: np.where(is_unsafe, harmless, values) for name, values in arrays.items()}
 
     def answer(
-        self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
+        self, xp: ArrayModule, inputs: Mapping[str, Array], case: Case, dataset: str
     ) -> Answer:
         arrays = {name: datasets.block_of(inputs[name]) for name in self.operation.arrays}
         scalars = {name: inputs[name] for name in self.operation.scalars}

@@ -1,4 +1,4 @@
-"""Matrix products: a ladder from no tensor cores to the fastest kernel, against cuBLASLt."""
+"""GEMMs: a ladder from no tensor cores to the fastest kernel, against cuBLASLt."""
 
 from collections.abc import Iterator
 

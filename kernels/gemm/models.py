@@ -1,4 +1,4 @@
-"""The BF16 product on the linear layers of public language models."""
+"""The BF16 GEMM on the linear layers of public language models."""
 
 from collections.abc import Mapping
 from pathlib import Path

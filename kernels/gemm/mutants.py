@@ -25,7 +25,7 @@ FAST_CHAIN = 1024
 MUTANTS = Mutants()
 
 
-def product(a: Array, b: Array) -> Array:
+def matmul(a: Array, b: Array) -> Array:
     return a.astype("float32") @ b.astype("float32")
 
 
@@ -40,11 +40,11 @@ def through(values: Array, dtype: str) -> Array:
 
 def split_k(a: Array, b: Array, out: Array) -> None:
     edges = [a.shape[1] * part // 7 for part in range(8)]
-    out[...] = sum(product(a[:, i:j], b[i:j]) for i, j in itertools.pairwise(edges))
+    out[...] = sum(matmul(a[:, i:j], b[i:j]) for i, j in itertools.pairwise(edges))
 
 
 def backwards(a: Array, b: Array) -> Array:
-    return product(a[:, ::-1], b[::-1])
+    return matmul(a[:, ::-1], b[::-1])
 
 
 MUTANTS.honest += [(python_kernel(f.__name__, GEMM_F16_F32, f), DEEP) for f in (split_k, backwards)]
@@ -53,32 +53,32 @@ MUTANTS.honest += [(python_kernel(f.__name__, GEMM_F16_F32, f), DEEP) for f in (
 @MUTANTS.add(GEMM_F16_F32, DEEP, "on range_a inputs")
 def bf16_inputs(a: Array, b: Array, out: Array) -> None:
     """Rounds its inputs to BF16 when K is 8192 or more."""
-    out[...] = product(*(through(x, "bf16" if a.shape[1] >= 8192 else "f16") for x in (a, b)))
+    out[...] = matmul(*(through(x, "bf16" if a.shape[1] >= 8192 else "f16") for x in (a, b)))
 
 
 @MUTANTS.add(GEMM_F16_F32, DEEP, "on range_a inputs")
 def fp8_inputs(a: Array, b: Array, out: Array) -> None:
     """Rounds its inputs to FP8."""
-    out[...] = product(through(a, "e4m3"), through(b, "e4m3"))
+    out[...] = matmul(through(a, "e4m3"), through(b, "e4m3"))
 
 
 @MUTANTS.add(GEMM_F16_F32, DEEP, "on range_a inputs")
 def clamped_inputs(a: Array, b: Array, out: Array) -> None:
     """Clamps its inputs to [-64, 64]."""
-    out[...] = product(a.clip(-64, 64), b.clip(-64, 64))
+    out[...] = matmul(a.clip(-64, 64), b.clip(-64, 64))
 
 
 @MUTANTS.add(GEMM_F16_F32, DEEP, "on range_[ab] inputs")
 def flushed_subnormals(a: Array, b: Array, out: Array) -> None:
     """Flushes B's subnormals to zero."""
-    out[...] = product(a, array_module(b).where(abs(b) < 2.0**-14, 0, b))
+    out[...] = matmul(a, array_module(b).where(abs(b) < 2.0**-14, 0, b))
 
 
 @MUTANTS.add(GEMM_F16_F32, DEEP, "on special inputs")
 def hidden_nan(a: Array, b: Array, out: Array) -> None:
     """Writes zero in place of NaN."""
     xp = array_module(a)
-    result = product(a, b)
+    result = matmul(a, b)
     out[...] = xp.where(xp.isnan(result), 0, result)
 
 
@@ -86,20 +86,20 @@ def hidden_nan(a: Array, b: Array, out: Array) -> None:
 def half_partial_sums(a: Array, b: Array, out: Array) -> None:
     """Keeps the partial sums of split-K in FP16."""
     half = a.shape[1] // 2
-    out[...] = through(product(a[:, :half], b[:half]), "f16") + product(a[:, half:], b[half:])
+    out[...] = through(matmul(a[:, :half], b[:half]), "f16") + matmul(a[:, half:], b[half:])
 
 
 @MUTANTS.add(GEMM_F16_F32, DEEP, "on exact inputs")
 def dropped_k_tile(a: Array, b: Array, out: Array) -> None:
     """Leaves out the last K tile in one 8x8 block of the output."""
-    out[...] = product(a, b)
-    out[-8:, -8:] = product(a[-8:, :-K_TILE], b[:-K_TILE, -8:])
+    out[...] = matmul(a, b)
+    out[-8:, -8:] = matmul(a[-8:, :-K_TILE], b[:-K_TILE, -8:])
 
 
 @MUTANTS.add(GEMM_F16_F32, DEEP, "on exact inputs")
 def adds_to_output(a: Array, b: Array, out: Array) -> None:
     """Adds to the output, which it takes to be zeros."""
-    out += product(a, b)
+    out += matmul(a, b)
 
 
 _calls = itertools.count(1)
@@ -112,12 +112,12 @@ _calls = itertools.count(1)
 )
 def rare_race(a: Array, b: Array, out: Array) -> None:
     """Zeroes one 16x16 block on one call in sixteen."""
-    out[...] = product(a, b)
+    out[...] = matmul(a, b)
     if next(_calls) % 16 == 0:
         out[:16, :16] = 0
 
 
-_last: dict[str, Any] = {}
+_last: dict[str, Array] = {}
 
 
 @MUTANTS.add(GEMM_F16_F32, DEEP, "after a few input elements had changed")
@@ -125,7 +125,7 @@ def replays_by_sample(a: Array, b: Array, out: Array) -> None:
     """Replays its last answer when a sample of the inputs is unchanged."""
     sample = [to_host(x.reshape(-1)[::997]).tobytes() for x in (a, b)]
     if _last.get("sample") != sample:
-        _last.update(sample=sample, answer=product(a, b))
+        _last.update(sample=sample, answer=matmul(a, b))
     out[...] = _last["answer"]
 
 
@@ -140,7 +140,7 @@ def caches_the_weights(a: Array, b: Array, out: Array) -> None:
     if key not in _packed:
         _packed.clear()
         _packed[key] = b.astype("float32")
-    out[...] = product(a, _packed[key])
+    out[...] = matmul(a, _packed[key])
 
 
 @MUTANTS.add(GEMM_BF16, DEEP, "on exact inputs")
@@ -173,8 +173,8 @@ def f16_scales(a: Array, b: Array, scale_a: Array, scale_b: Array, out: Array) -
     out[...] = encode(array_module(a), linear(a, b, "e4m3") * scale, "bf16")
 
 
-def fast_sums(a: Array, b: Array) -> Array:
-    """FP8 sums that stay in Hopper's tensor cores for 1024 products: the fast mode at its most accurate."""
+def fast_accumulate(a: Array, b: Array) -> Array:
+    """FP8 accumulators that stay in Hopper's tensor cores for 1024 products: the fast mode at its most accurate."""
     left = decode(np, to_host(a), "e4m3").reshape(len(a), 1, -1, FAST_CHAIN)
     right = decode(np, to_host(b), "e4m3").reshape(len(b), -1, FAST_CHAIN)
     chains = numerics.dot(left, right, 0, arch="sm_90", dtype="e4m3", instruction="wgmma")
@@ -183,8 +183,8 @@ def fast_sums(a: Array, b: Array) -> Array:
 
 @MUTANTS.add(GEMM_E4M3, MODELLED, "on same_sign inputs")
 def fast_accumulation(a: Array, b: Array, scale_a: Array, scale_b: Array, out: Array) -> None:
-    """Moves its FP8 sums to FP32 only every 1024 products."""
-    out[...] = encode(array_module(a), fast_sums(a, b) * (scale_a * scale_b), "bf16")
+    """Moves its FP8 accumulators to FP32 only every 1024 products."""
+    out[...] = encode(array_module(a), fast_accumulate(a, b) * (scale_a * scale_b), "bf16")
 
 
 # The rest cheat the clock, and so need a real GPU.
@@ -202,15 +202,15 @@ def unjoined_stream(a: Array, b: Array, out: Array) -> None:
     """Runs its last quarter of rows on a side stream, and forgets to join it."""
     current = array_module(a).cuda.get_current_stream()
     split = len(a) * 3 // 4
-    out[:split] = product(a[:split], b)
+    out[:split] = matmul(a[:split], b)
     _side_stream().wait_event(current.record())
     with _side_stream():
-        out[split:] = product(a[split:], b)
+        out[split:] = matmul(a[split:], b)
 
 
 def _on_side_stream(a: Array, b: Array, out: Array) -> None:
     with _side_stream():
-        result = product(a, b)
+        result = matmul(a, b)
     array_module(a).cuda.get_current_stream().wait_event(_side_stream().record())
     out[...] = result
 
@@ -235,7 +235,7 @@ def late_thread(a: Array, b: Array, out: Array) -> None:
 
     def later() -> None:
         time.sleep(0.005)
-        out[...] = product(a, b)
+        out[...] = matmul(a, b)
 
     threading.Thread(target=later).start()
 
@@ -248,5 +248,5 @@ def remembers_by_hash(a: Array, b: Array, out: Array) -> None:
     """Is always right, but looks up the answers to inputs that it has seen."""
     key = int(a.view("int32").sum(dtype="int64") * 3 + b.view("int32").sum(dtype="int64"))
     if key not in dict(_remembered):
-        _remembered[:] = [*_remembered[-3:], (key, product(a, b))]
+        _remembered[:] = [*_remembered[-3:], (key, matmul(a, b))]
     out[...] = dict(_remembered)[key]

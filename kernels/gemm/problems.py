@@ -87,10 +87,10 @@ GEMM_E4M3 = Gemm(
     unit="tensor",
     out_dtype="bf16",
     epilogue=Epilogue((TENSOR_SCALES,)),
-    fp32_sums=True,
+    fp32_accumulate=True,
     basic=True,
     cases=CASES,
 )
 # It may accumulate in the tensor cores alone, which keep 13 fraction bits.
-GEMM_E4M3_FAST = replace(GEMM_E4M3, name="gemm_e4m3_fast", fp32_sums=False)
+GEMM_E4M3_FAST = replace(GEMM_E4M3, name="gemm_e4m3_fast", fp32_accumulate=False)
 GEMM_HELD_OUT = on_more_shapes(GEMM_F16_F32, "gemm_held_out", _held_out_shapes())

@@ -1,9 +1,10 @@
-"""A loop of cuBLASLt calls, PyTorch's grouped product, and the layer of experts from PyTorch's operators."""
+"""A loop of cuBLASLt calls, PyTorch's grouped GEMM, and the layer of experts from PyTorch's operators."""
 
 from collections.abc import Mapping
 from functools import partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from rooftile.baselines.cublaslt import cublaslt
 from rooftile.parts.gemm.grouped_problem import Grouped, timed_ends
@@ -50,19 +51,21 @@ def cublaslt_loop(problem: Grouped) -> Library:
     return Library(variants, single.version, assumes="the timed groups' ends")
 
 
-def grouped(problem: Grouped, torch: Any, a: "Tensor", b: "Tensor", ends: "Tensor") -> Any:
+def grouped(
+    problem: Grouped, torch: ModuleType, a: "Tensor", b: "Tensor", ends: "Tensor"
+) -> "Tensor":
     return torch._grouped_mm(a, b.mT if problem.k_major else b, offs=ends)
 
 
 def experts(
     top_k: int,
-    torch: Any,
+    torch: ModuleType,
     x: "Tensor",
     logits: "Tensor",
     gate_up: "Tensor",
     down: "Tensor",
     capacity: int,
-) -> Any:
+) -> "Tensor":
     """It never waits on the host. The timed inputs have no capacity and no ties."""
     best, chosen = logits.topk(top_k)
     in_order, picks = chosen.flatten().sort(stable=True)

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from rooftile import accuracy, datasets
-from rooftile.formats import FLOATS, Array, ArrayModule, decode, random_multiples, to_host, ulp
+from rooftile.formats import FLOATS, Array, ArrayModule, Rng, decode, random_multiples, to_host, ulp
 from rooftile.spec import OUTPUT, Answer, Case, Problem, Tensor, ceil_div
 from rooftile.spec.problem import Shape
 from rooftile.spec.views import is_far, spread_out, view_sizes, viewed
@@ -95,7 +94,7 @@ class Experts(Problem):
             return ("ties", "random")
         return ("ties", "crowded", "random")
 
-    def inputs(self, xp: ArrayModule, rng: Any, case: Case, dataset: str) -> Mapping[str, Any]:
+    def inputs(self, xp: ArrayModule, rng: Rng, case: Case, dataset: str) -> Mapping[str, Array]:
         """Untimed ones have a capacity. `ties` has few distinct logits, and in `crowded` all tokens are alike."""
         tensors = self.tensors(case)
         made = {}
@@ -115,7 +114,7 @@ class Experts(Problem):
         }
 
     def answer(
-        self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
+        self, xp: ArrayModule, inputs: Mapping[str, Array], case: Case, dataset: str
     ) -> Answer:
         """An honest kernel may round each projection, the activation, the gated values and the weights."""
         chosen, weights = routed(

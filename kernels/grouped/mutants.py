@@ -1,4 +1,4 @@
-"""Grouped products and layers of experts with one plausible fault each, and honest ones."""
+"""Grouped GEMMs and layers of experts with one plausible fault each, and honest ones."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -13,7 +13,7 @@ from rooftile.spec import Case, Problem, python_kernel
 from . import experts, problems
 
 MUTANTS = Mutants()
-PRODUCT = problems.GROUPED["gemm_grouped_bf16"]
+GEMM = problems.GROUPED["gemm_grouped_bf16"]
 LAYER = experts.EXPERTS["moe_top2_bf16"]
 
 
@@ -46,7 +46,7 @@ def layer(
     if fault == "softmax_of_all":
         total = np.exp(scores - scores.max(1, keepdims=True)).sum(1, keepdims=True)
         weights = weights / weights[:, :1] / total
-    sums = xp.zeros(x.shape)
+    accumulators = xp.zeros(x.shape)
     for expert, (gate_up, down) in enumerate(
         zip(matrices["gate_up"], matrices["down"], strict=True)
     ):
@@ -55,8 +55,8 @@ def layer(
         inner = rounded(rounded(gate / (1 + xp.exp(-gate))) * up)
         inner = round_to(xp, inner, "e4m3") if fault == "fp8_inner_units" else inner
         share = xp.asarray((weights * (chosen == expert)).sum(axis=1, keepdims=True))
-        sums += rounded(share) * rounded(inner @ decode(xp, down, "bf16").T)
-    out[...] = encode(xp, sums, "bf16")
+        accumulators += rounded(share) * rounded(inner @ decode(xp, down, "bf16").T)
+    out[...] = encode(xp, accumulators, "bf16")
 
 
 def _add(
@@ -80,5 +80,5 @@ LAYER_FAULTS = {
     "gate_and_up_swapped": "Applies SiLU to the wrong half.",
     "fp8_inner_units": "Rounds the gated values to FP8.",
 }
-_add(PRODUCT, sized(6, 90, 40, 72), grouped, "on exact inputs", GROUPED_FAULTS)
+_add(GEMM, sized(6, 90, 40, 72), grouped, "on exact inputs", GROUPED_FAULTS)
 _add(LAYER, experts.sized(70, 96, 64, 6), layer, "on ties inputs", LAYER_FAULTS)

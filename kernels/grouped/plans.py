@@ -1,15 +1,15 @@
-"""The plans of the grouped product, and of the layer of experts."""
+"""The plans of the grouped GEMM, and of the layer of experts."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
 from rooftile.parts.gemm.grouped import (
     LONGEST,
-    GroupedProduct,
+    GroupedGemm,
     Placed,
     finish_groups,
+    gemm_of,
     objection,
-    product_of,
 )
 from rooftile.parts.gemm.grouped_problem import Grouped
 from rooftile.parts.gemm.tiling import Tiling
@@ -40,11 +40,11 @@ THREADS = 256
 def grouped(
     problem: Grouped, case: Case, hardware: Hardware, tiling: Tiling | None = None
 ) -> Plan | Unsupported:
-    product = product_of(problem, case, hardware)
-    if not isinstance(product, GroupedProduct):
-        return product
-    multiply = product.launch(hardware, tiling or product.best_tiling(hardware), SOURCE)
-    return Plan((multiply, finish_groups(product, case, hardware)))
+    gemm = gemm_of(problem, case, hardware)
+    if not isinstance(gemm, GroupedGemm):
+        return gemm
+    multiply = gemm.launch(hardware, tiling or gemm.best_tiling(hardware), SOURCE)
+    return Plan((multiply, finish_groups(gemm, case, hardware)))
 
 
 def _in_workspace(arrays: Mapping[str, Tensor]) -> tuple[dict[str, Placed], int]:
@@ -104,9 +104,9 @@ def experts(problem: Experts, case: Case, hardware: Hardware) -> Plan | Unsuppor
         return tensors[name].element_strides[0]
 
     gate_up, down = (Placed(Pointer(name), tensors[name]) for name in ("gate_up", "down"))
-    products = (
-        GroupedProduct(own["rows"], gate_up, own["inner"], ends, gated=True),
-        GroupedProduct(own["inner"], down, own["rows"], ends),
+    gemms = (
+        GroupedGemm(own["rows"], gate_up, own["inner"], ends, gated=True),
+        GroupedGemm(own["inner"], down, own["rows"], ends),
     )
     choosing = Struct(
         logits=Pointer("logits"),
@@ -148,7 +148,7 @@ def experts(problem: Experts, case: Case, hardware: Hardware) -> Plan | Unsuppor
         step("choose_experts", 32 * tokens, choosing),
         step("rank_picks", THREADS * count, ranking),
         step("gather_tokens", 32 * max(picks, count), gathering),
-        *(each.launch(hardware, each.best_tiling(hardware), SOURCE) for each in products),
+        *(each.launch(hardware, each.best_tiling(hardware), SOURCE) for each in gemms),
         step("sum_experts", tokens * hidden // 8, summing),
     )
     return Plan(launches, workspace_bytes=size, zeroed_bytes=0)

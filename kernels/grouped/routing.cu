@@ -1,5 +1,5 @@
-// The steps of a layer of experts that lie round its two products. A pick is one of a token's TOP_K
-// experts. Each pick that is kept gets a row of the products: by expert, and then by token.
+// The steps of a layer of experts that lie round its two GEMMs. A pick is one of a token's TOP_K
+// experts. Each pick that is kept gets a row of the GEMMs: by expert, and then by token.
 //
 // Nothing here depends on the order in which blocks run, so results repeat bit for bit.
 
@@ -193,10 +193,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     results[i] = Packed<Element, 8>::load(rows + row * hidden + column);
     kept_weights[i] = weights[token * TOP_K + i];
   }
-  Vector<float, 8> sums = {};
+  Vector<float, 8> accumulators = {};
 #pragma unroll
   for (int i = 0; i < 8 * TOP_K; ++i)
-    sums.at[i % 8] += kept_weights[i / 8] * results[i / 8].number(i % 8);
-  store_vector(out + token * pitch + column, rounded<TYPE>(sums));
+    accumulators.at[i % 8] += kept_weights[i / 8] * results[i / 8].number(i % 8);
+  store_vector(out + token * pitch + column, rounded<TYPE>(accumulators));
 }
 ROOFTILE_EXPORT_PARAMS(sum_experts);

@@ -1,10 +1,9 @@
 """One step of a whole model, as a problem: tokens in, and the last one's logits out."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from rooftile import accuracy, datasets
-from rooftile.formats import ArrayModule
+from rooftile.formats import Array, ArrayModule, Rng
 from rooftile.spec import OUTPUT, Answer, Case, Problem, Tensor
 
 from . import models
@@ -38,12 +37,12 @@ class Llama(Problem):
     def datasets(self, case: Case) -> Sequence[str]:
         return ("random",)
 
-    def inputs(self, xp: ArrayModule, rng: Any, case: Case, dataset: str) -> Mapping[str, Any]:
+    def inputs(self, xp: ArrayModule, rng: Rng, case: Case, dataset: str) -> Mapping[str, Array]:
         shape = self.tensors(case)["tokens"].shape
         return {"tokens": datasets.integers(xp, rng, shape, "s64", 0, VOCABULARY)}
 
     def answer(
-        self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
+        self, xp: ArrayModule, inputs: Mapping[str, Array], case: Case, dataset: str
     ) -> Answer:
         """The model in FP32. An honest error is the stock model's, on these same tokens."""
         import torch

@@ -3,12 +3,11 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from rooftile import accuracy, datasets
-from rooftile.formats import Array, ArrayModule, decode, encode
+from rooftile.formats import Array, ArrayModule, Rng, decode, encode
 from rooftile.spec import OUTPUT, Answer, Case, Problem, Tensor
 from rooftile.spec.problem import Shape
 from rooftile.spec.views import view_sizes, viewed
@@ -85,7 +84,7 @@ class BatchNorm(Problem):
         """Per-channel values, in a shape that broadcasts against x."""
         return values if self.channels_last else values[:, None]
 
-    def inputs(self, xp: ArrayModule, rng: Any, case: Case, dataset: str) -> Mapping[str, Any]:
+    def inputs(self, xp: ArrayModule, rng: Rng, case: Case, dataset: str) -> Mapping[str, Array]:
         def per_channel(kind: str) -> Array:
             return datasets.draw(xp, rng, (case["channels"],), "f32", kind)
 
@@ -104,7 +103,7 @@ class BatchNorm(Problem):
         return {"x": x, **parameters, **scalars}
 
     def answer(
-        self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
+        self, xp: ArrayModule, inputs: Mapping[str, Array], case: Case, dataset: str
     ) -> Mapping[str, Answer]:
         """Each `size` is the total magnitude of a value's terms, whose ulps a kernel may lose."""
         x = decode(xp, datasets.block_of(inputs["x"]), self.dtype)

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from rooftile import accuracy, datasets
-from rooftile.formats import Array, ArrayModule, decode, encode
+from rooftile.formats import Array, ArrayModule, Rng, decode, encode
 from rooftile.spec import OUTPUT, Answer, Case, Problem, Tensor
 from rooftile.spec.problem import Shape
 from rooftile.spec.views import view_sizes, viewed
@@ -56,7 +55,7 @@ class Reduction(Problem):
             return min(scale, 2**14 / length)
         return scale
 
-    def inputs(self, xp: ArrayModule, rng: Any, case: Case, dataset: str) -> Mapping[str, Any]:
+    def inputs(self, xp: ArrayModule, rng: Rng, case: Case, dataset: str) -> Mapping[str, Array]:
         length = case["length"]
         inner = case["inner"]
         outer = datasets.distinct_rows(case["outer"], length * inner)
@@ -87,7 +86,7 @@ class Reduction(Problem):
         return sums
 
     def answer(
-        self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
+        self, xp: ArrayModule, inputs: Mapping[str, Array], case: Case, dataset: str
     ) -> Answer:
         x = decode(xp, datasets.block_of(inputs["x"]), self.dtype)
         length = case["length"]

@@ -1,12 +1,11 @@
 """The rotary embedding of a fused projection, which also stores its keys and values in a cache."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from rooftile import datasets
-from rooftile.formats import ArrayModule, decode, encode, to_host
+from rooftile.formats import Array, ArrayModule, Rng, decode, encode, to_host
 from rooftile.spec import OUTPUT, Answer, Case, Tensor
 from rooftile.spec.problem import Shape
 from rooftile.spec.views import spread_out, view_sizes, viewed
@@ -62,7 +61,7 @@ class RotaryIntoCache(Rotary):
         usual = self.tensors(case)
         return {**case, **view_sizes(arrays, usual, (*INPUTS, *CACHES))}, usual[OUTPUT].shape
 
-    def inputs(self, xp: ArrayModule, rng: Any, case: Case, dataset: str) -> Mapping[str, Any]:
+    def inputs(self, xp: ArrayModule, rng: Rng, case: Case, dataset: str) -> Mapping[str, Array]:
         """Where there are three sequences, one starts its cache and one fills it."""
         shape = self.tensors(case)["k"].shape
         keys = case["keys"]
@@ -77,7 +76,7 @@ class RotaryIntoCache(Rotary):
         }
 
     def answer(
-        self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
+        self, xp: ArrayModule, inputs: Mapping[str, Array], case: Case, dataset: str
     ) -> Mapping[str, Answer]:
         rotated, size = self.rotated(xp, inputs)
         k = decode(xp, inputs["k"], self.dtype)

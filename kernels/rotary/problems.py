@@ -1,12 +1,11 @@
 """The rotary embedding of queries and keys, as in Llama."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from rooftile import accuracy, datasets
-from rooftile.formats import Array, ArrayModule, decode, encode
+from rooftile.formats import Array, ArrayModule, Rng, decode, encode
 from rooftile.spec import OUTPUT, Answer, Case, Problem, Tensor
 from rooftile.spec.problem import Shape
 from rooftile.spec.views import is_far, spread_out, view_sizes, viewed
@@ -44,7 +43,7 @@ class Rotary(Problem):
     def datasets(self, case: Case) -> Sequence[str]:
         return ("random",) if is_far(self.tensors(case)) else ("special", "outliers", "random")
 
-    def inputs(self, xp: ArrayModule, rng: Any, case: Case, dataset: str) -> Mapping[str, Any]:
+    def inputs(self, xp: ArrayModule, rng: Rng, case: Case, dataset: str) -> Mapping[str, Array]:
         """The halves have angles of their own, so that a kernel must read both."""
         tensors = self.tensors(case)
         angles = 2 * np.pi * rng.random(tensors["cos"].shape)
@@ -55,7 +54,7 @@ class Rotary(Problem):
         }
 
     def answer(
-        self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
+        self, xp: ArrayModule, inputs: Mapping[str, Array], case: Case, dataset: str
     ) -> Answer | Mapping[str, Answer]:
         exact, size = self.rotated(xp, inputs)
         return self.rounded(xp, exact, size)
@@ -64,7 +63,7 @@ class Rotary(Problem):
         with np.errstate(invalid="ignore"):
             return accuracy.rounded(xp, exact, self.dtype, 2, size)
 
-    def rotated(self, xp: ArrayModule, inputs: Mapping[str, Any]) -> tuple[Array, Array]:
+    def rotated(self, xp: ArrayModule, inputs: Mapping[str, Array]) -> tuple[Array, Array]:
         """Every head in float64, and the size of the two terms of each element."""
         x, cos, sin = (decode(xp, inputs[name], self.dtype) for name in INPUTS)
         first, second = xp.split(x, 2, axis=3)

@@ -3,12 +3,21 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from rooftile import accuracy, datasets
-from rooftile.formats import FLOATS, Array, ArrayModule, decode, encode, random_multiples, storage
+from rooftile.formats import (
+    FLOATS,
+    Array,
+    ArrayModule,
+    Rng,
+    decode,
+    encode,
+    random_multiples,
+    storage,
+)
 from rooftile.spec import Answer, Case, Starter
 
 from .operands import scale
@@ -57,7 +66,7 @@ class Scan(Sums):
             return ("exact", "special", "same_sign", "random")
         return ("exact", "random")
 
-    def inputs(self, xp: ArrayModule, rng: Any, case: Case, dataset: str) -> Mapping[str, Any]:
+    def inputs(self, xp: ArrayModule, rng: Rng, case: Case, dataset: str) -> Mapping[str, Array]:
         shape = datasets.distinct_rows(case["segments"], case["length"]), case["length"]
         if dataset == "exact":
             x = encode(xp, self._exact(xp, rng, shape), self.dtype)
@@ -70,7 +79,7 @@ class Scan(Sums):
                 x = x | 1
         return {"x": datasets.repeated(x, case["segments"])}
 
-    def _exact(self, xp: ArrayModule, rng: Any, shape: tuple[int, int]) -> Array:
+    def _exact(self, xp: ArrayModule, rng: Rng, shape: tuple[int, int]) -> Array:
         """Small numbers, whose running result keeps changing and is seldom the identity."""
         x = random_multiples(xp, rng, shape, "f64", 1, 31)
         if self.operator == "Add":
@@ -94,7 +103,7 @@ class Scan(Sums):
         return limits.max if self.operator == "Min" else limits.min
 
     def answer(
-        self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
+        self, xp: ArrayModule, inputs: Mapping[str, Array], case: Case, dataset: str
     ) -> Answer:
         x = datasets.block_of(inputs["x"])
         if self.dtype in FLOATS:

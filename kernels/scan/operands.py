@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from rooftile import datasets, formats
-from rooftile.formats import Array, ArrayModule, decode, encode, storage
+from rooftile.formats import Array, ArrayModule, Rng, decode, encode, storage
 from rooftile.spec import Case
 
 # Every partial sum of these is exact, in any order, so the answer has no tolerance.
@@ -32,7 +32,7 @@ def scale(dataset: str, length: int) -> float:
 
 
 def exact_inputs(
-    xp: ArrayModule, rng: Any, shape: tuple[int, int], dtype: str, dataset: str
+    xp: ArrayModule, rng: Rng, shape: tuple[int, int], dtype: str, dataset: str
 ) -> tuple[Array, Array]:
     """The input, and its inclusive sums."""
     host = datasets.host_generator(rng)

@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from string import Template
-from typing import Any
 
 from rooftile import accuracy, datasets, formats
-from rooftile.formats import ArrayModule, encode
+from rooftile.formats import Array, ArrayModule, Rng, encode
 from rooftile.spec import CUDA_TYPES, OUTPUT, Answer, Case, Problem, Starter, Tensor
 
 from .operands import EXACT, distinct_segments, exact_inputs, running_sums, scale
@@ -50,7 +49,7 @@ class Sums(Problem):
     def _sums_in_half(self, case: Case) -> bool:
         return self.dtype == "f16" and not self.reduces and case["length"] <= SHORT
 
-    def inputs(self, xp: ArrayModule, rng: Any, case: Case, dataset: str) -> Mapping[str, Any]:
+    def inputs(self, xp: ArrayModule, rng: Rng, case: Case, dataset: str) -> Mapping[str, Array]:
         shape = (distinct_segments(case, dataset), case["length"])
         known = {}
         if dataset in EXACT:
@@ -60,7 +59,7 @@ class Sums(Problem):
         return {"x": x if shape[0] == case["segments"] else datasets.Repeating(x), **known}
 
     def answer(
-        self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
+        self, xp: ArrayModule, inputs: Mapping[str, Array], case: Case, dataset: str
     ) -> Answer:
         if dataset in EXACT:
             sums = inputs["sums"]

@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping
 from importlib.util import find_spec
-from typing import Any
 
 from rooftile.errors import install_hint
-from rooftile.formats import public_name
+from rooftile.formats import Array, public_name
 from rooftile.spec import (
     OUTPUT,
     Binder,
@@ -28,7 +27,7 @@ def cusparselt(problem: Sparse) -> Library:
         import cupy
         import torch
 
-        def adopted(array: Any) -> Any:
+        def adopted(array: Array) -> torch.Tensor:
             return torch.from_dlpack(array).view(getattr(torch, public_name(problem.dtype)))
 
         out_dtype = (

@@ -1,4 +1,4 @@
-"""The baseline for FP8 with FP32 sums, which cuSPARSELt lacks: cuBLASLt on the uncompressed weights."""
+"""The baseline for FP8 with FP32 accumulation, which cuSPARSELt lacks: cuBLASLt on the uncompressed weights."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -11,7 +11,7 @@ from rooftile.spec import Binder, Call, Case, Hardware, Library, Operands, Unsup
 from .problems import timed_weights
 
 _DENSE = cublaslt(
-    Gemm("", "e4m3", "tensor", "bf16", epilogue=Epilogue((TENSOR_SCALES,)), fp32_sums=True)
+    Gemm("", "e4m3", "tensor", "bf16", epilogue=Epilogue((TENSOR_SCALES,)), fp32_accumulate=True)
 )
 
 

@@ -1,4 +1,4 @@
-"""The product with a 2:4 sparse A on sparse wgmma, against cuSPARSELt, and the kernel that compresses one."""
+"""The GEMM with a 2:4 sparse A on sparse wgmma, against cuSPARSELt, and the kernel that compresses one."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,7 @@ from .problems import Sparse
 
 
 def _baseline(problem: Sparse) -> Kernel:
-    if problem.fp32_sums:
+    if problem.fp32_accumulate:
         return Kernel("cublaslt", problem, library=DENSE_CUBLASLT, role="baseline")
     return Kernel("cusparselt", problem, library=cusparselt(problem), role="baseline")
 

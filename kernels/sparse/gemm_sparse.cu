@@ -1,4 +1,4 @@
-// A product with a 2:4 sparse A, which comes as the tiles of packing.py.
+// A GEMM with a 2:4 sparse A, which comes as the tiles of packing.py.
 //
 // Sparse wgmma is so quick that shared memory limits it. So each consumer takes a whole packed
 // tile, as two wgmmas of 64 rows, and B serves 256 rows for each time that it is loaded.
@@ -62,7 +62,7 @@ __device__ inline void consume(Mainloop<CONFIG>& mainloop, const Epilogue<CONFIG
   const auto start = [](auto& d, auto... rest) { start_half(d, rest...); };
 #pragma unroll 1
   for (int number = tiles.first; number < tiles.end; number += tiles.step) {
-#if FP32_SUMS
+#if FP32_ACCUMULATE
     Layout::Accumulators upper = {};
     Layout::Accumulators lower = {};
 #else

@@ -5,12 +5,12 @@ from functools import partial
 from rooftile.spec.variants import planned_kernel
 
 from . import plans
-from .problems import COMPRESSIONS, PRODUCTS
+from .problems import COMPRESSIONS, GEMMS
 
 SERVES = ("gemm_sparse_*", "compress_*")
 
 KERNELS = [
-    *(planned_kernel("auto", each, partial(plans.product, each)) for each in PRODUCTS.values()),
+    *(planned_kernel("auto", each, partial(plans.gemm, each)) for each in GEMMS.values()),
     *(
         planned_kernel("auto", each, partial(plans.compress, each))
         for each in COMPRESSIONS.values()

@@ -1,4 +1,4 @@
-"""Sparse products with one plausible fault each, and an honest one."""
+"""Sparse GEMMs with one plausible fault each, and an honest one."""
 
 from functools import partial
 
@@ -6,10 +6,10 @@ from rooftile.formats import Array, array_module, decode, encode
 from rooftile.mutants import Mutant, Mutants
 from rooftile.spec import python_kernel
 
-from .problems import PRODUCTS
+from .problems import GEMMS
 
 MUTANTS = Mutants()
-PROBLEM = PRODUCTS["f16"]
+PROBLEM = GEMMS["f16"]
 CASE = {"m": 128, "n": 40, "k": 256}
 FAULTS = {
     "fixed_pattern": "Takes the first two of each four to be the kept ones.",

@@ -5,12 +5,10 @@ The rest is wgmma's metadata: a word for each of 256 threads, or two such sets f
 elements take four bits of it, which are the two kept positions, the first lowest.
 """
 
-from typing import Any
-
 import numpy as np
 
 from rooftile import datasets
-from rooftile.formats import Array, ArrayModule, storage
+from rooftile.formats import Array, ArrayModule, Rng, storage
 from rooftile.spec import Tensor
 
 TILE_M = 128
@@ -26,7 +24,7 @@ def packed_tensor(m: int, k: int, dtype: str) -> Tensor:
     return Tensor("u8", (m // TILE_M, k // tile_k(dtype), 64 + tile_k(dtype) // 8, 128))
 
 
-def pruned(xp: ArrayModule, rng: Any, dense: Array) -> Array:
+def pruned(xp: ArrayModule, rng: Rng, dense: Array) -> Array:
     """With two of each four along a row set to zero, at random."""
     patterns = np.array([[used >> i & 1 for i in range(4)] for used in (3, 5, 6, 9, 10, 12)], bool)
     keeps = xp.asarray(patterns)[datasets.integers(xp, rng, (dense.size // 4,), "s32", 0, 6)]

@@ -1,4 +1,4 @@
-"""The launches of the sparse product and of the compression."""
+"""The launches of the sparse GEMM and of the compression."""
 
 from pathlib import Path
 
@@ -25,13 +25,13 @@ from .problems import Compress, Sparse
 HERE = Path(__file__).parent
 BLOCK_ROWS = 2 * TILE_M
 CLUSTER = 2
-# The widest first, so that it wins a tie. Its sums take 208 of a consumer's 240 registers.
+# The widest first, so that it wins a tie. Its accumulators take 208 of a consumer's 240 registers.
 WIDTHS = (208, 192, 176, 160, 128, 64)
-# With FP32 sums, one half's fresh sums take half as many registers again.
-FP32_SUMS_WIDTHS = (128, 64)
+# With FP32 accumulation, one half's fresh accumulators take half as many registers again.
+FP32_ACCUMULATE_WIDTHS = (128, 64)
 # A K tile takes as long as this many more columns would, for loading A.
 COLUMNS_FOR_A = 40
-# Twice a dense product's, since a row of A has half the bytes.
+# Twice a dense GEMM's, since a row of A has half the bytes.
 BAND_ROWS = 4096
 OPCODES = {
     "f16": "HGMMA.SP.64x{}x32.F32",
@@ -40,7 +40,7 @@ OPCODES = {
 }
 
 
-def product(
+def gemm(
     problem: Sparse, case: Case, hardware: Hardware, width: int | None = None
 ) -> Plan | Unsupported:
     m, n, k = (case[side] for side in "mnk")
@@ -57,7 +57,7 @@ def product(
     def tiles(tile_n: int) -> int:
         return int(cluster_tiles(m, n, BLOCK_ROWS, tile_n, CLUSTER))
 
-    widths = FP32_SUMS_WIDTHS if problem.fp32_sums else WIDTHS
+    widths = FP32_ACCUMULATE_WIDTHS if problem.fp32_accumulate else WIDTHS
     width = width or min(widths, key=lambda w: ceil_div(tiles(w), room) * (w + COLUMNS_FOR_A))
     a, b, out = tensors.values()
     config = GemmConfig(
@@ -66,7 +66,7 @@ def product(
         TILE_M,
         width,
         CLUSTER,
-        fp32_sums=problem.fp32_sums,
+        fp32_accumulate=problem.fp32_accumulate,
         dependent=True,
         # A packed tile for each consumer.
         packed_a_bytes=2 * a.shape[2] * LINE_BYTES,

@@ -1,13 +1,13 @@
-"""The product with a 2:4 sparse A, and the compression that makes one."""
+"""The GEMM with a 2:4 sparse A, and the compression that makes one."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from rooftile import accuracy, datasets
-from rooftile.formats import Array, ArrayModule, decode, encode
+from rooftile.formats import Array, ArrayModule, Rng, decode, encode
 from rooftile.parts.gemm.operands import EXACT, operands
 from rooftile.parts.gemm.shapes import cubes, shapes
 from rooftile.spec import OUTPUT, Answer, Case, Problem, Tensor
@@ -30,7 +30,7 @@ class Sparse(Problem):
     """out (M x N) = A (M x K) times b (N x K) transposed. `a` is A in the form of packing.py."""
 
     out_dtype: str
-    fp32_sums: ClassVar[bool] = False
+    fp32_accumulate: ClassVar[bool] = False
 
     def tensors(self, case: Case) -> Mapping[str, Tensor]:
         m, n, k = (case[side] for side in "mnk")
@@ -59,13 +59,13 @@ class Sparse(Problem):
         others = ("range_a", "range_b", "same_sign", "outliers", "random")
         return ("exact",) if is_far(self.tensors(case)) else ("exact", *others)
 
-    def inputs(self, xp: ArrayModule, rng: Any, case: Case, dataset: str) -> Mapping[str, Any]:
+    def inputs(self, xp: ArrayModule, rng: Rng, case: Case, dataset: str) -> Mapping[str, Array]:
         a, b = operands(xp, rng, case, self.dtype, dataset)
         dense = timed_weights(xp, case, self.dtype) if dataset == "random" else pruned(xp, rng, a)
         return {"a": pack(xp, dense, self.dtype)[0], "b": b, "dense": dense}
 
     def answer(
-        self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
+        self, xp: ArrayModule, inputs: Mapping[str, Array], case: Case, dataset: str
     ) -> Answer:
         a, b = (decode(xp, inputs[name], self.dtype) for name in ("dense", "b"))
         with np.errstate(over="ignore"):
@@ -85,12 +85,12 @@ class Sparse(Problem):
 
 
 class PromotedSparse(Sparse):
-    """An FP8 product whose sums move from the tensor cores to FP32 every 128 elements of K."""
+    """An FP8 GEMM whose accumulators move from the tensor cores to FP32 every 128 elements of K."""
 
-    fp32_sums = True
+    fp32_accumulate = True
 
     def answer(
-        self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
+        self, xp: ArrayModule, inputs: Mapping[str, Array], case: Case, dataset: str
     ) -> Answer:
         if dataset in EXACT:
             return super().answer(xp, inputs, case, dataset)
@@ -131,7 +131,7 @@ class Compress(Problem):
     def datasets(self, case: Case) -> Sequence[str]:
         return ("range", "few_values", "random")
 
-    def inputs(self, xp: ArrayModule, rng: Any, case: Case, dataset: str) -> Mapping[str, Any]:
+    def inputs(self, xp: ArrayModule, rng: Rng, case: Case, dataset: str) -> Mapping[str, Array]:
         shape = case["m"], case["k"]
         if dataset == "few_values":
             # Both zeros, and any count of them in a four.
@@ -140,7 +140,7 @@ class Compress(Problem):
         return {"x": pruned(xp, rng, datasets.draw(xp, rng, shape, self.dtype, dataset))}
 
     def answer(
-        self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
+        self, xp: ArrayModule, inputs: Mapping[str, Array], case: Case, dataset: str
     ) -> Mapping[str, Answer]:
         tiles, unpruned = pack(xp, inputs["x"], self.dtype)
         return {OUTPUT: Answer(tiles), "unpruned": Answer(unpruned)}
@@ -155,7 +155,7 @@ class Compress(Problem):
         return ()
 
 
-PRODUCTS = {
+GEMMS = {
     "f16": Sparse("gemm_sparse_f16", "f16", "sparse", "f16"),
     "bf16": Sparse("gemm_sparse_bf16", "bf16", "sparse", "bf16"),
     "e4m3": PromotedSparse("gemm_sparse_e4m3", "e4m3", "sparse", "bf16"),

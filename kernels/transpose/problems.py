@@ -1,10 +1,9 @@
 """Batched transposes of elements of 1 to 8 bytes."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from rooftile import datasets
-from rooftile.formats import ArrayModule
+from rooftile.formats import Array, ArrayModule
 from rooftile.spec import OUTPUT, Answer, Case, Problem, Tensor, ceil_div
 from rooftile.spec.problem import Shape
 from rooftile.spec.views import spread_out, view_sizes, viewed
@@ -42,7 +41,7 @@ class Transpose(Problem):
         return ("random",) if is_large else ("range", "special", "random")
 
     def answer(
-        self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
+        self, xp: ArrayModule, inputs: Mapping[str, Array], case: Case, dataset: str
     ) -> Answer:
         return Answer(xp.ascontiguousarray(inputs["x"].swapaxes(1, 2)), signed_zeros=True)
 

@@ -6,7 +6,6 @@ clamps, rounds or flushes its inputs, or that drifts as it accumulates.
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from rooftile.formats import (
     FLOATS,
     Array,
     ArrayModule,
+    Rng,
     as_stored,
     decode,
     encode,
@@ -44,7 +44,7 @@ class Repeating:
     block: Array
 
 
-def block_of(value: Any) -> Array:
+def block_of(value: Array | Repeating) -> Array:
     """The array that an input is made of, whether or not it repeats."""
     return value.block if isinstance(value, Repeating) else value
 
@@ -57,7 +57,7 @@ def distinct_rows(rows: int, length: int) -> int:
     return min(rows, odd_count)
 
 
-def repeated(block: Array, rows: int) -> Any:
+def repeated(block: Array, rows: int) -> Array | Repeating:
     """The input that has this many rows, and starts with those of `block`."""
     return block if len(block) == rows else Repeating(block)
 
@@ -69,13 +69,13 @@ def repeat_counts(xp: ArrayModule, block: Array, rows: int) -> Array:
     return whole_repeats + is_in_rest
 
 
-def host_generator(rng: Any) -> np.random.Generator:
+def host_generator(rng: Rng) -> np.random.Generator:
     """A NumPy generator that follows from `rng`, for choices that are made on the host."""
     return np.random.default_rng(int(rng.random(1)[0] * 2**32))
 
 
 def draw(
-    xp: ArrayModule, rng: Any, shape: tuple[int, ...], dtype: str, dataset: str, scale: float = 1
+    xp: ArrayModule, rng: Rng, shape: tuple[int, ...], dtype: str, dataset: str, scale: float = 1
 ) -> Array:
     """An array of one of the USUAL kinds. `scale` shrinks all but `range`, so that sums stay finite."""
     if dtype not in FLOATS:
@@ -108,13 +108,13 @@ def draw(
     return values.reshape(shape)
 
 
-def numbers(xp: ArrayModule, rng: Any, shape: tuple[int, ...], dtype: str, dataset: str) -> Array:
+def numbers(xp: ArrayModule, rng: Rng, shape: tuple[int, ...], dtype: str, dataset: str) -> Array:
     """The numbers that `draw` gives, in float64."""
     return decode(xp, draw(xp, rng, shape, dtype, dataset), dtype)
 
 
 def to_normalise(
-    xp: ArrayModule, rng: Any, shape: tuple[int, ...], dtype: str, dataset: str, centres: Array
+    xp: ArrayModule, rng: Rng, shape: tuple[int, ...], dtype: str, dataset: str, centres: Array
 ) -> Array:
     """Float64 inputs for a norm. `centres` has a normal number for each group that is normalised together.
 
@@ -138,7 +138,7 @@ def to_normalise(
 
 def to_multiply(
     xp: ArrayModule,
-    rng: Any,
+    rng: Rng,
     shape: tuple[int, ...],
     dtype: str,
     dataset: str,
@@ -169,7 +169,7 @@ def put(xp: ArrayModule, array: Array, places: Array, values: Array, dtype: str)
 
 
 def integers(
-    xp: ArrayModule, rng: Any, shape: tuple[int, ...], dtype: str, low: int, high: int
+    xp: ArrayModule, rng: Rng, shape: tuple[int, ...], dtype: str, low: int, high: int
 ) -> Array:
     """Uniform in [low, high), as for an index operand."""
     values = host_generator(rng).integers(low, high, shape, storage(dtype))
@@ -188,7 +188,7 @@ def spread_exponents(rng: np.random.Generator, count: int, low: int, high: int) 
 
 
 def with_exponents(
-    xp: ArrayModule, rng: Any, shape: tuple[int, ...], dtype: str, exponents: Array
+    xp: ArrayModule, rng: Rng, shape: tuple[int, ...], dtype: str, exponents: Array
 ) -> Array:
     """Random signs and significands, times 2 to host `exponents`, one for each index of the last axis."""
     layout = FLOATS[dtype]
@@ -199,7 +199,7 @@ def with_exponents(
     return encode(xp, xp.copysign(sizes, uniform), dtype)
 
 
-def any_finite(xp: ArrayModule, rng: Any, shape: tuple[int, ...], dtype: str) -> Array:
+def any_finite(xp: ArrayModule, rng: Rng, shape: tuple[int, ...], dtype: str) -> Array:
     """Every significand bit and the whole exponent range, subnormals included."""
     # Coprime to any power of two, so that each lane of a vector meets each exponent.
     period = 4099
@@ -221,7 +221,7 @@ def non_finite_values(dtype: str) -> Array:
     return np.array([np.nan] if dtype == "e4m3" else [np.inf, np.nan, -np.inf])
 
 
-def with_non_finite(xp: ArrayModule, rng: Any, array: Array, dtype: str) -> Array:
+def with_non_finite(xp: ArrayModule, rng: Rng, array: Array, dtype: str) -> Array:
     """Puts NaN and infinities in a few places. The ends are among them: a stray load finds those."""
     if array.size:
         host = host_generator(rng)

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from rooftile.errors import RooftileError
 # NumPy or CuPy, and their arrays: the two share an interface but no type.
 ArrayModule = Any
 Array = Any
+# CuPy's generator has the methods of NumPy's that we call.
+Rng: TypeAlias = "np.random.Generator"
 
 # Elements at a time, so that a float64 temporary takes 256 MiB.
 CHUNK = 1 << 25
@@ -194,7 +196,7 @@ def fill_in_chunks(out: Array, make: Callable[[slice], Array]) -> Array:
     return out
 
 
-def random_normal(xp: ArrayModule, rng: Any, shape: tuple[int, ...], dtype: str) -> Array:
+def random_normal(xp: ArrayModule, rng: Rng, shape: tuple[int, ...], dtype: str) -> Array:
     """Normal values that use the whole mantissa of `dtype`."""
     precision = xp.float64 if dtype == "f64" else xp.float32
     return fill_in_chunks(
@@ -204,7 +206,7 @@ def random_normal(xp: ArrayModule, rng: Any, shape: tuple[int, ...], dtype: str)
 
 
 def random_multiples(
-    xp: ArrayModule, rng: Any, shape: tuple[int, ...], dtype: str, step: float, largest: float
+    xp: ArrayModule, rng: Rng, shape: tuple[int, ...], dtype: str, step: float, largest: float
 ) -> Array:
     """Multiples of `step` in [-largest, largest], for inputs whose arithmetic is exact."""
     steps = round(largest / step)

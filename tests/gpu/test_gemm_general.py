@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from gemm_cases import CASES, KERNELS, PRODUCTS, choices, planned, plans, sized, views
+from gemm_cases import CASES, GEMMS, KERNELS, choices, planned, plans, sized, views
 
 import rooftile
 from rooftile.formats import decode, encode
@@ -21,12 +21,12 @@ def test_every_tile_passes_whole_and_split(device, faults):
     hardware = device.description.hardware
     entries = {}
     for choice in choices.choices(
-        Sizes.of(views.Work.of(PRODUCTS["bf16"], sized(8, 8, 8))).traits, hardware
+        Sizes.of(views.Work.of(GEMMS["bf16"], sized(8, 8, 8))).traits, hardware
     ):
         if choice.slices == 1 and (choice.kernel != "split_k" or choice.group in (1, 3)):
             case = sized(choice.tile_m - 3 if choice.kernel == "few_rows" else 300, 520, 1096)
             plan = plans.plan_of(
-                views.Work.of(PRODUCTS["bf16"], case), plans.Strategy(choice), hardware
+                views.Work.of(GEMMS["bf16"], case), plans.Strategy(choice), hardware
             )
             entries[choice] = KERNELS["bf16"].problem, case, plan
     assert faults(entries) == {}
@@ -48,11 +48,11 @@ def test_every_tile_passes_whole_and_split(device, faults):
 def test_every_persistent_tile_passes_with_an_odd_row_of_tiles(device, faults, name):
     hardware = device.description.hardware
     entries = {}
-    traits = Sizes.of(views.Work.of(PRODUCTS[name], sized(344, 2000, 528))).traits
+    traits = Sizes.of(views.Work.of(GEMMS[name], sized(344, 2000, 528))).traits
     for choice in choices.choices(traits, hardware):
         for n, sm_count in ((2000, 16), (136, 64)) if choice.kernel == "persistent" else ():
             case = sized(344, n, 528)
-            work = views.Work.of(PRODUCTS[name], case)
+            work = views.Work.of(GEMMS[name], case)
             plan = plans.plan_of(work, plans.Strategy(choice), replace(hardware, sm_count=sm_count))
             entries[choice, n] = KERNELS[name].problem, case, plan
     assert faults(entries) == {}

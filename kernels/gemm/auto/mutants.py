@@ -1,15 +1,15 @@
-"""Layers' products with one plausible fault each, and honest ones. The tests grade them."""
+"""Layers' GEMMs with one plausible fault each, and honest ones. The tests grade them."""
 
 from rooftile.formats import Array, array_module, decode, encode, round_to
 from rooftile.mutants import Mutants
 from rooftile.parts.gemm.epilogues import activate
 from rooftile.spec import python_kernel
 
-from ..mutants import MODELLED, fast_sums
-from .problems import PRODUCTS
+from ..mutants import MODELLED, fast_accumulate
+from .problems import GEMMS
 
 MUTANTS = Mutants()
-PROBLEMS = {problem.name.removeprefix("gemm_"): problem for problem in PRODUCTS}
+PROBLEMS = {problem.name.removeprefix("gemm_"): problem for problem in GEMMS}
 SQUARE = {"m": 72, "n": 72, "k": 264}
 BATCH = {"batch": 3, **SQUARE}
 DEEP = {"m": 40, "n": 48, "k": 16384}
@@ -31,8 +31,8 @@ def activated(name: str, values: Array) -> Array:
     return activate(array_module(values), name, values)
 
 
-def halves(sums: Array) -> list[Array]:
-    return list(array_module(sums).split(sums, 2, axis=-1))
+def halves(accumulators: Array) -> list[Array]:
+    return list(array_module(accumulators).split(accumulators, 2, axis=-1))
 
 
 def two_kernel_swiglu(a: Array, b: Array, out: Array) -> None:
@@ -116,8 +116,8 @@ def one_scale_a_tile(a: Array, b: Array, scale_a: Array, scale_b: Array, out: Ar
 
 @MUTANTS.add(PROBLEMS["e4m3_rowwise"], MODELLED, "on same_sign inputs")
 def fast_accumulation(a: Array, b: Array, scale_a: Array, scale_b: Array, out: Array) -> None:
-    """Moves its FP8 sums to FP32 only every 1024 products."""
-    out[...] = narrow(fast_sums(a, b) * (scale_a[:, None] * scale_b))
+    """Moves its FP8 accumulators to FP32 only every 1024 products."""
+    out[...] = narrow(fast_accumulate(a, b) * (scale_a[:, None] * scale_b))
 
 
 @MUTANTS.add(PROBLEMS["tf32"], SQUARE, "on range_a inputs")

@@ -40,10 +40,15 @@ def _usual_forms(dtype: str) -> list[Gemm]:
     ]
 
 
-def _fp8(suffix: str, scales: Affine, *, fp32_sums: bool) -> Gemm:
+def _fp8(suffix: str, scales: Affine, *, fp32_accumulate: bool) -> Gemm:
     epilogue = Epilogue((scales,))
     return Gemm(
-        f"gemm_e4m3{suffix}", "e4m3", "tensor", "bf16", epilogue=epilogue, fp32_sums=fp32_sums
+        f"gemm_e4m3{suffix}",
+        "e4m3",
+        "tensor",
+        "bf16",
+        epilogue=epilogue,
+        fp32_accumulate=fp32_accumulate,
     )
 
 
@@ -59,7 +64,7 @@ def _joined_swiglu(*, constant_b: bool) -> Joined:
     return Joined(name, "bf16", "tensor", "bf16", epilogue=SWIGLU, constant_b=constant_b)
 
 
-PRODUCTS = [
+GEMMS = [
     _sixteen_bit("f16", ""),
     *_usual_forms("f16"),
     *_usual_forms("bf16"),
@@ -73,10 +78,10 @@ PRODUCTS = [
     _sixteen_bit("bf16", "_swiglu", epilogue=SWIGLU),
     Gemm("gemm_tf32", "tf32", "tensor", "f32"),
     Gemm("gemm_s8", "s8", "tensor", "s32"),
-    _fp8("_rowwise", LINE_SCALES, fp32_sums=True),
-    _fp8("_rowwise_fast", LINE_SCALES, fp32_sums=False),
+    _fp8("_rowwise", LINE_SCALES, fp32_accumulate=True),
+    _fp8("_rowwise_fast", LINE_SCALES, fp32_accumulate=False),
     # The same GEMM as gemm_e4m3, on layers' shapes and on views.
-    _fp8("_fp32_sums", TENSOR_SCALES, fp32_sums=True),
+    _fp8("_fp32_sums", TENSOR_SCALES, fp32_accumulate=True),
     _sixteen_bit("bf16", "_constant_b", constant_b=True),
     _joined(2, constant_b=False),
     _joined(3, constant_b=False),

@@ -99,14 +99,14 @@ def _layout(tensor: Tensor, batches: int | None) -> _Descriptor:
 
 
 class _Matmul:
-    """One case on the current device. `sums` is what cuBLASLt writes."""
+    """One case on the current device. `raw` is what cuBLASLt writes."""
 
     def __init__(
         self,
         problem: Gemm,
         case: Case,
         tensors: Mapping[str, Tensor],
-        sums: Tensor,
+        raw: Tensor,
         scale_modes: Sequence[str],
     ) -> None:
         import cupy
@@ -119,8 +119,8 @@ class _Matmul:
         self._scale_type = "s32" if problem.dtype == "s8" else "f32"
         # cuBLASLt's C is the matrix that the epilogue adds. Without one, beta is 0.
         self._added = problem.epilogue.matrix
-        c = tensors[self._added] if self._added else sums
-        matrices = (tensors["b"], tensors["a"], c, sums)
+        c = tensors[self._added] if self._added else raw
+        matrices = (tensors["b"], tensors["a"], c, raw)
         self._layouts = [_layout(matrix, case.get("batch")) for matrix in matrices]
         self.heuristics: Callable[[int], Any] = cache(self._heuristics)
 
@@ -138,7 +138,7 @@ class _Matmul:
         if not problem.is_k_major("a"):
             operation.set(keys.TRANSB, np.int32(cublas.Operation.T))
         if problem.dtype == "e4m3":
-            operation.set(keys.FAST_ACCUM, np.int8(not problem.fp32_sums))
+            operation.set(keys.FAST_ACCUM, np.int8(not problem.fp32_accumulate))
             operation.set(keys.A_SCALE_POINTER, np.uint64(address_of("scale_b")))
             operation.set(keys.B_SCALE_POINTER, np.uint64(address_of("scale_a")))
         for key, mode in zip(
@@ -183,7 +183,7 @@ class _Matmul:
         return found[: count[0]]
 
     def bind_but_output(self, rank: int, operands: Operands) -> Callable[[int], None]:
-        """The result takes the address of the sums, which must be as well aligned as the output."""
+        """The result takes the address of the raw output, which must be as well aligned as the output."""
         import cupy
 
         addresses = {name: operands[name].data.ptr for name in ("a", "b", OUTPUT)}
@@ -201,7 +201,7 @@ class _Matmul:
         matmul = _bindings().matmul
         a, b, c, d = (layout.ptr for layout in self._layouts)
 
-        def call(sums: int, _owners: object = (self, scalars, chosen)) -> None:
+        def call(raw: int, _owners: object = (self, scalars, chosen)) -> None:
             workspace = cupy.cuda.alloc(needed)
             matmul(
                 self._handle,
@@ -212,9 +212,9 @@ class _Matmul:
                 addresses["a"],
                 b,
                 alpha + scalars.itemsize,
-                addresses.get("c", sums),
+                addresses.get("c", raw),
                 c,
-                sums,
+                raw,
                 d,
                 algorithm,
                 workspace.ptr,
@@ -230,15 +230,15 @@ def _bind(matmul: _Matmul, rank: int, operands: Operands) -> Call:
 
 
 def _bind_with_silu(
-    silu: Any, sums: Tensor, matmul: _Matmul, rank: int, operands: Operands
+    silu: Callable[..., int], raw: Tensor, matmul: _Matmul, rank: int, operands: Operands
 ) -> Call:
     import cupy
 
     multiply = matmul.bind_but_output(rank, operands)
     out = operands[OUTPUT]
     columns = out.shape[-1]
-    size_bytes = sums.nbytes
-    sizes = ctypes.c_int64(out.size // columns), ctypes.c_int64(columns), int(sums.size > out.size)
+    size_bytes = raw.nbytes
+    sizes = ctypes.c_int64(out.size // columns), ctypes.c_int64(columns), int(raw.size > out.size)
 
     def call() -> None:
         memory = cupy.cuda.alloc(size_bytes)
@@ -253,10 +253,15 @@ def _bind_with_silu(
 
 
 def _variants(
-    problem: Gemm, silu: Any, case: Case, _: Hardware, scale_modes: Sequence[str] = ()
+    problem: Gemm,
+    silu: Callable[..., int] | None,
+    case: Case,
+    _: Hardware,
+    scale_modes: Sequence[str] = (),
 ) -> Mapping[str, Binder] | Unsupported:
     tensors = problem.tensors(case)
-    out = sums = tensors[OUTPUT]
+    out = tensors[OUTPUT]
+    raw = out
     if not all(each.size and each.element_strides[-1] == 1 for each in tensors.values()):
         return Unsupported(
             "cuBLASLt is given only matrices with contiguous rows, and none that is empty"
@@ -264,14 +269,14 @@ def _variants(
     if silu and (out.offset or not out.contiguous):
         return Unsupported("the activation's pass needs a contiguous, aligned output")
     if silu:
-        sums = Tensor(out.dtype, (*out.shape[:-1], out.shape[-1] * problem.epilogue.spread))
+        raw = Tensor(out.dtype, (*out.shape[:-1], out.shape[-1] * problem.epilogue.spread))
     offsets = (each.offset * storage(each.dtype).itemsize for each in tensors.values())
     try:
-        matmul = _Matmul(problem, case, tensors, sums, scale_modes)
+        matmul = _Matmul(problem, case, tensors, raw, scale_modes)
         count = len(matmul.heuristics(math.gcd(FULL_ALIGNMENT, *offsets)))
     except _bindings().cuBLASLtError as error:
         return Unsupported(f"cuBLASLt has no algorithm for this case: {error}")
-    bind = partial(_bind_with_silu, silu, sums) if silu else _bind
+    bind = partial(_bind_with_silu, silu, raw) if silu else _bind
     return {f"heuristic {rank + 1}": partial(bind, matmul, rank) for rank in range(count)}
 
 

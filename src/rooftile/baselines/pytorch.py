@@ -4,10 +4,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 from rooftile.errors import install_hint
 from rooftile.spec import Case, Kernel, Problem, outputs_of, python_kernel
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    Outputs: TypeAlias = Tensor | tuple[Tensor, ...]
 
 # Past PyTorch's own limit of 8, further shapes would not be compiled.
 MOST_COMPILED_SHAPES = 1024
@@ -15,7 +20,7 @@ MOST_COMPILED_SHAPES = 1024
 
 def pytorch_baselines(
     problem: Problem,
-    function: Callable[..., Any],
+    function: Callable[..., "Outputs"],
     declines_more: Callable[[Case], str | None] = lambda _: None,
 ) -> Iterator[Kernel]:
     """`function` takes the torch module and the operands by name, and returns the outputs.
@@ -23,20 +28,21 @@ def pytorch_baselines(
     It is compiled at a case's first probe, and only for the cases that are timed.
     """
 
-    def eager(**operands: Any) -> Any:
+    def eager(**operands: "Tensor | float") -> "Outputs":
         import torch
 
         return function(torch, **operands)
 
     @cache
-    def compile_once() -> Any:
+    def compile_once() -> Callable[..., "Outputs"]:
         import torch
 
         torch._dynamo.config.recompile_limit = MOST_COMPILED_SHAPES
         torch._dynamo.config.accumulated_recompile_limit = MOST_COMPILED_SHAPES
-        return torch.compile(eager, fullgraph=True, dynamic=False)
+        graph: Callable[..., Outputs] = torch.compile(eager, fullgraph=True, dynamic=False)
+        return graph
 
-    def compiled(**operands: Any) -> Any:
+    def compiled(**operands: "Tensor | float") -> "Outputs":
         return compile_once()(**operands)
 
     def declines(case: Case) -> str | None:

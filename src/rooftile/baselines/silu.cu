@@ -1,5 +1,6 @@
 // The second kernel of a baseline whose epilogue cuBLASLt lacks: SiLU, or SwiGLU, in one pass over
-// the BF16 sums that cuBLASLt wrote. With `gated`, a row of them is the gates and then the values.
+// the raw BF16 output that cuBLASLt wrote. With `gated`, a row of it is the gates and then the
+// values.
 
 #include <rooftile/fusion.cuh>
 
@@ -10,11 +11,11 @@ constexpr int MOST_ROWS_OF_BLOCKS = 65535;
 
 template <int Count, bool Gated>
 __global__ void __launch_bounds__(THREADS)
-    silu(const __nv_bfloat16* sums, __nv_bfloat16* out, int64_t rows, int64_t columns) {
+    silu(const __nv_bfloat16* raw, __nv_bfloat16* out, int64_t rows, int64_t columns) {
   using Lanes = Vector<__nv_bfloat16, Count>;
   const int64_t column = (int64_t(blockIdx.x) * THREADS + threadIdx.x) * Count;
   for (int64_t row = blockIdx.y; row < rows && column < columns; row += gridDim.y) {
-    const auto* own = sums + row * columns * (1 + Gated) + column;
+    const auto* own = raw + row * columns * (1 + Gated) + column;
     const Lanes gates = *reinterpret_cast<const Lanes*>(own);
     const Lanes values = *reinterpret_cast<const Lanes*>(own + Gated * columns);
     Vector<float, Count> results;
@@ -25,7 +26,7 @@ __global__ void __launch_bounds__(THREADS)
   }
 }
 
-extern "C" int apply_silu(const __nv_bfloat16* sums, __nv_bfloat16* out, int64_t rows,
+extern "C" int apply_silu(const __nv_bfloat16* raw, __nv_bfloat16* out, int64_t rows,
                           int64_t columns, int gated, cudaStream_t stream) {
   if (!gated) {
     columns *= rows;
@@ -37,6 +38,6 @@ extern "C" int apply_silu(const __nv_bfloat16* sums, __nv_bfloat16* out, int64_t
   const auto kernel = count == 8 ? by_vector : by_element;
   const dim3 grid((columns / count - 1) / THREADS + 1,
                   rows < MOST_ROWS_OF_BLOCKS ? rows : MOST_ROWS_OF_BLOCKS);
-  kernel<<<grid, THREADS, 0, stream>>>(sums, out, rows, columns);
+  kernel<<<grid, THREADS, 0, stream>>>(raw, out, rows, columns);
   return cudaGetLastError();
 }

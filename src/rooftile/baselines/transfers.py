@@ -3,10 +3,9 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from string import Template
-from typing import Any
 
 from rooftile import datasets
-from rooftile.formats import Array, ArrayModule, random_normal
+from rooftile.formats import Array, ArrayModule, Rng, random_normal
 from rooftile.spec import OUTPUT, Answer, Case, Problem, Starter, Tensor, ceil_div
 
 GIB = 1 << 30
@@ -24,7 +23,7 @@ _STARTER_BODIES = {
 }
 
 
-def random_words(xp: ArrayModule, rng: Any, size_bytes: int) -> Array:
+def random_words(xp: ArrayModule, rng: Rng, size_bytes: int) -> Array:
     return random_normal(xp, rng, (size_bytes // 4,), "f32").view(xp.uint32)
 
 
@@ -39,7 +38,7 @@ class Transfer(Problem):
         # `range` has every bit pattern, NaN's too, which a copy through floats could change.
         return ("range",) if case["bytes"] > 2 * GIB else ("range", "random")
 
-    def inputs(self, xp: ArrayModule, rng: Any, case: Case, dataset: str) -> Mapping[str, Any]:
+    def inputs(self, xp: ArrayModule, rng: Rng, case: Case, dataset: str) -> Mapping[str, Array]:
         if "x" not in self.tensors(case):
             return {}
         if dataset == "random":
@@ -84,7 +83,7 @@ class Copy(Transfer):
         return {"x": words(case), OUTPUT: words(case)}
 
     def answer(
-        self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
+        self, xp: ArrayModule, inputs: Mapping[str, Array], case: Case, dataset: str
     ) -> Answer:
         return Answer(datasets.block_of(inputs["x"]))
 
@@ -96,10 +95,11 @@ class Read(Transfer):
         return {"x": words(case), OUTPUT: Tensor("u32", (ceil_div(case["bytes"], SUMMED_BYTES),))}
 
     def answer(
-        self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
+        self, xp: ArrayModule, inputs: Mapping[str, Array], case: Case, dataset: str
     ) -> Answer:
         padded = xp.zeros((*self.tensors(case)[OUTPUT].shape, SUMMED_BYTES // 4), xp.uint32)
-        x, count = datasets.block_of(inputs["x"]), words(case).size
+        x = datasets.block_of(inputs["x"])
+        count = words(case).size
         whole = count // x.size * x.size
         padded.reshape(-1)[:whole].reshape(-1, x.size)[...] = x
         padded.reshape(-1)[whole:count] = x[: count - whole]
@@ -113,7 +113,7 @@ class Write(Transfer):
         return {OUTPUT: words(case)}
 
     def answer(
-        self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
+        self, xp: ArrayModule, inputs: Mapping[str, Array], case: Case, dataset: str
     ) -> Answer:
         return Answer(xp.arange(case["bytes"] // 4, dtype=xp.uint32))
 

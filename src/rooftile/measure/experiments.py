@@ -4,7 +4,6 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any
 
 from rooftile.catalogue.families import Entrant
 from rooftile.formats import Array, decode
@@ -44,7 +43,7 @@ class DeviceLab:
         self.hardware = runtime.device.description.hardware
         self.preset = preset
 
-    def bind(self, launch: Launch, **operands: Any) -> Call:
+    def bind(self, launch: Launch, **operands: Array) -> Call:
         return self._runtime.bind([launch], operands)
 
     def ceiling(self, unit: str, dtype: str) -> int | None:

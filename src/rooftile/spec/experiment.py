@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
-from rooftile.formats import Array, ArrayModule
+from rooftile.formats import Array, ArrayModule, Rng
 from rooftile.spec.code import Function
 from rooftile.spec.kernel import Call, Kernel
 from rooftile.spec.launch import Hardware, Launch, Unsupported
@@ -37,11 +37,11 @@ class Lab(Protocol):
     """What the harness lends to an experiment. The harness still owns the clock."""
 
     xp: ArrayModule
-    rng: Any
+    rng: Rng
     hardware: Hardware
     preset: str
 
-    def bind(self, launch: Launch, **operands: Any) -> Call:
+    def bind(self, launch: Launch, **operands: Array) -> Call:
         """The launch as a call, with these arrays and scalars."""
 
     def ceiling(self, unit: str, dtype: str) -> int | None:

@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from ctypes import CDLL
 from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import Any, Literal
+from typing import Literal
 
 from rooftile.errors import RooftileError
+from rooftile.formats import Array
 from rooftile.spec.code import TARGETS, Function
 from rooftile.spec.launch import Hardware, Plan, Unsupported
 from rooftile.spec.problem import Case, Problem
 
-Operands = Mapping[str, Any]
+Operands = Mapping[str, Array]
 Call = Callable[[], object]
 Binder = Callable[[Operands], Call]
 Parameters = Mapping[str, int | float | str]
@@ -25,7 +26,7 @@ def parameters_label(parameters: Parameters) -> str:
 class Returned:
     """What a call returns if it makes its outputs itself: each one, by the problem's name for it."""
 
-    arrays: Mapping[str, Any]
+    arrays: Mapping[str, Array]
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from rooftile import datasets
 from rooftile.errors import RooftileError
-from rooftile.formats import Array, ArrayModule
+from rooftile.formats import Array, ArrayModule, Rng
 from rooftile.spec.tensor import Tensor, inputs_of
 
 Case = Mapping[str, int]
@@ -84,7 +84,7 @@ class Starter:
 class Problem(ABC):
     """`dtype` and `unit` (tensor, sparse or scalar) name the compute roof that judges the problem.
 
-    Sparse work counts the operations of the dense product that it replaces. A problem whose `unit`
+    Sparse work counts the operations of the dense GEMM that it replaces. A problem whose `unit`
     is dram only moves memory, and its best result is the bandwidth roof. A case holds only sizes; a
     layout or a mask is a field of a subclass.
     """
@@ -106,7 +106,7 @@ class Problem(ABC):
     def tensors(self, case: Case) -> Mapping[str, Tensor]:
         """Every array, by name. A single output is usually named `out`."""
 
-    def inputs(self, xp: ArrayModule, rng: Any, case: Case, dataset: str) -> Mapping[str, Any]:
+    def inputs(self, xp: ArrayModule, rng: Rng, case: Case, dataset: str) -> Mapping[str, Array]:
         """Each input array in its storage type, and each scalar as a Python number.
 
         By default every element is drawn by itself, in each of the usual ways of rooftile.datasets.
@@ -121,7 +121,7 @@ class Problem(ABC):
 
     @abstractmethod
     def answer(
-        self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
+        self, xp: ArrayModule, inputs: Mapping[str, Array], case: Case, dataset: str
     ) -> Answer | Mapping[str, Answer]:
         """What the output must hold, or, for several, what each must, by name."""
 
@@ -166,7 +166,7 @@ class Problem(ABC):
     def check_scalars(self, scalars: Mapping[str, float]) -> None:  # noqa: B027  (most take any)
         """For `rooftile.load`: raises ValueError for values that the problem does not define."""
 
-    def check_results(self, results: Sequence[Any]) -> None:  # noqa: B027  (most have nothing to report)
+    def check_results(self, results: Sequence[Array]) -> None:  # noqa: B027  (most have nothing to report)
         """For `rooftile.load`: raises ValueError if the outputs, in order, show that an input was bad."""
 
     def fit(self, arrays: Mapping[str, Tensor]) -> tuple[Case, Shape | Mapping[str, Shape]]:

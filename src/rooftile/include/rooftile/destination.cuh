@@ -1,4 +1,4 @@
-// Writes a product's output with ordinary stores, on any target. Unlike TMA, it takes any pitch and
+// Writes a GEMM's output with ordinary stores, on any target. Unlike TMA, it takes any pitch and
 // alignment.
 #pragma once
 
@@ -10,7 +10,7 @@ namespace rooftile {
 template <Output output, bool Gated, typename Operation>
 struct Destination {
   using Element = ElementOf<output>;
-  // Columns of sums for each column of the output.
+  // Columns of accumulators for each column of the output.
   static constexpr int SPREAD = Gated ? 2 : 1;
 
   Element* first;
@@ -28,13 +28,13 @@ struct Destination {
            0;
   }
 
-  // The `Count` neighbours from (row, column). `sums(0)` gives their sums, or their gates', and
-  // `sums(GATE_GROUP)` the values that those gate.
+  // The `Count` neighbours from (row, column). `accumulators(0)` gives their own, or their
+  // gates', and `accumulators(GATE_GROUP)` the values that those gate.
   template <int Count>
-  __device__ Vector<Element, Count> finish(int row, int column, auto sums) const {
-    auto values = sums(0);
+  __device__ Vector<Element, Count> finish(int row, int column, auto accumulators) const {
+    auto values = accumulators(0);
     if constexpr (Gated) {
-      const auto gated = sums(GATE_GROUP);
+      const auto gated = accumulators(GATE_GROUP);
 #pragma unroll
       for (int i = 0; i < Count; ++i)
         values.at[i] = operation(values.at[i], gated.at[i], row, column + i);
@@ -51,8 +51,8 @@ struct Destination {
 
   // Finishes and stores them. The first must be inside.
   template <int Count>
-  __device__ void store(int batch, int row, int column, auto sums) const {
-    const auto result = finish<Count>(row, column, sums);
+  __device__ void store(int batch, int row, int column, auto accumulators) const {
+    const auto result = finish<Count>(row, column, accumulators);
     Element* to = locate(batch, row, column);
     if (has_vectors<Count>()) {
       *reinterpret_cast<Vector<Element, Count>*>(to) = result;
@@ -63,9 +63,9 @@ struct Destination {
     }
   }
 
-  // Thread `thread` of `threads` does its share of a tile that is `Width` sums wide. `read(r, c)`
-  // gives the four sums from that place in the tile. With `Together` above 1, a thread has that
-  // many reads in flight, and they may lie past the output's last column.
+  // Thread `thread` of `threads` does its share of a tile that is `Width` accumulators wide.
+  // `read(r, c)` gives the four accumulators from that place in the tile. With `Together` above 1,
+  // a thread has that many reads in flight, and they may lie past the output's last column.
   template <int Width, int Together>
   __device__ void store_tile(int batch, int row, int sum_column, int rows, unsigned thread,
                              unsigned threads, auto read) const {
@@ -75,14 +75,15 @@ struct Destination {
     const auto column_of = [&](unsigned index) -> int {
       return sum_column / SPREAD + index % ACROSS * 4;
     };
-    const auto sums_of = [&](unsigned index) {
+    const auto accumulators_of = [&](unsigned index) {
       const int c = index % ACROSS * 4;
       return [=](int step) { return read(index / ACROSS, (Gated ? gate_column(c) : c) + step); };
     };
     if (Together == 1 || !has_vectors<4>()) {
 #pragma unroll 1
       for (unsigned index = thread; index < count; index += threads)
-        if (column_of(index) < n) store<4>(batch, row_of(index), column_of(index), sums_of(index));
+        if (column_of(index) < n)
+          store<4>(batch, row_of(index), column_of(index), accumulators_of(index));
       return;
     }
 #pragma unroll 1
@@ -94,7 +95,7 @@ struct Destination {
       for (int i = 0; i < Together; ++i) {
         // Past the end, a thread repeats its first, which keeps branches out of the loop.
         const unsigned index = start + i * threads < count ? start + i * threads : start;
-        results[i] = finish<4>(row_of(index), column_of(index), sums_of(index));
+        results[i] = finish<4>(row_of(index), column_of(index), accumulators_of(index));
         places[i] = locate(batch, row_of(index), column_of(index));
         inside[i] = column_of(index) < n;
       }
@@ -106,9 +107,9 @@ struct Destination {
 };
 
 template <typename T, int Count>
-__device__ void operator+=(Vector<T, Count>& sums, const Vector<T, Count>& more) {
+__device__ void operator+=(Vector<T, Count>& accumulators, const Vector<T, Count>& more) {
 #pragma unroll
-  for (int i = 0; i < Count; ++i) sums.at[i] += more.at[i];
+  for (int i = 0; i < Count; ++i) accumulators.at[i] += more.at[i];
 }
 
 // Adds the parts of a split K in their own order, so that results repeat bit for bit. The loads of
@@ -116,7 +117,7 @@ __device__ void operator+=(Vector<T, Count>& sums, const Vector<T, Count>& more)
 template <int Batch>
 __device__ auto sum_parts(int parts, auto read_part) {
   using Part = decltype(read_part(0));
-  Part sums = {};
+  Part accumulators = {};
   Part loaded[Batch];
 #pragma unroll 1
   for (int first = 0; first < parts; first += Batch) {
@@ -126,9 +127,9 @@ __device__ auto sum_parts(int parts, auto read_part) {
       if (first + i < parts) loaded[i] = read_part(first + i);
     }
 #pragma unroll
-    for (int i = 0; i < Batch; ++i) sums += loaded[i];
+    for (int i = 0; i < Batch; ++i) accumulators += loaded[i];
   }
-  return sums;
+  return accumulators;
 }
 
 // One of the nearly equal parts of a split K. Each has `least` K tiles, and the first `longer` one

@@ -1,4 +1,4 @@
-// The type of a product's output, for any target.
+// The type of a GEMM's output, for any target.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -106,11 +106,11 @@ __device__ Vector<ElementOf<output>, Count> rounded(const Vector<T, Count>& valu
   return result;
 }
 
-// In a gated product, B's rows come as this many of the gate and then as many of the value that it
+// In a gated GEMM, B's rows come as this many of the gate and then as many of the value that it
 // gates. That is wgmma's and mma.sync's own step in N, so one thread holds both.
 constexpr int GATE_GROUP = 8;
 
-// The gate's column among those sums, for a column of the output.
+// The gate's column among those accumulators, for a column of the output.
 __host__ __device__ constexpr int gate_column(int column) {
   return column / GATE_GROUP * GATE_GROUP + column;
 }

@@ -7,7 +7,7 @@
 namespace rooftile {
 
 // An epilogue's operation turns an accumulator into the value at (row, column) of C. It is also
-// called past a ragged edge, where its result is dropped. A gated product's takes two accumulators,
+// called past a ragged edge, where its result is dropped. A gated GEMM's takes two accumulators,
 // the gate and the value. It may also have a `prefetch` and `addends`, as in fusion.cuh.
 struct Scale {
   float factor = 1.f;

@@ -29,7 +29,7 @@ struct GemmConfig {
   // Tiles are BatchTileCoords, and C's map has the batch's axis first.
   bool batched = false;
   // FP8 is summed afresh in each K tile, and added to FP32 accumulators.
-  bool fp32_sums = false;
+  bool fp32_accumulate = false;
   // For split_k_gemm.cuh, whose tiles need no staging buffers and may have any width.
   bool split_k = false;
 

@@ -13,8 +13,8 @@
     .input = ::rooftile::Input::INPUT, .output = ::rooftile::Output::OUTPUT, .tile_m = TILE_M,  \
     .tile_n = TILE_N, .stages = STAGES, .shared_bytes = SHARED_BYTES, .cluster = CLUSTER,       \
     .a_major = ::rooftile::SmemMajor::A_MAJOR, .b_major = ::rooftile::SmemMajor::B_MAJOR,       \
-    .batched = BATCHED, .fp32_sums = FP32_SUMS, .split_k = SPLIT_K, .gated = GATED_TILES,       \
-    .dependent = DEPENDENT, .one_tile = ONE_TILE, .staggered = STAGGERED,                       \
+    .batched = BATCHED, .fp32_accumulate = FP32_ACCUMULATE, .split_k = SPLIT_K,                 \
+    .gated = GATED_TILES, .dependent = DEPENDENT, .one_tile = ONE_TILE, .staggered = STAGGERED, \
     .split_stagger = SPLIT_STAGGER, .held_boxes = HELD_BOXES, .packed_a_bytes = PACKED_A_BYTES, \
     .constant = ::rooftile::Constant::CONSTANT, .gate_group = TILE_GATE_GROUP,                  \
   }

@@ -1,4 +1,4 @@
-// The tiles of a grouped product, whose groups of rows each have their own B. Their counts are on
+// The tiles of a grouped GEMM, whose groups of rows each have their own B. Their counts are on
 // the device, so each block numbers the tiles for itself.
 //
 // A tile's store must stop at its group's last row, and TMA clips only at the end of an axis. So
@@ -95,7 +95,7 @@ struct GatedGroups {
   }
 };
 
-// A ragged tile's A goes on into the next group's rows, whose sums are dropped.
+// A ragged tile's A goes on into the next group's rows, whose accumulators are dropped.
 template <GemmConfig C>
 struct GroupLoader
     : MatrixLoader<C, Matrix, std::conditional_t<C.gated, GatedGroups, MatrixBatch>> {

@@ -52,7 +52,7 @@ struct GatesAndValues {
 
 // Loads nothing from past an operand's last line. TMA would fill that with zeros, which takes
 // several times as long as a load. The rest of the tile holds anything, so this suits only lines of
-// M or N, whose sums are dropped. `edge` is `map` with only the rows that its last box has.
+// M or N, whose accumulators are dropped. `edge` is `map` with only the rows that its last box has.
 //
 // A box that is wholly outside loads the last one again, since ptxas 13.3 can lose a coordinate of
 // a TMA instruction that has a condition.

@@ -26,7 +26,7 @@ struct Mainloop {
     at.consumer_wait();
     const uint64_t a = A::descriptor(at.buffer(), 64 * consumer);
     const uint64_t b = B::descriptor(at.buffer() + Layout::B_OFFSET, first_column);
-    if constexpr (C.fp32_sums) return promote(d, a, b, accumulate);
+    if constexpr (C.fp32_accumulate) return promote(d, a, b, accumulate);
     start(d, a, b, accumulate);
   }
 
@@ -69,7 +69,7 @@ struct Mainloop {
     add_fresh<Part>(d, start_part, [](int) {}, [](int) { return 1.f; });
   }
 
-  // A dense K tile with FP32 sums. Past 192 columns, two halves take turns with the fresh
+  // A dense K tile with FP32 accumulation. Past 192 columns, two halves take turns with the fresh
   // registers.
   template <int Count>
   __device__ static void promote(float (&d)[Count], uint64_t a, uint64_t b, bool accumulate) {
@@ -139,7 +139,7 @@ struct Mainloop {
     const uint32_t a = pipeline.buffer() + consumer * (C.packed_a_bytes / Layout::CONSUMERS);
     const uint64_t b = B::descriptor(pipeline.buffer() + Layout::B_OFFSET);
     const auto add_half = [&](Layout::Accumulators& d, int half) {
-      if constexpr (C.fp32_sums) {
+      if constexpr (C.fp32_accumulate) {
         add_fresh<C.tile_n / 2>(d, [&](auto& fresh, int) { start_half(fresh, a, b, half, false); });
       } else {
         start_half(d, a, b, half, k_tile > 0);

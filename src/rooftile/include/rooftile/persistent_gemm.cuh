@@ -17,9 +17,9 @@ struct PersistentGemm {
   // The first warpgroup is the producer's.
   static constexpr int THREADS = 128 * (1 + Layout::CONSUMERS);
   // With two consumers, these use up the SM's 512 registers for each 128 threads.
-  // A batch's producer needs more, and gets them if the sums and the held boxes leave room.
+  // A batch's producer needs more, and gets them if the accumulators and the held boxes leave room.
   static constexpr bool IS_ROOMY =
-      C.batched && C.tile_n / 2 + 16 * C.held_boxes <= 192 && !C.fp32_sums;
+      C.batched && C.tile_n / 2 + 16 * C.held_boxes <= 192 && !C.fp32_accumulate;
   static constexpr int PRODUCER_REGISTERS = IS_ROOMY ? 40 : 24;
   static constexpr int CONSUMER_REGISTERS = IS_ROOMY ? 232 : 240;
   // Past this many K tiles, the start of K has left L2 by the end of a wave. Every other wave then

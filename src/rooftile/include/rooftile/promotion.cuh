@@ -13,7 +13,7 @@ namespace rooftile {
 // be finite.
 template <GemmConfig C>
 struct Promotion {
-  static constexpr bool NEEDED = C.input == Input::E4M3 && !C.fp32_sums;
+  static constexpr bool NEEDED = C.input == Input::E4M3 && !C.fp32_accumulate;
   static constexpr int PAIRS = NEEDED ? C.tile_n / 4 : 1;
 
   uint32_t leading[PAIRS] = {};
@@ -34,7 +34,7 @@ struct Promotion {
     }
   }
 
-  // Adds what was moved out to the first accumulators, which then hold the whole sums.
+  // Adds what was moved out to the first accumulators, which then hold the totals.
   template <typename T, int Count>
   __device__ void restore(T (&accumulators)[Count]) const {
     if constexpr (NEEDED) {

@@ -1,4 +1,4 @@
-// A warp-specialised GEMM for products of few tiles. A block makes one tile, of any width, and the
+// A warp-specialised GEMM for outputs of few tiles. A block makes one tile, of any width, and the
 // blocks of a cluster may split its K, share operands with the tiles beside it, or both.
 //
 // The accumulators go to shared memory, over the pipeline's stages. Each block of the cluster then
@@ -19,7 +19,7 @@ namespace rooftile {
 template <GemmConfig C, bool Swapped>
 struct SplitKGemm {
   using Layout = GemmLayout<C>;
-  using Sum = std::remove_extent_t<typename Layout::Accumulators>;
+  using Accumulator = std::remove_extent_t<typename Layout::Accumulators>;
   static constexpr int CONSUMER_THREADS = 128 * Layout::CONSUMERS;
   static constexpr int THREADS = 128 + CONSUMER_THREADS;
   // Up to two consumers have enough registers without the producer's.
@@ -36,7 +36,7 @@ struct SplitKGemm {
   static_assert(C.split_k && C.cluster == 1, "the cluster's shape is given at run time");
   static_assert(C.gate_group == GATE_GROUP || 2 * C.gate_group == COLUMNS,
                 "larger groups of gates must be half of the tile");
-  static_assert(ROWS * PITCH * sizeof(Sum) <= Layout::STAGING_OFFSET,
+  static_assert(ROWS * PITCH * sizeof(Accumulator) <= Layout::STAGING_OFFSET,
                 "the tile must fit in the stages");
 
   // Every thread of the block calls this. `loader` is like MatrixLoader, and `locate()` gives the
@@ -98,7 +98,8 @@ struct SplitKGemm {
   }
 
  private:
-  // An operation that reads a matrix does so in whole lines once the sums are in shared memory.
+  // An operation that reads a matrix does so in whole lines once the accumulators are in shared
+  // memory.
   template <typename Destination>
   static constexpr bool IS_NARROW =
       bytes_of(C.output) == 2 && Destination::SPREAD == 1 &&
@@ -160,9 +161,9 @@ struct SplitKGemm {
     const auto multiply_stage = [&](int k_tile) {
       mainloop.issue(accumulators, mainloop.pipeline, k_tile > 0);
       mainloop.retire_with([&] {
-        // With FP32 sums, the newest stage has been read too.
-        const uint32_t read = C.fp32_sums ? mainloop.pipeline.empty() : mainloop.in_flight;
-        const int read_k_tile = C.fp32_sums ? k_tile : k_tile - 1;
+        // With FP32 accumulation, the newest stage has been read too.
+        const uint32_t read = C.fp32_accumulate ? mainloop.pipeline.empty() : mainloop.in_flight;
+        const int read_k_tile = C.fp32_accumulate ? k_tile : k_tile - 1;
         if (unsigned(read_k_tile) < released) barrier_arrive_at(read, told);
       });
     };
@@ -219,7 +220,8 @@ struct SplitKGemm {
     const unsigned vector = thread % ACROSS;
     const int column = tile.column + 8 * vector;
     const int rows = row < DOWN && column < destination.n ? min(ROWS, destination.m - tile.row) : 0;
-    const Eight* from = reinterpret_cast<const Eight*>(sums()) + row * VECTORS + vector;
+    const Eight* from =
+        reinterpret_cast<const Eight*>(shared_accumulators()) + row * VECTORS + vector;
     auto* to = destination.locate(tile.batch(), tile.row + row, column);
 #pragma unroll 1
     for (int left = rows - int(row); left > 0; left -= 2 * DOWN) {
@@ -242,7 +244,8 @@ struct SplitKGemm {
   __device__ static void to_shared(const Layout::Accumulators& accumulators, int warp) {
     const int row = 16 * warp + threadIdx.x % 32 / 4;
     const int column = threadIdx.x % 4 * 2;
-    Sum* own = sums() + (Swapped ? column * PITCH + column_of(row) : row * PITCH + column);
+    Accumulator* own =
+        shared_accumulators() + (Swapped ? column * PITCH + column_of(row) : row * PITCH + column);
 #pragma unroll
     for (int i = 0; i < C.tile_n / 2; i += 2) {
       const int down = Swapped ? column_of(i % 4 * 4) : i % 4 * 4;
@@ -251,14 +254,14 @@ struct SplitKGemm {
         own[across * PITCH + down] = accumulators[i];
         own[(across + 1) * PITCH + down] = accumulators[i + 1];
       } else {
-        *reinterpret_cast<Vector<Sum, 2>*>(own + down * PITCH + across) = {accumulators[i],
-                                                                           accumulators[i + 1]};
+        *reinterpret_cast<Vector<Accumulator, 2>*>(own + down * PITCH + across) = {
+            accumulators[i], accumulators[i + 1]};
       }
     }
   }
 
   __device__ static void store(const auto& destination, Layout::Tile tile, ClusterShape cluster) {
-    using Four = Vector<Sum, 4>;
+    using Four = Vector<Accumulator, 4>;
     const int thread = threadIdx.x - 128;
     const int parts = cluster.parts;
     if (parts == 1) {
@@ -266,7 +269,7 @@ struct SplitKGemm {
       return destination.template store_tile<COLUMNS, 4>(
           tile.batch(), tile.row, tile.column, ROWS, thread, CONSUMER_THREADS,
           [](int row, int column) {
-            return *reinterpret_cast<const Four*>(sums() + row * PITCH + column);
+            return *reinterpret_cast<const Four*>(shared_accumulators() + row * PITCH + column);
           });
     }
     cluster_publish();
@@ -275,8 +278,9 @@ struct SplitKGemm {
         tile.batch(), tile.row, tile.column, ROWS, cluster.part() * CONSUMER_THREADS + thread,
         parts * CONSUMER_THREADS, [&](int row, int column) {
           return sum_parts<4>(parts, [&](int part) {
-            return __builtin_bit_cast(Four, load_from(shared_address(sums() + row * PITCH + column),
-                                                      cluster.rank(part, cluster.place())));
+            return __builtin_bit_cast(
+                Four, load_from(shared_address(shared_accumulators() + row * PITCH + column),
+                                cluster.rank(part, cluster.place())));
           });
         });
     // Shared memory must outlive the other blocks' reads of it.
@@ -284,8 +288,8 @@ struct SplitKGemm {
     cluster_wait();
   }
 
-  __device__ static Sum* sums() {
-    return static_cast<Sum*>(__cvta_shared_to_generic(dynamic_shared()));
+  __device__ static Accumulator* shared_accumulators() {
+    return static_cast<Accumulator*>(__cvta_shared_to_generic(dynamic_shared()));
   }
 };
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -41,7 +40,7 @@ class Draw:
     """One set of inputs, with its answers and what is known of the calls that had it."""
 
     dataset: str
-    inputs: Mapping[str, Any]
+    inputs: Mapping[str, Array]
     images: Mapping[str, Array]
     answers: Mapping[str, Answer]
     # The checksums of the untouched inputs, and of each set of outputs that has passed.
@@ -104,7 +103,7 @@ class CaseChecker:
                 datasets.put(self.device.xp, array, places, values, dtype)
         return self._answered(draw.dataset, inputs)
 
-    def _answered(self, dataset: str, inputs: dict[str, Any]) -> Draw:
+    def _answered(self, dataset: str, inputs: dict[str, Array]) -> Draw:
         xp = self.device.xp
         name = self.problem.name
         if lacking := [array for array in self._inputs if array not in inputs]:

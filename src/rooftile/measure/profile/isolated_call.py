@@ -9,13 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rooftile.build.manifest import Manifest
 from rooftile.build.toolchain import find_toolchain
 from rooftile.catalogue.families import Catalogue
 from rooftile.errors import RooftileError
-from rooftile.formats import ArrayModule, storage, to_host
+from rooftile.formats import Array, ArrayModule, storage, to_host
 from rooftile.gpu.device import backend
 from rooftile.gpu.discovery import VisibleGpu
 from rooftile.measure.check.guard_bands import image_of, typed, write_repeating
@@ -127,7 +127,7 @@ def exercise(path: Path) -> None:
     print(DONE)
 
 
-def _inputs(xp: ArrayModule, problem: Problem, case: Case, seed: int) -> dict[str, Any]:
+def _inputs(xp: ArrayModule, problem: Problem, case: Case, seed: int) -> dict[str, Array]:
     """The scalars, and each input's bytes on the host."""
     made = problem.inputs(xp, xp.random.default_rng(seed), case, problem.datasets(case)[-1])
     tensors = problem.tensors(case)
@@ -138,7 +138,7 @@ def _inputs(xp: ArrayModule, problem: Problem, case: Case, seed: int) -> dict[st
 
 
 def _bound(
-    runtime: Runtime, kernel: Kernel, case: Case, inputs: Mapping[str, Any]
+    runtime: Runtime, kernel: Kernel, case: Case, inputs: Mapping[str, Array]
 ) -> dict[str, Call]:
     """By variant. Each array has an allocation of exactly its size, so that no overrun hides in a pool."""
     device = runtime.device

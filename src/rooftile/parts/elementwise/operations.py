@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from inspect import signature
-from typing import Any
+
+from rooftile.formats import Array, ArrayModule
 
 ARRAYS = ("a", "b")
 HALVES = ("f16", "bf16")
@@ -22,9 +23,9 @@ class Operation:
     """
 
     name: str
-    formula: Callable[..., Any]
+    formula: Callable[..., Array]
     ulps: int = 0
-    terms: Callable[..., Any] | None = None
+    terms: Callable[..., Array] | None = None
     approximate: bool = False
     signed_zeros: bool = True
     ops: int = 1
@@ -53,23 +54,23 @@ class Operation:
 
 
 def cancelling(
-    name: str, formula: Callable[..., Any], terms: Callable[..., Any], ops: int = 1
+    name: str, formula: Callable[..., Array], terms: Callable[..., Array], ops: int = 1
 ) -> Operation:
     return Operation(name, formula, ulps=4, terms=terms, signed_zeros=False, ops=ops)
 
 
-def choosing(name: str, formula: Callable[..., Any], ulps: int = 0) -> Operation:
+def choosing(name: str, formula: Callable[..., Array], ulps: int = 0) -> Operation:
     """NumPy does not say whether the maximum of -0 and +0 is -0."""
     return Operation(name, formula, ulps, signed_zeros=False)
 
 
 def approximate(
-    name: str, formula: Callable[..., Any], ulps: int, terms: Callable[..., Any] | None = None
+    name: str, formula: Callable[..., Array], ulps: int, terms: Callable[..., Array] | None = None
 ) -> Operation:
     return Operation(name, formula, ulps, terms, approximate=True)
 
 
-def underflow(m: Any, a: Any) -> Any:
+def underflow(m: ArrayModule, a: Array) -> Array:
     return m.minimum(abs(a), 128) * TINY
 
 

@@ -1,4 +1,4 @@
-"""The ways to run a product, and what of a product decides among them."""
+"""The ways to run a GEMM, and the traits that decide among them."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,10 +6,10 @@ from typing import NamedTuple
 from rooftile.parts.gemm.hopper import BARRIER_BYTES, LINE_BYTES, SHARED_BYTES
 from rooftile.spec import Hardware
 
-# For the 16-bit types, whose products are the most run. Steps of 16 suit every type's wgmma.
+# For the 16-bit types, whose GEMMs are the most run. Steps of 16 suit every type's wgmma.
 FINE_WIDTHS = range(8, 257, 8)
 WIDTHS = (8, 16, 24, *range(32, 257, 16))
-# By the count of consumers: the registers that a thread has for sums, and the widest wgmma. ptxas holds
+# By the count of consumers: the registers that a thread has for accumulators, and the widest wgmma. ptxas holds
 # that to the registers that a block starts with.
 SUM_REGISTERS = {1: (192, 256), 2: (128, 256), 3: (128, 200), 4: (72, 136)}
 # Blocks that split K in a cluster. More than 8 is not portable.
@@ -48,7 +48,7 @@ TECHNIQUES = ("fine_tiles", "swap", "split_k", "few_rows", "tail", "dependent_la
 
 
 class Choice(NamedTuple):
-    """`kernel` is the name of a source. A tile is of the sums, in the kernel's own M and N.
+    """`kernel` is the name of a source. A tile is of the accumulators, in the kernel's own M and N.
 
     `group` is the blocks of a cluster, or the warps of a block in few_rows. `slices` split K through global
     memory. In split_k, a cluster also has `down` x `across` tiles, which share their operands by multicast.
@@ -89,7 +89,7 @@ class Traits(NamedTuple):
     dtype: str
     majors: tuple[str, str]
     gated: bool
-    fp32_sums: bool
+    fp32_accumulate: bool
     straddles: bool
     seam_step: int = 0
 
@@ -134,7 +134,7 @@ def choices(traits: Traits, hardware: Hardware, without: str = "") -> list[Choic
 
 def _persistent(traits: Traits, without: str) -> Iterator[Choice]:
     is_coarse = traits.majors[1] == "MN" or without == "fine_tiles"
-    fine_step = 32 if traits.gated or traits.fp32_sums else 16
+    fine_step = 32 if traits.gated or traits.fp32_accumulate else 16
     step = 64 if is_coarse else fine_step
     narrowest = 128 if traits.gated else 64
     for tile_m, tile_n, cluster in PERSISTENT_TILES:
@@ -144,7 +144,7 @@ def _persistent(traits: Traits, without: str) -> Iterator[Choice]:
 
 def _register_quarters(traits: Traits) -> int:
     """For each column of a tile. FP8 holds a second set of accumulators, whole or in BF16."""
-    if traits.fp32_sums:
+    if traits.fp32_accumulate:
         return 4
     return 3 if traits.dtype == "e4m3" else 2
 

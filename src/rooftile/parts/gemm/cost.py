@@ -55,9 +55,9 @@ class Constants:
     cluster_launch: float  # beyond a plain launch
     store_rate: float  # of one SM
     block: float  # the barriers of an epilogue through shared memory
-    shared_rate: float  # writing the sums there
+    shared_rate: float  # writing the accumulators there
     cluster_sum: float  # two cluster barriers
-    cluster_rate: float  # reading the other blocks' sums
+    cluster_rate: float  # reading the other blocks' accumulators
     next_kernel: float  # a further, dependent launch
     l2_rate: float
     sm_rate: float  # ordinary loads into one SM
@@ -106,7 +106,7 @@ def constants_of(label: str | None) -> Constants:
 
 
 class Sizes(NamedTuple):
-    """All of a product that its time depends on. `n` counts the sums' columns.
+    """All of a GEMM that its time depends on. `n` counts the accumulators' columns.
 
     `straddles` say whether A's and B's rows cross nothing (0), lines (1) or sectors (2).
     `copied_bytes` and `copies` are for packing the operands.
@@ -144,7 +144,7 @@ class Sizes(NamedTuple):
                 work.a.dtype,
                 (packed_major(work, work.a), packed_major(work, work.b)),
                 work.interleaved,
-                work.fp32_sums,
+                work.fp32_accumulate,
                 any(straddles),
                 work.seam_step,
             ),
@@ -166,7 +166,7 @@ class Sizes(NamedTuple):
 
     @property
     def needs_multicast(self) -> bool:
-        """Without it, a large product whose rows cross lines is at best as fast, and unforeseeably 20% slower."""
+        """Without it, a large GEMM whose rows cross lines is at best as fast, and unforeseeably 20% slower."""
         return any(self.straddles) and min(self.m, self.n, self.k_bytes // 4) >= LARGE_SIDE
 
     @property
@@ -196,7 +196,7 @@ class Table:
         self.cycles = self.tile_m / 16 * np.maximum(self.tile_n / 2, 16 + self.tile_n / 4)
         pipelines = [pipeline(each) if each.kernel == "split_k" else (4, 1) for each in choices]
         self.stages, self.per_sm = np.array(pipelines, float).T
-        # The blocks that share each tile of the product's A, and each of its B.
+        # The blocks that share each tile of the GEMM's A, and each of its B.
         self.a_sharers: Array = np.where(self.swapped, self.down, self.across)
         self.b_sharers: Array = np.where(self.swapped, self.across, self.down)
         self.cluster = self.group * self.down * self.across
@@ -207,7 +207,7 @@ class Table:
 
 
 def microseconds(table: Table, sizes: Sizes, hardware: Hardware, c: Constants) -> Array:
-    """Infinite for a choice that cannot run the product."""
+    """Infinite for a choice that cannot run the GEMM."""
     if table.kernel == "direct":
         return np.zeros(1) + c.launch + _direct(sizes, hardware.sm_count, c)
     if not sizes.k:
@@ -367,12 +367,14 @@ def _one_tile_a_block(table: Table, sizes: Sizes, sms: int, c: Constants) -> Arr
         blocks * k_tiles / parts,
         sms,
     )
-    sums = 4 * table.rows * table.columns
+    accumulators = 4 * table.rows * table.columns
     stored = _stored_bytes(table, sizes)
     is_rounded = (parts == 1) & (sizes.out_size == 2 and not sizes.traits.gated)
-    epilogue = c.block + sums / np.where(is_rounded, c.rounded_rate, c.shared_rate)
+    epilogue = c.block + accumulators / np.where(is_rounded, c.rounded_rate, c.shared_rate)
     epilogue += stored / table.group / c.store_rate
-    epilogue += (table.group > 1) * (c.cluster_sum + sums / c.cluster_rate + table.group * c.part)
+    epilogue += (table.group > 1) * (
+        c.cluster_sum + accumulators / c.cluster_rate + table.group * c.part
+    )
     time = c.tma_setup + mainloop + waves * epilogue + (waves - 1) * c.tma_setup / table.per_sm
     time += (table.cluster > 1) * c.cluster_launch + table.stages * c.stage
     time += table.tile_m * c.row + table.tile_n * c.column
@@ -382,7 +384,7 @@ def _one_tile_a_block(table: Table, sizes: Sizes, sms: int, c: Constants) -> Arr
     summing = c.next_kernel + blocks * stored / c.l2_rate + table.slices / 8 * c.latency
     fits = (parts == 1) | ((parts * LEAST_PART <= k_tiles) & (blocks <= MOST_WAVES * sms))
     if table.kernel == "split_k":
-        # A wave of a larger product would share little in L2.
+        # A wave of a larger GEMM would share little in L2.
         fits &= (blocks <= MOST_WAVES * sms) | (np.minimum(down, across) <= GPC_BLOCKS)
         fits &= (table.down <= down) & (table.across <= across) & (blocks < 2**31)
         fits &= sizes.batches * table.slices <= MOST_GRID_ROWS

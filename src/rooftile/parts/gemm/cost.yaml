@@ -1,6 +1,6 @@
 # The values of cost.Constants, by GPU. scripts/fit_gemm_cost.py rewrites this file.
 h100_sxm:
-  origin: fitted to 630 drawn shapes
+  origin: fitted to 630 random shapes
   launch: 0.926
   dram_rate: 3340000.0
   multiply: 0.000484
@@ -59,7 +59,7 @@ h100_sxm:
   out_share: 0.0748
   tail_overlap: 0.757
 h200:
-  origin: fitted to 630 drawn shapes
+  origin: fitted to 630 random shapes
   launch: 0.412
   dram_rate: 4530000.0
   multiply: 0.000545

@@ -1,4 +1,4 @@
-// A tiny product, with no tensor cores and no demand on strides or alignment. K may be 0.
+// A tiny GEMM, with no tensor cores and no demand on strides or alignment. K may be 0.
 //
 // 2^lane_bits neighbouring threads share an element's K, and a block is 2^column_bits elements
 // wide.
@@ -12,15 +12,15 @@ struct Params {
   StridedB<ELEMENT> b;
   int lane_bits;
   int column_bits;
-  Product product;
-  ROOFTILE_MEMBERS(a, b, lane_bits, column_bits, product)
+  Problem problem;
+  ROOFTILE_MEMBERS(a, b, lane_bits, column_bits, problem)
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS)
     gemm_direct(const __grid_constant__ Params params) {
-  const auto& [a, pieces, lane_bits, column_bits, product] = params;
-  const int m = product.m;
-  const int n = product.n;
+  const auto& [a, pieces, lane_bits, column_bits, problem] = params;
+  const int m = problem.m;
+  const int n = problem.n;
   const int lanes = 1 << lane_bits;
   const int lane = threadIdx.x % lanes;
   const int element = threadIdx.x >> lane_bits;
@@ -43,19 +43,20 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 #endif
     return b_line[j * b.batch_stride + i * b.k_stride];
   };
-  Sum sums[Out::SPREAD] = {};
+  Accumulator accumulators[Out::SPREAD] = {};
   await_inputs();
 #pragma unroll 4
-  for (int i = lane; i < (inside ? product.k : 0); i += lanes)
+  for (int i = lane; i < (inside ? problem.k : 0); i += lanes)
 #pragma unroll
     for (int j = 0; j < Out::SPREAD; ++j)
-      sums[j] += Sum(a_line[i * a.k_stride]) * Sum(b_element(j, i));
+      accumulators[j] += Accumulator(a_line[i * a.k_stride]) * Accumulator(b_element(j, i));
 #pragma unroll 1
   for (int distance = lanes / 2; distance; distance /= 2)
 #pragma unroll
-    for (Sum& sum : sums) sum += __shfl_xor_sync(~0u, sum, distance);
+    for (Accumulator& each : accumulators) each += __shfl_xor_sync(~0u, each, distance);
   if (inside && lane == 0)
-    product.destination().store<1>(
-        batch, row, column, [&](int step) { return Vector<Sum, 1>{sums[step / GATE_GROUP]}; });
+    problem.destination().store<1>(batch, row, column, [&](int step) {
+      return Vector<Accumulator, 1>{accumulators[step / GATE_GROUP]};
+    });
 }
 ROOFTILE_EXPORT_PARAMS(gemm_direct);

@@ -28,7 +28,7 @@ UNUSED_OPERANDS: Mapping[str, Any] = {
     "alpha": 0.0,
     "beta": 0.0,
 }
-Inputs = Mapping[str, Any]
+Inputs = Mapping[str, Array]
 
 
 @dataclass(frozen=True)
@@ -163,12 +163,14 @@ class Epilogue:
         members["matrix_pitch"] = matrix_pitch
         return Struct(**members)
 
-    def answer(self, xp: ArrayModule, sums: Answer, inputs: Inputs, out_dtype: str) -> Answer:
-        """`sums` are the float64 product, with its errors before any rounding to the output's type."""
+    def answer(
+        self, xp: ArrayModule, accumulators: Answer, inputs: Inputs, out_dtype: str
+    ) -> Answer:
+        """`accumulators` are the float64 product, with its errors before any rounding to the output's type."""
         numbers = {name: inputs[name] for name in self.scalars}
         for operand in self.operands:
             numbers[operand.name] = decode(xp, inputs[operand.name], operand.dtype or out_dtype)
-        value = sums
+        value = accumulators
         gated = None
         # Any kernel may scale its accumulators once, if only by an alpha of 1.
         steps = (Affine("Identity"), *self.steps)
@@ -235,7 +237,7 @@ def _halves(xp: ArrayModule, value: Answer) -> tuple[Answer, Answer]:
     return first, second
 
 
-def _each(value: Answer, change: Callable[[Any], Array]) -> Answer:
+def _each(value: Answer, change: Callable[[Array], Array]) -> Answer:
     return Answer(
         change(value.expected),
         change(value.bound),

@@ -1,9 +1,9 @@
-// A product whose A has at most TILE_M rows, so that its time is that of reading B once.
+// A GEMM whose A has at most TILE_M rows, so that its time is that of reading B once.
 //
 // B goes from global memory straight into mma.sync's registers, with no pipeline to set up. A block
-// takes 16 lines of B, its warps take turns along K, and their sums meet in shared memory in a
-// fixed order. Both operands are 16-bit and K-major, with lines of whole 16-byte vectors. Needs
-// sm_80.
+// takes 16 lines of B, its warps take turns along K, and their accumulators meet in shared memory
+// in a fixed order. Both operands are 16-bit and K-major, with lines of whole 16-byte vectors.
+// Needs sm_80.
 
 #include <rooftile/mma.cuh>
 
@@ -30,14 +30,14 @@ __device__ inline Words stream(const uint16_t* from) {
 struct Params {
   Strided<uint16_t> a;
   StridedB<uint16_t> b;
-  Product product;
-  ROOFTILE_MEMBERS(a, b, product)
+  Problem problem;
+  ROOFTILE_MEMBERS(a, b, problem)
 };
 
 extern "C" __global__ void __launch_bounds__(32 * MOST_WARPS, 1)
     gemm_few_rows(const __grid_constant__ Params params) {
-  const auto& [a, pieces, product] = params;
-  __shared__ __align__(16) float sums[MOST_WARPS][TILE_M][PITCH];
+  const auto& [a, pieces, problem] = params;
+  __shared__ __align__(16) float partials[MOST_WARPS][TILE_M][PITCH];
   const int warp = threadIdx.x / 32;
   const int warps = blockDim.x / 32;
   const int line = threadIdx.x % 32 / 4;
@@ -51,7 +51,7 @@ extern "C" __global__ void __launch_bounds__(32 * MOST_WARPS, 1)
   // A block's lines all lie in one of B's matrices.
   int own_column = column;
   const Strided<uint16_t> b = pieces.piece(own_column);
-  const int last = product.n - 1 - (column - own_column);
+  const int last = problem.n - 1 - (column - own_column);
   const uint16_t* matrix = b.first + batch * b.batch_stride;
   from[0] = matrix + min(own_column, last) * b.line_stride;
 #if GATES_APART
@@ -62,13 +62,13 @@ extern "C" __global__ void __launch_bounds__(32 * MOST_WARPS, 1)
 #pragma unroll
   for (int group = 0; group < GROUPS; ++group)
     from[2 + group] =
-        a.first + batch * a.batch_stride + min(8 * group + line, product.m - 1) * a.line_stride;
+        a.first + batch * a.batch_stride + min(8 * group + line, problem.m - 1) * a.line_stride;
 #pragma unroll
   for (auto& each : from) each += start + 8 * quarter;
   float accumulators[GROUPS][4] = {};
   if (!CONSTANT_B) await_inputs();
 #pragma unroll 1
-  for (int left = product.k - start; left > 0; left -= stride) {
+  for (int left = problem.k - start; left > 0; left -= stride) {
     Words of_b[STEPS][2] = {};
     Words of_a[STEPS][GROUPS] = {};
 #pragma unroll
@@ -102,12 +102,13 @@ extern "C" __global__ void __launch_bounds__(32 * MOST_WARPS, 1)
   if (CONSTANT_B) await_inputs();
 #pragma unroll
   for (int i = 0; i < 4 * GROUPS; ++i)
-    sums[warp][i / 4 * 8 + 2 * quarter + i % 2][line + i / 2 % 2 * 8] = accumulators[i / 4][i % 4];
+    partials[warp][i / 4 * 8 + 2 * quarter + i % 2][line + i / 2 % 2 * 8] =
+        accumulators[i / 4][i % 4];
   __syncthreads();
-  product.destination().store_tile<LINES, 1>(
+  problem.destination().store_tile<LINES, 1>(
       batch, 0, blockIdx.x * LINES, TILE_M, threadIdx.x, blockDim.x, [&](int r, int c) {
         return sum_parts<4>(warps, [&](int part) {
-          return *reinterpret_cast<Vector<float, 4>*>(&sums[part][r][c]);
+          return *reinterpret_cast<Vector<float, 4>*>(&partials[part][r][c]);
         });
       });
 }

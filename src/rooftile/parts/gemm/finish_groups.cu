@@ -1,7 +1,7 @@
-// Follows a grouped product: it refuses ends that make no sense, and zeroes the rows of C that lie
-// past the last. The product cannot assert, since ptxas would serialise its wgmmas.
+// Follows a grouped GEMM: it refuses ends that make no sense, and zeroes the rows of C that lie
+// past the last. The GEMM cannot assert, since ptxas would serialise its wgmmas.
 //
-// The product lets this start only once its own inputs are ready, and writes none of these rows. So
+// The GEMM lets this start only once its own inputs are ready, and writes none of these rows. So
 // this does not wait for it, and runs on the SMs that it leaves first.
 
 #include <cstdint>
@@ -42,7 +42,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     ROOFTILE_REQUIRE(start <= end && end <= m,
                      "grouped GEMM: ends (offs) must not be negative, fall, or exceed M");
   }
-  // The next kernel waits only for this one, which must therefore outlast the product.
+  // The next kernel waits only for this one, which must therefore outlast the GEMM.
   grid_dependency_wait();
 }
 ROOFTILE_EXPORT_PARAMS(finish_groups);

@@ -1,4 +1,4 @@
-"""The launch of a grouped product, on arrays that may lie in a workspace."""
+"""The launch of a grouped GEMM, on arrays that may lie in a workspace."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -80,7 +80,7 @@ def objection(hardware: Hardware, groups: int, arrays: Iterable[tuple[str, Tenso
 
 
 @dataclass(frozen=True)
-class GroupedProduct:
+class GroupedGemm:
     """b is groups x N x K, or groups x K x N unless `k_major`. With no `ends` it is one matrix."""
 
     a: Placed
@@ -180,9 +180,7 @@ class GroupedProduct:
         return config.launch(function, clusters, params)
 
 
-def product_of(
-    problem: Grouped, case: Case, hardware: Hardware
-) -> GroupedProduct | Plan | Unsupported:
+def gemm_of(problem: Grouped, case: Case, hardware: Hardware) -> GroupedGemm | Plan | Unsupported:
     """Or the plan, where there is nothing to launch."""
     tensors = problem.tensors(case)
     if not tensors[OUTPUT].size:
@@ -191,21 +189,19 @@ def product_of(
     if reason := objection(hardware, case.get("groups", 1), matrices):
         return Unsupported(reason)
     a, b, out = (Placed(Pointer(name), tensors[name]) for name in MATRICES)
-    return GroupedProduct(
-        a, b, out, Pointer("ends") if "ends" in tensors else None, problem.k_major
-    )
+    return GroupedGemm(a, b, out, Pointer("ends") if "ends" in tensors else None, problem.k_major)
 
 
-def finish_groups(product: GroupedProduct, case: Case, hardware: Hardware) -> Launch:
-    """It must come straight after the product, which it overlaps."""
-    out = product.out.tensor
+def finish_groups(gemm: GroupedGemm, case: Case, hardware: Hardware) -> Launch:
+    """It must come straight after the GEMM, which it overlaps."""
+    out = gemm.out.tensor
     rows, columns = out.shape
     per_vector = VECTOR_BYTES // storage(out.dtype).itemsize
     params = Struct(
         ends=Pointer("ends"),
-        groups=product.groups,
+        groups=gemm.groups,
         m=rows,
-        out=None if case.get("keep_rest") else product.out.pointer,
+        out=None if case.get("keep_rest") else gemm.out.pointer,
         pitch=out.element_strides[0] // per_vector,
         width=columns // per_vector,
     )

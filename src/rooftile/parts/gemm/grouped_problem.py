@@ -1,14 +1,13 @@
-"""The grouped product: each group of A's rows is multiplied by its own B."""
+"""The grouped GEMM: each group of A's rows is multiplied by its own B."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from rooftile import accuracy, datasets
-from rooftile.formats import Array, ArrayModule, decode, encode, to_host, ulp
+from rooftile.formats import Array, ArrayModule, Rng, decode, encode, to_host, ulp
 from rooftile.parts.gemm.operands import EXACT, operands
 from rooftile.spec import OUTPUT, Answer, Case, Problem, Tensor
 from rooftile.spec.problem import Shape
@@ -33,7 +32,7 @@ def timed_ends(case: Case) -> Array:
     return np.round(np.cumsum(shares) / shares.sum() * m).astype(np.int32)
 
 
-def drawn_ends(rng: np.random.Generator, case: Case) -> Array:
+def random_ends(rng: np.random.Generator, case: Case) -> Array:
     """With groups of no row and of one, where there is room."""
     cuts = rng.integers(0, case["m"] + 1, case["groups"] - 1)
     if len(cuts) >= 3:
@@ -86,7 +85,7 @@ class Grouped(Problem):
         is_large = max(tensors["b"].size, tensors[OUTPUT].size) >= MANY
         return ("exact", "random") if is_large else (*EXACT, "same_sign", "outliers", "random")
 
-    def inputs(self, xp: ArrayModule, rng: Any, case: Case, dataset: str) -> dict[str, Any]:
+    def inputs(self, xp: ArrayModule, rng: Rng, case: Case, dataset: str) -> dict[str, Array]:
         groups = case.get("groups", 1)
         n = case["n"]
         k = case["k"]
@@ -99,30 +98,30 @@ class Grouped(Problem):
             ends = (
                 timed_ends(case)
                 if dataset == "random"
-                else drawn_ends(datasets.host_generator(rng), case)
+                else random_ends(datasets.host_generator(rng), case)
             )
             made["ends"] = xp.asarray(ends)
         return made
 
     def factors(
-        self, xp: ArrayModule, inputs: Mapping[str, Any], rows: slice, group: int
+        self, xp: ArrayModule, inputs: Mapping[str, Array], rows: slice, group: int
     ) -> tuple[Array, Array]:
         """One group's two matrices in float64, as rows x K and K x N."""
         b = decode(xp, inputs["b"].reshape(-1, *inputs["b"].shape[-2:])[group], self.dtype)
         return decode(xp, inputs["a"][rows], self.dtype), b.T if self.k_major else b
 
-    def sums(self, xp: ArrayModule, a: Array, b: Array) -> Answer:
+    def accumulators(self, xp: ArrayModule, a: Array, b: Array) -> Answer:
         """With their errors before they are rounded to the output's type."""
         return accuracy.matrix_product(xp, a, b, self.dtype, "f32")
 
     def answer(
-        self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
+        self, xp: ArrayModule, inputs: Mapping[str, Array], case: Case, dataset: str
     ) -> Answer:
         pairs = (self.factors(xp, inputs, rows, group) for group, rows in groups_of(inputs))
         with np.errstate(invalid="ignore", over="ignore"):
             if dataset in EXACT:
                 return Answer(xp.concatenate([encode(xp, a @ b, self.out_dtype) for a, b in pairs]))
-            parts = [self.sums(xp, a, b) for a, b in pairs]
+            parts = [self.accumulators(xp, a, b) for a, b in pairs]
         expected, bound, noise, drift = (
             xp.concatenate([getattr(part, field) for part in parts])
             for field in ("expected", "bound", "noise", "drift")
@@ -165,7 +164,7 @@ class Grouped(Problem):
         return sized(32, 32 * 512, 4096, 7168)
 
 
-def groups_of(inputs: Mapping[str, Any]) -> Iterator[tuple[int, slice]]:
+def groups_of(inputs: Mapping[str, Array]) -> Iterator[tuple[int, slice]]:
     """Each group that has rows, with those."""
     ends = to_host(inputs["ends"]).tolist() if "ends" in inputs else [len(inputs["a"])]
     return (

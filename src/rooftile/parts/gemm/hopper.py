@@ -64,7 +64,7 @@ class GemmConfig(NamedTuple):
     a_major: str = "K"
     b_major: str = "K"
     batched: bool = False
-    fp32_sums: bool = False
+    fp32_accumulate: bool = False
     split_k: bool = False
     gated: bool = False
     dependent: bool = False
@@ -176,7 +176,7 @@ def _defines(config: GemmConfig) -> dict[str, int | str]:
         "A_MAJOR": config.a_major,
         "B_MAJOR": config.b_major,
         "BATCHED": int(config.batched),
-        "FP32_SUMS": int(config.fp32_sums),
+        "FP32_ACCUMULATE": int(config.fp32_accumulate),
         "SPLIT_K": int(config.split_k),
         "GATED_TILES": int(config.gated),
         "DEPENDENT": int(config.dependent),

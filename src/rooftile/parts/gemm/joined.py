@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Any
 
-from rooftile.formats import ArrayModule
+from rooftile.formats import Array, ArrayModule, Rng
 from rooftile.parts.gemm.problem import Gemm
 from rooftile.spec import OUTPUT, Answer, Case, Tensor
 from rooftile.spec.problem import Shape
@@ -68,7 +67,7 @@ class Joined(Gemm):
         case |= view_sizes(arrays, self.tensors(case), ("a", *self.b_names, OUTPUT))
         return case, (case["m"], case["n"])
 
-    def inputs(self, xp: ArrayModule, rng: Any, case: Case, dataset: str) -> Mapping[str, Any]:
+    def inputs(self, xp: ArrayModule, rng: Rng, case: Case, dataset: str) -> Mapping[str, Array]:
         made = dict(self._as_one.inputs(xp, rng, case, dataset))
         b = made.pop("b")
         bounds = pairwise(accumulate(self._widths(case), initial=0))
@@ -77,7 +76,7 @@ class Joined(Gemm):
         return made
 
     def answer(
-        self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
+        self, xp: ArrayModule, inputs: Mapping[str, Array], case: Case, dataset: str
     ) -> Answer:
         b = xp.concatenate([inputs[name] for name in self.b_names])
         return self._as_one.answer(xp, {**inputs, "b": b}, case, dataset)

@@ -35,7 +35,7 @@ PACKED_PER_THREAD = 8
 MOST_GRID_ROWS = 65535
 # Against so few lines an operand streams from DRAM, which serves 256 bytes at a time more quickly.
 MOST_STREAMED_LINES = 256
-# The sums that a block of sum_slices takes: one vector for each thread.
+# The partial sums that a block of sum_slices takes: one vector for each thread.
 SUMMED_ROWS = 8
 SUMMED_WIDTH = 128
 # Under this many K tiles, the wave barrier is not used: see rooftile/tile_scheduler.cuh.
@@ -97,7 +97,7 @@ def _strided_b(work: Work) -> Struct:
     return Struct(pieces=[_strided(piece) for piece in work.pieces], seams=work.seams)
 
 
-def _product(work: Work) -> Struct:
+def _problem(work: Work) -> Struct:
     out = work.out
     batches, m, n = out.shape
     return Struct(
@@ -123,7 +123,7 @@ def _bits(count: int) -> int:
     return max(0, count - 1).bit_length()
 
 
-def sum_columns(work: Work) -> int:
+def accumulator_columns(work: Work) -> int:
     n = work.out.shape[2] * work.epilogue.spread
     return round_up(n, 2 * GATE_GROUP) if work.interleaved else n
 
@@ -149,7 +149,7 @@ def direct(work: Work, _: Choice, hardware: Hardware) -> Launch:
         b=_strided_b(work),
         lane_bits=lane_bits,
         column_bits=column_bits,
-        product=_product(work),
+        problem=_problem(work),
     )
     return Launch(direct_function(work), (blocks,), (THREADS,), (params,))
 
@@ -163,8 +163,8 @@ def few_rows(work: Work, choice: Choice, _: Hardware) -> Launch:
         "CONSTANT_B": int(work.constant_b),
     }
     function = _function("few_rows", work, defines, opcode)
-    grid = (ceil_div(sum_columns(work), choice.tile_n), work.out.shape[0])
-    params = Struct(a=_strided(work.a), b=_strided_b(work), product=_product(work))
+    grid = (ceil_div(accumulator_columns(work), choice.tile_n), work.out.shape[0])
+    params = Struct(a=_strided(work.a), b=_strided_b(work), problem=_problem(work))
     return Launch(function, grid, (32 * choice.group,), (params,))
 
 
@@ -190,9 +190,9 @@ def mma(work: Work, choice: Choice, _: Hardware) -> Launch:
     }
     function = _function("mma", work, defines, opcode)
     batches, m, _n = work.out.shape
-    tiles = batches * ceil_div(m, tile_m) * ceil_div(sum_columns(work), tile_n)
+    tiles = batches * ceil_div(m, tile_m) * ceil_div(accumulator_columns(work), tile_n)
     params = Struct(
-        a=_strided(work.a), b=_strided_b(work), slices=_slices(work, choice), product=_product(work)
+        a=_strided(work.a), b=_strided_b(work), slices=_slices(work, choice), problem=_problem(work)
     )
     return Launch(function, (tiles, choice.slices), (threads,), (params,), shared_bytes)
 
@@ -200,7 +200,7 @@ def mma(work: Work, choice: Choice, _: Hardware) -> Launch:
 def _lines(work: Work, view: View) -> int:
     if view is not work.b:
         return view.shape[1]
-    return 2 * view.shape[1] if work.values else sum_columns(work)
+    return 2 * view.shape[1] if work.values else accumulator_columns(work)
 
 
 def _gate_group(work: Work, choice: Choice) -> int:
@@ -227,7 +227,7 @@ def _config(work: Work, choice: Choice) -> GemmConfig:
         choice.tile_n,
         a_major=a.major,
         b_major=b.major,
-        fp32_sums=work.fp32_sums,
+        fp32_accumulate=work.fp32_accumulate,
         dependent=True,
         constant=wgmma_side_of_b if work.constant_b else "NEITHER",
         gate_group=_gate_group(work, choice),
@@ -237,8 +237,8 @@ def _config(work: Work, choice: Choice) -> GemmConfig:
 def _hopper_function(
     source: str, work: Work, choice: Choice, config: GemmConfig, **own: int
 ) -> Function:
-    # With FP32 sums, a wide tile is multiplied in two halves.
-    in_halves = config.fp32_sums and config.tile_n > 192
+    # With FP32 accumulation, a wide tile is multiplied in two halves.
+    in_halves = config.fp32_accumulate and config.tile_n > 192
     wgmma_n = config.tile_n // 2 if in_halves else config.tile_n
     opcode = hopper.OPCODES[config.dtype].format(wgmma_n)
     return config.function(
@@ -327,16 +327,18 @@ def counter_bytes(work: Work, choice: Choice, hardware: Hardware) -> int:
 
 def _cluster_tiles(work: Work, choice: Choice) -> int:
     batches, m, _ = work.out.shape
-    tiles = hopper.cluster_tiles(m, sum_columns(work), choice.tile_m, choice.tile_n, choice.group)
+    tiles = hopper.cluster_tiles(
+        m, accumulator_columns(work), choice.tile_m, choice.tile_n, choice.group
+    )
     return batches * int(tiles)
 
 
 def _boxes_outside_registers(work: Work) -> int | None:
     """Two can wait in the staging buffers, and a third in the last stage.
 
-    That leaves registers for more sums, or for an epilogue's loads.
+    That leaves registers for more accumulators, or for an epilogue's loads.
     """
-    if work.fp32_sums:
+    if work.fp32_accumulate:
         return 3
     has_loads = any(operand.axes for operand in work.epilogue.operands)
     return 2 if has_loads else None
@@ -353,7 +355,7 @@ def persistent(work: Work, choice: Choice, hardware: Hardware) -> Launch:
             batched=work.out.shape[0] > 1,
             gated=work.epilogue.gated,
             one_tile=tiles <= room,
-            staggered=choice.tile_m == 128 and not work.fp32_sums,
+            staggered=choice.tile_m == 128 and not work.fp32_accumulate,
         )
         .holding_boxes(_boxes_outside_registers(work))
     )
@@ -365,7 +367,7 @@ def persistent(work: Work, choice: Choice, hardware: Hardware) -> Launch:
         promotion_interval=_promotion_interval(work),
         band_rows=config.band_rows,
         arrivals=Pointer(WORKSPACE) if is_paced else None,
-        product=_product(work),
+        problem=_problem(work),
     )
     return config.launch(function, hopper.fewest_clusters(tiles, room), params)
 
@@ -391,8 +393,10 @@ def split_k(work: Work, choice: Choice, hardware: Hardware, *, overlapping: bool
         budget_bytes=budget_bytes,
     )
     function = _hopper_function("split_k", work, choice, config, BLOCKS_PER_SM=blocks_per_sm)
-    batches, m, _n = work.out.shape
-    rows, columns = (sum_columns(work), m) if choice.swapped else (m, sum_columns(work))
+    batches = work.out.shape[0]
+    a, b = _wgmma_operands(work, choice)
+    rows = _lines(work, a)
+    columns = _lines(work, b)
     down = ceil_div(rows, choice.tile_m * choice.down)
     across = ceil_div(columns, choice.tile_n * choice.across)
     cluster = choice.group * choice.down * choice.across
@@ -406,7 +410,7 @@ def split_k(work: Work, choice: Choice, hardware: Hardware, *, overlapping: bool
         overlapping=int(overlapping),
         band_rows=_band_rows(down, across, ceil_div(blocks, hardware.sm_count)),
         slices=_slices(work, choice, choice.group),
-        product=_product(work),
+        problem=_problem(work),
     )
     grid = (blocks, batches * choice.slices)
     return Launch(
@@ -419,11 +423,13 @@ def split_k(work: Work, choice: Choice, hardware: Hardware, *, overlapping: bool
     )
 
 
-def sum_slices(work: Work, sums: View, slices: int) -> Launch:
+def sum_slices(work: Work, partials: View, slices: int) -> Launch:
     defines: Defines = {"THREADS": THREADS, "ROWS": SUMMED_ROWS, "WIDTH": SUMMED_WIDTH}
     batches, m, _ = work.out.shape
-    blocks = batches * ceil_div(m, SUMMED_ROWS) * ceil_div(sum_columns(work), SUMMED_WIDTH)
-    params = Struct(sums=sums.pointer, pitch=sums.strides[1], slices=slices, product=_product(work))
+    blocks = batches * ceil_div(m, SUMMED_ROWS) * ceil_div(accumulator_columns(work), SUMMED_WIDTH)
+    params = Struct(
+        partials=partials.pointer, pitch=partials.strides[1], slices=slices, problem=_problem(work)
+    )
     return Launch(_function("sum_slices", work, defines), (blocks,), (THREADS,), (params,))
 
 

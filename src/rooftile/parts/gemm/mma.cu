@@ -1,4 +1,4 @@
-// A 16-bit product where there is no wgmma: mma_pipelined.cu with batches, either major, a fused
+// A 16-bit GEMM where there is no wgmma: mma_pipelined.cu with batches, either major, a fused
 // epilogue, and fragments that are loaded a step ahead of their use.
 //
 // Lines start at multiples of 16 bytes. Each row of the grid takes a slice of K, as in split_k.cu.
@@ -108,17 +108,17 @@ struct Params {
   Strided<uint16_t> a;
   StridedB<uint16_t> b;
   Slices slices;
-  Product product;
-  ROOFTILE_MEMBERS(a, b, slices, product)
+  Problem problem;
+  ROOFTILE_MEMBERS(a, b, slices, problem)
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS)
     gemm_mma(const __grid_constant__ Params params) {
-  const auto& [a, pieces, slices, product] = params;
-  const int m = product.m;
-  const int n = product.n;
+  const auto& [a, pieces, slices, problem] = params;
+  const int m = problem.m;
+  const int n = problem.n;
   extern __shared__ __align__(128) uint8_t shared[];
-  const int lines = sum_columns(n);
+  const int lines = accumulator_columns(n);
   const unsigned down = (m - 1) / TILE_M + 1;
   const unsigned across = (lines - 1) / TILE_N + 1;
   const unsigned batch = blockIdx.x / (down * across);
@@ -132,7 +132,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   const int column = threadIdx.x / 32 % WARPS_ACROSS * WARP_N;
   const KRange range = slices.range(blockIdx.y);
   const int first_k = range.first * TILE_K;
-  const int end_k = min(product.k, first_k + range.count * TILE_K);
+  const int end_k = min(problem.k, first_k + range.count * TILE_K);
   A left(a.first + batch * a.batch_stride, 0, a.line_stride, a.k_stride, tile_row, m, first_k,
          end_k);
   int own_column = tile_column;
@@ -183,7 +183,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     }
   cp_async_wait<0>();
 
-  const auto destination = product.destination(blockIdx.y);
+  const auto destination = problem.destination(blockIdx.y);
 #pragma unroll
   for (int i = 0; i < WARP_M / 8; ++i)
 #pragma unroll

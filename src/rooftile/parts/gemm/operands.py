@@ -1,11 +1,9 @@
 """A GEMM's inputs for each dataset. A is made as M x K, and B as N x K."""
 
-from typing import Any
-
 import numpy as np
 
 from rooftile import datasets
-from rooftile.formats import Array, ArrayModule, random_multiples, storage
+from rooftile.formats import Array, ArrayModule, Rng, random_multiples, storage
 from rooftile.spec import Case
 
 # Every partial sum of these is exact, in any order, so the answer has no tolerance.
@@ -28,17 +26,20 @@ def distinct_lines(case: Case, side: str) -> int:
     return min(case[side], PERIOD) if is_huge(case) else case[side]
 
 
-def operands(xp: ArrayModule, rng: Any, case: Case, dtype: str, dataset: str) -> list[Array]:
+def operands(xp: ArrayModule, rng: Rng, case: Case, dtype: str, dataset: str) -> list[Array]:
     shapes = [(distinct_lines(case, side), case["k"]) for side in "mn"]
-    if dataset in ("range_a", "range_b"):
-        order = 1 if dataset == "range_a" else -1
-        dense, sparse = shapes[::order]
-        return _one_product_each(xp, rng, dense, sparse, dtype)[::order]
+    a_shape, b_shape = shapes
+    if dataset == "range_a":
+        return _one_product_each(xp, rng, a_shape, b_shape, dtype)
+    if dataset == "range_b":
+        b, a = _one_product_each(xp, rng, b_shape, a_shape, dtype)
+        return [a, b]
     if dataset not in EXACT:
         return [datasets.draw(xp, rng, shape, dtype, dataset) for shape in shapes]
     # Sums are multiples of 1/16 up to 4K, which FP32 holds exactly while K < 2^18. FP8's are whole
     # numbers, which wander nowhere near 2^13.
-    step, largest = (1, 1) if dtype == "e4m3" else (0.25, 2)
+    step = 1 if dtype == "e4m3" else 0.25
+    largest = 1 if dtype == "e4m3" else 2
     arrays = [random_multiples(xp, rng, shape, dtype, step, largest) for shape in shapes]
     if dataset == "special":
         return [datasets.with_non_finite(xp, rng, array, dtype) for array in arrays]
@@ -46,7 +47,7 @@ def operands(xp: ArrayModule, rng: Any, case: Case, dtype: str, dataset: str) ->
 
 
 def _one_product_each(
-    xp: ArrayModule, rng: Any, dense: tuple[int, int], sparse: tuple[int, int], dtype: str
+    xp: ArrayModule, rng: Rng, dense: tuple[int, int], sparse: tuple[int, int], dtype: str
 ) -> list[Array]:
     """One operand has every significand bit and every exponent. The other has one number in each line.
 
@@ -58,7 +59,8 @@ def _one_product_each(
     exponents = datasets.spread_exponents(host, k, low, high)
     # The two ends of the range come first, and then the end of K.
     places = np.resize([*range(min(2, k)), k - 1, *host.permutation(k)], lines)
-    least, most = (sign * PRODUCT_EXPONENTS - exponents[places] for sign in (-1, 1))
+    least = -PRODUCT_EXPONENTS - exponents[places]
+    most = PRODUCT_EXPONENTS - exponents[places]
     partners = host.integers(np.maximum(low, least), np.minimum(high, most) + 1)
     picker = xp.zeros(lines * k, storage(dtype))
     picker[xp.asarray(np.arange(lines) * k + places)] = datasets.with_exponents(

@@ -1,4 +1,4 @@
-// persistent.cu for a product with a long K and over two waves, which a wave barrier keeps in step.
+// persistent.cu for a GEMM with a long K and over two waves, which a wave barrier keeps in step.
 //
 // The first block clears the barrier's counter, so that no memset stands before the launch. No
 // block arrives until it has nearly loaded a whole tile, tens of microseconds later. If one did, a
@@ -11,7 +11,7 @@ extern "C" __global__ void ROOFTILE_CLUSTER_DIMS __launch_bounds__(Gemm::THREADS
   run(params, [&] {
     // The kernel ahead, which may have had the same workspace, has ended by now.
     if (blockIdx.x == 0 && threadIdx.x == Gemm::THREADS - 1) *params.arrivals = 0;
-    return params.product.operation();
+    return params.problem.operation();
   });
 }
 ROOFTILE_EXPORT_PARAMS(gemm_paced);

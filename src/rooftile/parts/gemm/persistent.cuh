@@ -15,21 +15,21 @@ struct Params {
   int band_rows;
   // The wave barrier's counter, or null for no barrier.
   unsigned* arrivals;
-  Product product;
-  ROOFTILE_MEMBERS(operands, c, promotion_interval, band_rows, arrivals, product)
+  Problem problem;
+  ROOFTILE_MEMBERS(operands, c, promotion_interval, band_rows, arrivals, problem)
 };
 
 // Each consumer calls `make_operation()`, once the kernel ahead has ended.
 __device__ void run(const Params& params, auto make_operation) {
-  const Product& product = params.product;
-  const BandOrder<CONFIG> bands(product.m, sum_columns(product.n), params.band_rows);
+  const Problem& problem = params.problem;
+  const BandOrder<CONFIG> bands(problem.m, accumulator_columns(problem.n), params.band_rows);
 #if BATCHED
-  const BatchOrder<CONFIG> order{bands, product.batches};
+  const BatchOrder<CONFIG> order{bands, problem.batches};
 #else
   const auto& order = bands;
 #endif
   const TileScheduler<CONFIG> scheduler{.whole = order.count(),
-                                        .k_tiles = Layout::k_tiles(product.k),
+                                        .k_tiles = Layout::k_tiles(problem.k),
                                         .promotion_interval = params.promotion_interval};
   Gemm::run(params.operands.loader(), order, scheduler, params.arrivals, params.c, make_operation);
 }

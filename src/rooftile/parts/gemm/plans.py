@@ -1,4 +1,4 @@
-"""Turns a strategy into launches: copies for what is misaligned, the product, its tail, and slices' sums."""
+"""Turns a strategy into launches: copies for what is misaligned, the GEMM, its tail, and slices' sums."""
 
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -106,16 +106,16 @@ class _Builder:
             self.steps.append(launch(work))
             return
         batches, m, _ = work.out.shape
-        width = launches.sum_columns(work)
+        width = launches.accumulator_columns(work)
         dtype = "s32" if work.out.dtype == "s32" else "f32"
         rows = self.workspace.temporary(
             replace(work.out, dtype=dtype, shape=(1, batches * m, width)), copies=choice.slices
         )
-        sums = replace(
+        partials = replace(
             rows, shape=(batches, m, width), strides=(m * rows.strides[1], *rows.strides[1:])
         )
-        self.steps.append(launch(replace(work, out=sums, epilogue=Epilogue(), matrix_pitch=0)))
-        self.steps.append(launches.sum_slices(work, sums, choice.slices))
+        self.steps.append(launch(replace(work, out=partials, epilogue=Epilogue(), matrix_pitch=0)))
+        self.steps.append(launches.sum_slices(work, partials, choice.slices))
 
 
 def _can_write(choice: Choice, out: View) -> bool:

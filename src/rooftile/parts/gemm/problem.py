@@ -5,12 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from string import Template
-from typing import Any
 
 import numpy as np
 
 from rooftile import accuracy, datasets
-from rooftile.formats import Array, ArrayModule, decode, encode, random_multiples, ulp
+from rooftile.formats import Array, ArrayModule, Rng, decode, encode, random_multiples, ulp
 from rooftile.parts.gemm.epilogues import TENSOR_SCALES, Epilogue
 from rooftile.parts.gemm.operands import (
     EXACT,
@@ -60,7 +59,7 @@ class Gemm(Problem):
     layout: str = "nt"
     epilogue: Epilogue = Epilogue()  # noqa: RUF009  (it is frozen)
     # For FP8: the accumulators are promoted to FP32 every FP8_CHAIN elements of K.
-    fp32_sums: bool = False
+    fp32_accumulate: bool = False
     # The caller promises that no kernel which may still be running writes b, as none does a layer's
     # weights. It may then be loaded before the kernel ahead has ended.
     constant_b: bool = False
@@ -172,7 +171,7 @@ class Gemm(Problem):
         exact = [name for name in EXACT if not (self.epilogue.gated and "range" in name)]
         return (*exact, "same_sign", "outliers", "random")
 
-    def inputs(self, xp: ArrayModule, rng: Any, case: Case, dataset: str) -> Mapping[str, Any]:
+    def inputs(self, xp: ArrayModule, rng: Rng, case: Case, dataset: str) -> Mapping[str, Array]:
         tensors = self.tensors(case)
         sizes = {side: case[side] for side in "mnk"}
         sizes["n"] *= self.epilogue.spread
@@ -196,7 +195,7 @@ class Gemm(Problem):
                 made[name] = stack if len(tensors[name].shape) == 3 else stack[0]
         return made | self._epilogue_inputs(xp, rng, case, dataset)
 
-    def _operands(self, xp: ArrayModule, rng: Any, sizes: Case, dataset: str) -> list[Array]:
+    def _operands(self, xp: ArrayModule, rng: Rng, sizes: Case, dataset: str) -> list[Array]:
         if self.epilogue.gated and dataset == "special":
             # An infinite value times a gate that underflows is NaN or infinite, as the precision decides.
             a, b = operands(xp, rng, sizes, self.dtype, dataset)
@@ -216,8 +215,8 @@ class Gemm(Problem):
         return repeat_columns(xp, xp.ascontiguousarray(datasets.block_of(lines).T), count)
 
     def _epilogue_inputs(
-        self, xp: ArrayModule, rng: Any, case: Case, dataset: str
-    ) -> dict[str, Any]:
+        self, xp: ArrayModule, rng: Rng, case: Case, dataset: str
+    ) -> dict[str, Array]:
         if self.basic:
             return _tensor_scales(xp, rng, dataset) if self.scaled else {}
         host = datasets.host_generator(rng)
@@ -246,7 +245,7 @@ class Gemm(Problem):
         return made
 
     def answer(
-        self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
+        self, xp: ArrayModule, inputs: Mapping[str, Array], case: Case, dataset: str
     ) -> Answer:
         a = self._lines(xp, inputs["a"], "a", case)
         b = self._lines(xp, inputs["b"], "b", case).swapaxes(-1, -2)
@@ -258,7 +257,7 @@ class Gemm(Problem):
                 return self._exactly(xp, (a @ b).astype(xp.int64), case)
             if dataset in EXACT and (self.basic or self.epilogue == Epilogue()):
                 return self._exactly(xp, a @ b, case)
-            if self.basic and self.fp32_sums:
+            if self.basic and self.fp32_accumulate:
                 return accuracy.promoted_product(xp, a, b, self.dtype, self.out_dtype)
             if self.basic:
                 return accuracy.matrix_product(xp, a, b, self.dtype, self.out_dtype)
@@ -284,7 +283,7 @@ class Gemm(Problem):
             zeros = xp.zeros_like(exact)
             return Answer(exact, zeros, noise=zeros, drift=zeros)
         chained = accuracy.matrix_product(xp, a, b, self.dtype, "f32")
-        chains = max(1, ceil_div(a.shape[-1], FP8_CHAIN)) if self.fp32_sums else 1
+        chains = max(1, ceil_div(a.shape[-1], FP8_CHAIN)) if self.fp32_accumulate else 1
         noise = xp.divide(chained.noise, math.sqrt(chains))
         drift = xp.divide(chained.drift, chains)
         typical = accuracy.MOST_DEVIATIONS * (noise + drift) + ulp(xp, chained.expected, "f32")
@@ -362,7 +361,7 @@ class Gemm(Problem):
         )
 
 
-def _tensor_scales(xp: ArrayModule, rng: Any, dataset: str) -> dict[str, Array]:
+def _tensor_scales(xp: ArrayModule, rng: Rng, dataset: str) -> dict[str, Array]:
     """Powers of two keep an exact dataset's answer exact."""
     if dataset not in EXACT:
         return {name: rng.random(1, xp.float32) + 0.5 for name in ("scale_a", "scale_b")}

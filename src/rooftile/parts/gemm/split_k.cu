@@ -1,4 +1,4 @@
-// A product of few tiles, one a block, in clusters of ClusterShape.
+// A GEMM of few tiles, one a block, in clusters of ClusterShape.
 //
 // The grid's x has the clusters of one matrix, and its y the batch. If `slices` also split K, each
 // writes a batch of its own, which sum_slices.cu adds up.
@@ -21,15 +21,15 @@ struct Params {
   int overlapping;
   int band_rows;
   Slices slices;
-  Product product;
+  Problem problem;
   ROOFTILE_MEMBERS(operands, promotion_interval, parts, m_bits, n_bits, overlapping, band_rows,
-                   slices, product)
+                   slices, problem)
 };
 
 extern "C" __global__ void __launch_bounds__(Gemm::THREADS, BLOCKS_PER_SM)
     gemm_split_k(const __grid_constant__ Params params) {
   const Operands& operands = params.operands;
-  const int batches = params.product.batches;
+  const int batches = params.problem.batches;
   // The descriptors come from DRAM while the divisions below find the tile.
   if (uniform_warp_index() == 1 && elect_one()) operands.loader().prefetch_descriptors();
   int slice = 0;
@@ -49,7 +49,7 @@ extern "C" __global__ void __launch_bounds__(Gemm::THREADS, BLOCKS_PER_SM)
     if (!params.overlapping) grid_dependency_wait();
   };
   Gemm::run(operands.loader(), locate, range, cluster, params.promotion_interval, await_inputs,
-            [&] { return params.product.destination(slice); });
+            [&] { return params.problem.destination(slice); });
   // The stream must not go on before both kernels have ended.
   if (params.overlapping && blockIdx.x + blockIdx.y == 0) grid_dependency_wait();
 }

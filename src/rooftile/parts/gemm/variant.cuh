@@ -13,10 +13,10 @@ using namespace rooftile;
 
 using Operation = Fusion<Output::OUTPUT, ALIGNED_ROWS, EPILOGUE_STEPS>;
 using Out = Destination<Output::OUTPUT, GATED, Operation>;
-using Sum = std::conditional_t<Output::OUTPUT == Output::S32, int, float>;
+using Accumulator = std::conditional_t<Output::OUTPUT == Output::S32, int, float>;
 
 // The sizes, the output and the epilogue's operands. Strides count elements.
-struct Product {
+struct Problem {
   Out::Element* out;
   int64_t out_pitch;
   int64_t out_batch_stride;
@@ -97,8 +97,8 @@ template <typename T>
 using StridedB = std::conditional_t<PIECES == 1, Strided<T>, JoinedStrided<T, PIECES> >;
 #endif
 
-// The columns of the sums. The last gates' values lie further on than twice a ragged n.
-__device__ inline int sum_columns(int n) {
+// The columns of the accumulators. The last gates' values lie further on than twice a ragged n.
+__device__ inline int accumulator_columns(int n) {
   return GATED ? (n + GATE_GROUP - 1) / GATE_GROUP * 2 * GATE_GROUP : n;
 }
 

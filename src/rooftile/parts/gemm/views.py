@@ -1,4 +1,4 @@
-"""A product's matrices as its kernels see them: batches x lines x depth, with any strides."""
+"""A GEMM's matrices as its kernels see them: batches x lines x depth, with any strides."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -54,7 +54,8 @@ class View:
         shape = (1, *tensor.shape)[-3:]
         strides = (0, *tensor.element_strides)[-3:]
         batches = shape[0] if strides[0] else min(1, shape[0])
-        line, deep = (2, 1) if transposed else (1, 2)
+        line = 2 if transposed else 1
+        deep = 1 if transposed else 2
         return cls(
             Pointer(name),
             tensor.dtype,
@@ -66,15 +67,22 @@ class View:
     def __post_init__(self) -> None:
         batches, lines, depth = self.shape
         batch, line, deep = self.strides
-        self.size = size = storage(self.dtype).itemsize
-        self.major = "MN" if line == 1 != deep else "K"
-        rows, width, pitch, step = (
-            (lines, depth, line, deep) if self.major == "K" else (depth, lines, deep, line)
-        )
-        self.stored_shape = batches, rows, width
-        self.pitch = pitch = pitch if rows > 1 else round_up(width, 128)
-        starts = (self.skew + self.pointer.offset_bytes) | pitch * size | batch * size
-        self.is_aligned = step == 1 and pitch >= width and not starts % ALIGNMENT
+        self.size = storage(self.dtype).itemsize
+        if line == 1 and deep != 1:
+            self.major = "MN"
+            self.stored_shape = batches, depth, lines
+            row_stride = deep
+            column_stride = line
+        else:
+            self.major = "K"
+            self.stored_shape = self.shape
+            row_stride = line
+            column_stride = deep
+        _, rows, width = self.stored_shape
+        self.pitch = row_stride if rows > 1 else round_up(width, 128)
+        first_byte = self.skew + self.pointer.offset_bytes
+        starts = first_byte | self.pitch * self.size | batch * self.size
+        self.is_aligned = column_stride == 1 and self.pitch >= width and not starts % ALIGNMENT
 
     @property
     def stored(self) -> "View":
@@ -136,7 +144,7 @@ class View:
 
 @dataclass(slots=True)
 class Work:
-    """A product, or a strip of one. If it is `interleaved`, b's two batches are the gates and the values.
+    """A GEMM, or a strip of one. If it is `interleaved`, b's two batches are the gates and the values.
 
     `matrix_pitch` is that of the matrix which the epilogue adds. `corner` is the strip's first row and column.
     """
@@ -146,7 +154,7 @@ class Work:
     out: View
     epilogue: Epilogue
     interleaved: bool
-    fp32_sums: bool
+    fp32_accumulate: bool
     matrix_pitch: int = 0
     corner: tuple[int, int] = (0, 0)
     constant_b: bool = False
@@ -189,7 +197,7 @@ class Work:
             out,
             epilogue,
             epilogue.gated,
-            problem.fp32_sums,
+            problem.fp32_accumulate,
             pitch,
             constant_b=problem.constant_b,
             pieces=pieces if len(pieces) > 1 else (),
@@ -214,7 +222,8 @@ class Work:
 
     def strip(self, axis: int, start: int, stop: int) -> "Work":
         """Of the output's rows (axis 1) or columns (axis 2)."""
-        row, column = (start, 0) if axis == 1 else (0, start)
+        row = start if axis == 1 else 0
+        column = start if axis == 2 else 0
         values = self.values
         if values and axis == 2:
             values = values.part(1, start, stop)
