@@ -202,7 +202,7 @@ CASES = {
     "mma gates apart": (
         "bf16_joined2_swiglu",
         sized(70, 131, 200, b0_stride0=208),
-        strategy("mma", 64, 64),
+        strategy("mma", 64, 64, slices=2),
     ),
     "constant and multicast": (
         "bf16_constant_b",

@@ -91,7 +91,7 @@ def _strided(view: View) -> Struct:
 
 def _strided_b(work: Work) -> Struct:
     if work.values:
-        return Struct(gates=_strided(work.b), values=_strided(work.values))
+        return Struct(gates=_strided(work.b), values=_strided(work.values), lines=work.b.shape[1])
     if not work.pieces:
         return _strided(work.b)
     return Struct(pieces=[_strided(piece) for piece in work.pieces], seams=work.seams)

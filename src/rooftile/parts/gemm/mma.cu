@@ -139,10 +139,14 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 #if GATES_APART
   // A thread copies only gates or only values.
   const Strided<uint16_t> b = threadIdx.x / 8 / GATE_GROUP % 2 ? pieces.values : pieces.gates;
+  // Its rows have one place in their groups, which a ragged last group may not reach.
+  const int place = threadIdx.x / 8 % GATE_GROUP;
+  const int groups = (pieces.lines - place + GATE_GROUP - 1) / GATE_GROUP;
+  const int own_lines = 2 * GATE_GROUP * groups;
 #else
   const Strided<uint16_t> b = pieces.piece(own_column);
-#endif
   const int own_lines = lines - (tile_column - own_column);
+#endif
   B right(b.first + batch * b.batch_stride, b.batch_stride, b.line_stride, b.k_stride, own_column,
           own_lines, first_k, end_k);
   const auto after = [](uint32_t stage) {

@@ -88,7 +88,9 @@ template <typename T>
 struct StridedB {
   Strided<T> gates;
   Strided<T> values;
-  ROOFTILE_MEMBERS(gates, values)
+  // Of each.
+  int lines;
+  ROOFTILE_MEMBERS(gates, values, lines)
 
   __device__ Strided<T> piece(int&) const { return gates; }
 };
