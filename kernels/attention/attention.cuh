@@ -7,6 +7,7 @@
 
 #include <rooftile/element.cuh>
 #include <rooftile/grid.cuh>
+#include <rooftile/heads.cuh>
 #include <rooftile/params.cuh>
 
 using namespace rooftile;
@@ -14,20 +15,6 @@ using namespace rooftile;
 constexpr Output TYPE = Output::DTYPE;
 using Element = ElementOf<TYPE>;
 static_assert(HEAD_DIM % 64 == 0, "a head is whole rows of the 128-byte swizzle");
-
-// An array of heads. Its strides count elements.
-template <typename T>
-struct Heads {
-  T* first;
-  int64_t batch_stride;
-  int64_t token_stride;
-  int64_t head_stride;
-  ROOFTILE_MEMBERS(first, batch_stride, token_stride, head_stride)
-
-  __device__ T* at(int batch, int token, int head) const {
-    return first + batch * batch_stride + token * token_stride + head * head_stride;
-  }
-};
 
 // The corner of the scores that a causal mask's diagonal passes through.
 enum Corner : int { NO_MASK, TOP_LEFT, BOTTOM_RIGHT };
