@@ -12,7 +12,7 @@ from functools import cache
 import torch
 
 import rooftile
-from rooftile.torch import linear, operators
+from rooftile.torch import linear, replay
 
 CALLS = 200
 BATCHES = 21
@@ -31,7 +31,7 @@ def main() -> None:
     def load(name: str, problem: str | None = None) -> Callable[..., object]:
         return rooftile.load(name, problem=problem, nvcc=nvcc)
 
-    operators.kernel = load  # type: ignore[assignment]
+    replay.kernel = load  # type: ignore[assignment]
     gemm = load("gemm_bf16")
     scan = load("scan_f16")
     rows = torch.ones(CALLS * BATCHES, 256, dtype=torch.bfloat16, device="cuda")

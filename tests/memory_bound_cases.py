@@ -56,6 +56,7 @@ CASES = {
         "rmsnorm_backward_f16",
         rows(9, 22, x_stride0=30, grad_stride0=24, out_stride0=26),
     ),
+    **{f"mean of {count} losses": ("mean_loss_bf16", {"rows": count}) for count in (1, 2100)},
     "sum of rows": ("reduce_sum_bf16", axis(3, 20000, 1)),
     "mean of columns": ("reduce_mean_f32", axis(2, 700, 24)),
     "maximum of short rows": ("reduce_max_f16", axis(300, 7, 1)),

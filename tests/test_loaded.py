@@ -70,15 +70,19 @@ def test_scratch_is_the_callers_and_goes_back_after_each_call(twice):
     assert planned == [5]
 
 
+def prepared_calls():
+    gc.collect()
+    return sum(type(each).__name__ == "_Prepared" for each in gc.get_objects())
+
+
 def test_what_is_remembered_is_bounded_and_the_most_recent_stays(twice):
     function, _, planned = twice
+    before = prepared_calls()
     for count in range(2, 100):
         function(np.ones(count, "f4"))
         function(np.ones(1, "f4"))
     assert planned.count(1) == 1
-    gc.collect()
-    kept = [each for each in gc.get_objects() if type(each).__name__ == "_Prepared"]
-    assert len(kept) <= loaded.MOST_SHAPES + loaded.MOST_ADDRESS_SETS
+    assert 0 < prepared_calls() - before <= loaded.MOST_SHAPES + loaded.MOST_ADDRESS_SETS
 
 
 def test_known_shapes_at_new_addresses_are_still_checked_for_overlap(twice):

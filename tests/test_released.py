@@ -222,12 +222,12 @@ def test_the_manuals_linear_layer(toolchain, catalogue, monkeypatch):
     torch = pytest.importorskip("torch")
     from torch_device import CpuCaller
 
-    from rooftile.torch import operators
+    from rooftile.torch import replay
 
     def kernel(name, problem):
         return emulator.load(catalogue, name, problem, CpuCaller(), emulator.Emulated())
 
-    monkeypatch.setattr(operators, "kernel", kernel)
+    monkeypatch.setattr(replay, "kernel", kernel)
     on_the_cpu = program("torch_linear").replace('"cuda"', '"cpu"').replace("4096", "64")
     variables = run_program(on_the_cpu)
     assert variables["y"].shape == (8, 64)

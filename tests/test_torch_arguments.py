@@ -9,7 +9,7 @@ from torch.autograd import forward_ad  # noqa: E402
 from torch_device import device  # noqa: E402, F401
 
 import rooftile.torch as ours  # noqa: E402
-from rooftile.torch import operators  # noqa: E402
+from rooftile.torch import replay  # noqa: E402
 
 # ruff: noqa: F811  (the fixture is imported)
 
@@ -108,7 +108,7 @@ def test_conv2d_refuses_what_pytorchs_does(normal):
 @pytest.fixture
 def rmsnorm(device):
     """As `rooftile.load` gives it."""
-    return operators.kernel("rows/auto", "rmsnorm_bf16")
+    return replay.kernel("rows/auto", "rmsnorm_bf16")
 
 
 @pytest.mark.parametrize("real", [np.float16, np.array, torch.tensor])

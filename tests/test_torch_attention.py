@@ -6,7 +6,7 @@ torch = pytest.importorskip("torch")
 
 from torch_device import beside_float64, device  # noqa: E402, F401
 
-from rooftile.torch import operators  # noqa: E402
+from rooftile.torch import replay  # noqa: E402
 from rooftile.torch import scaled_dot_product_attention as attention  # noqa: E402
 
 # ruff: noqa: F811  (the fixture is imported)
@@ -59,13 +59,13 @@ def test_it_is_an_operator_that_compiles(normal):
 def test_the_gradient_follows_use_deterministic_algorithms(normal, monkeypatch):
     x = normal(1, 1, 4, 8)
     names = []
-    load = operators.kernel
+    load = replay.kernel
 
     def noting(name, problem):
         names.append(name)
         return load(name, problem)
 
-    monkeypatch.setattr(operators, "kernel", noting)
+    monkeypatch.setattr(replay, "kernel", noting)
     for mode in (True, False):
         torch.use_deterministic_algorithms(mode)
         attention(x, x, x).sum().backward()

@@ -6,7 +6,7 @@ torch = pytest.importorskip("torch")
 
 from torch_device import device  # noqa: E402, F401
 
-from rooftile.torch import cached_attention, operators  # noqa: E402
+from rooftile.torch import cached_attention, replay  # noqa: E402
 from rooftile.torch import scaled_dot_product_attention as attention  # noqa: E402
 
 # ruff: noqa: F811  (the fixture is imported)
@@ -21,8 +21,8 @@ def normal(device, *shape, dtype=torch.bfloat16):
 def packed_results(mask, tensors, starts):
     """The output and the three gradients."""
     q, k, v, grad = tensors
-    forward = operators.kernel("attention/auto", f"attention_fwd_bf16_{mask}")
-    backward = operators.kernel("attention/auto", f"attention_bwd_bf16_{mask}")
+    forward = replay.kernel("attention/auto", f"attention_fwd_bf16_{mask}")
+    backward = replay.kernel("attention/auto", f"attention_bwd_bf16_{mask}")
     out, lse = forward(q, k, v, starts, starts, scale=0.125)
     gradients = backward(q, k, v, starts, starts, o=out, grad=grad, lse=lse, scale=0.125)
     return out, *gradients

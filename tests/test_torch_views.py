@@ -7,7 +7,7 @@ torch = pytest.importorskip("torch")
 from torch_device import device  # noqa: E402, F401
 
 import rooftile.torch as ours  # noqa: E402
-from rooftile.torch import operators  # noqa: E402
+from rooftile.torch import replay  # noqa: E402
 
 # ruff: noqa: F811  (the fixture is imported)
 
@@ -29,7 +29,7 @@ RAGGED = [(256, 123, 128, 256), (130, 21, 67, 91)]
 
 @pytest.mark.parametrize(("m", "n", "k", "width"), ALIGNED + RAGGED)
 def test_a_gemm_may_write_beside_its_input(normal, m, n, k, width):
-    gemm = operators.kernel("gemm/auto", "gemm_bf16_batched")
+    gemm = replay.kernel("gemm/auto", "gemm_bf16_batched")
     buffer = normal(m, width).round()
     buffer[:, k:] = torch.nan
     b = normal(n, k).round()
@@ -44,7 +44,7 @@ def test_a_row_kernel_may_write_beside_its_input(normal, length):
     buffer = normal(5, 3, length)
     expected = buffer.clone()
     expected[:, 1] = ours.softmax(buffer[:, 0], -1)
-    operators.kernel("rows/auto", "softmax_bf16")(buffer[:, 0], out=buffer[:, 1])
+    replay.kernel("rows/auto", "softmax_bf16")(buffer[:, 0], out=buffer[:, 1])
     torch.testing.assert_close(buffer, expected)
 
 
@@ -53,7 +53,7 @@ def test_attention_may_write_between_its_inputs(normal):
     q, k, v, out = buffer.unbind(2)
     expected = buffer.clone()
     expected[:, :, 3] = ours.cached_attention(q, k, v, scale=0.25)
-    operators.kernel("attention/auto", "attention_fwd_bf16_causal")(q, k, v, 0.25, out=out)
+    replay.kernel("attention/auto", "attention_fwd_bf16_causal")(q, k, v, 0.25, out=out)
     assert torch.equal(buffer, expected)
 
 
@@ -89,8 +89,8 @@ def test_an_output_that_overlaps_itself_is_refused(normal, strides):
     before = memory.clone()
     out = memory.as_strided((16, 16), strides)
     for attempt in (
-        lambda: operators.kernel("gemm/auto", "gemm_bf16_batched")(x, x, out=out),
-        lambda: operators.kernel("rows/auto", "rmsnorm_residual_bf16")(x, out, x[0], 1e-5),
+        lambda: replay.kernel("gemm/auto", "gemm_bf16_batched")(x, x, out=out),
+        lambda: replay.kernel("rows/auto", "rmsnorm_residual_bf16")(x, out, x[0], 1e-5),
         lambda: ours.matmul(x, x, out=out),
         lambda: ours.rms_norm_residual(x, out, x[0], 1e-5),
     ):

@@ -13,7 +13,7 @@ from rooftile.formats import public_name
 from rooftile.runtime import autograd
 from rooftile.runtime.signature import ALIGNMENT, Given
 from rooftile.spec import Tensor
-from rooftile.torch import operators
+from rooftile.torch import replay
 
 GPU = pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.xdist_group("gpu")])
 
@@ -50,7 +50,7 @@ def device(request, catalogue):
             return load(name, problem=problem, nvcc=shutil.which("nvcc"))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(operators, "kernel", cache(kernel))
+        patch.setattr(replay, "kernel", cache(kernel))
         yield request.param
 
 

@@ -11,7 +11,7 @@ from . import baselines
 from .cudnn import NORMS, cudnn_baseline
 from .kernels import KERNELS as OURS
 from .mutants import MUTANTS
-from .problems import PROBLEMS, RowProblem
+from .problems import RowProblem
 
 
 def libraries(problem: RowProblem) -> Iterator[Kernel]:
@@ -26,8 +26,10 @@ def libraries(problem: RowProblem) -> Iterator[Kernel]:
 
 
 def with_rivals(auto: Kernel) -> Iterator[Kernel]:
-    problem = PROBLEMS[auto.problem.name]
     yield auto
+    problem = auto.problem
+    if not isinstance(problem, RowProblem):
+        return
     yield from map(on_timed_inputs, libraries(problem))
     yield copy_limit(problem) if "out" in problem.operation.outputs else read_limit(problem)
 

@@ -4,9 +4,18 @@ from functools import partial
 
 from rooftile.spec.variants import planned_kernel
 
+from .mean_loss import MEAN_LOSSES
 from .plans import plan
 from .problems import PROBLEMS
 
-SERVES = ("softmax_*", "log_softmax_*", "cross_entropy_*", "rmsnorm_*", "layernorm_*")
+SERVES = (
+    "softmax_*",
+    "log_softmax_*",
+    "cross_entropy_*",
+    "rmsnorm_*",
+    "layernorm_*",
+    "mean_loss_*",
+)
 
 KERNELS = [planned_kernel("auto", problem, partial(plan, problem)) for problem in PROBLEMS.values()]
+KERNELS += [planned_kernel("auto", problem, problem.plan) for problem in MEAN_LOSSES]

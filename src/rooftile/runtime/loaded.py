@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from numbers import Integral
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from rooftile.catalogue.families import Entrant
 from rooftile.errors import RooftileError
@@ -62,6 +62,26 @@ class _Prepared:
     bind: Callable[[Mapping[str, Any]], Any]
 
 
+class Invocation(NamedTuple):
+    """A call that was made. `results` are the kernel's outputs, and `allocated` those that were not given.
+
+    `relaunch` repeats it on arrays of the same layouts, given their addresses and a workspace's, or 0
+    if it needs none. It keeps no array alive, and is None for a kernel that Python launches.
+    """
+
+    caller: Caller
+    ordinal: int
+    addresses: tuple[int, ...]
+    results: list[Any]
+    allocated: list[Any]
+    workspace_bytes: int
+    relaunch: Callable[[tuple[int, ...], int], None] | None
+
+    @property
+    def returned(self) -> Any:
+        return self.results[0] if len(self.results) == 1 else tuple(self.results)
+
+
 class Loaded:
     """What `rooftile.load` returns. It may be called from any thread, stream or graph capture."""
 
@@ -92,6 +112,9 @@ class Loaded:
         return f"<{self._entrant.id}: {self._signature}>"
 
     def __call__(self, *positional: Any, **named: Any) -> Any:
+        return self.invoke(positional, named).returned
+
+    def invoke(self, positional: Sequence[Any], named: dict[str, Any]) -> Invocation:
         signature = self._signature
         # Every line here is on the path of every call, where it competes with the launch's 5 us.
         options = signature.take_options(named) if signature.options else ()
@@ -107,16 +130,33 @@ class Loaded:
         forms = [None if array is None else form(array) for array in arrays]
         prepared = self._prepared(caller, ordinal, options, *forms)
         given_outputs = []
+        allocated = []
         for place, slot in enumerate(self._outputs):
             if arrays[slot] is None:
                 tensor = prepared.tensors[signature.arrays[slot]]
                 arrays[slot] = results[place] = caller.empty(tensor)
+                allocated.append(arrays[slot])
             else:
                 given_outputs.append(arrays[slot])
         caller.note_use(arrays[: len(signature.inputs)], given_outputs)
-        self._launch(prepared, caller, ordinal, tuple(map(caller.address, arrays)), scalars)
+        addresses = tuple(map(caller.address, arrays))
+        relaunch = None
+        workspace_bytes = 0
+        if prepared.plan is None:
+            self._call_library(prepared, caller, ordinal, addresses, scalars)
+        else:
+            # The text tells -0.0 from 0.0, which are equal as keys.
+            scalars_text = repr(scalars) if scalars else ""
+            relaunch = partial(self._launch, prepared, caller, ordinal, scalars, scalars_text)
+            workspace_bytes = prepared.plan.workspace_bytes
+            workspace = 0
+            if workspace_bytes:
+                prepared.device.make_current()
+                # The owner lives until the launch is queued, and then frees the memory in stream order.
+                _owner, workspace = caller.scratch(workspace_bytes, caller.stream(ordinal))
+            relaunch(addresses, workspace)
         signature.problem.check_results(results)
-        return results[0] if len(results) == 1 else tuple(results)
+        return Invocation(caller, ordinal, addresses, results, allocated, workspace_bytes, relaunch)
 
     def _numbers(self, values: Sequence[Any]) -> tuple[float, ...]:
         named = dict(zip(self._signature.scalars, map(as_number, values), strict=True))
@@ -131,24 +171,14 @@ class Loaded:
         prepared: _Prepared,
         caller: Caller,
         ordinal: int,
-        addresses: tuple[int, ...],
         scalars: tuple[float, ...],
+        scalars_text: str,
+        addresses: tuple[int, ...],
+        workspace: int,
     ) -> None:
         prepared.device.make_current()
-        stream = caller.stream(ordinal)
-        plan = prepared.plan
-        if plan is None:
-            with caller.lent_to_cupy(stream):
-                self._call_library(prepared, caller, ordinal, addresses, scalars)
-            return
-        workspace = 0
-        if plan.workspace_bytes:
-            # The owner lives until the launch is queued, and then frees the memory in stream order.
-            _owner, workspace = caller.scratch(plan.workspace_bytes, stream)
-        # The text tells -0.0 from 0.0, which are equal as keys.
-        scalars_text = repr(scalars) if scalars else ""
         call = self._bound(prepared, addresses, workspace, scalars, scalars_text)
-        call(stream)
+        call(caller.stream(ordinal))
 
     def _bind(
         self,
@@ -181,13 +211,15 @@ class Loaded:
         """It is bound for each call, since a binder may own scratch memory."""
         operands = self._operands(prepared, addresses, scalars)
         tensors = self._signature.problem.tensors(prepared.case)
-        for name, tensor in tensors.items():
-            operands[name] = caller.view(operands[name], tensor, ordinal)
-        call = prepared.bind(operands)
-        result = call()
-        if isinstance(result, Returned):
-            for name, array in returned_arrays(prepared.device, result, tensors).items():
-                operands[name][...] = array
+        prepared.device.make_current()
+        with caller.lent_to_cupy(caller.stream(ordinal)):
+            for name, tensor in tensors.items():
+                operands[name] = caller.view(operands[name], tensor, ordinal)
+            call = prepared.bind(operands)
+            result = call()
+            if isinstance(result, Returned):
+                for name, array in returned_arrays(prepared.device, result, tensors).items():
+                    operands[name][...] = array
 
     def _prepare(
         self, caller: Caller, ordinal: int, options: Options, *forms: Hashable

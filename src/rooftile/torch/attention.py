@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from rooftile.spec import ceil_div
-from rooftile.torch.operators import Context, autocast, call, dtype_of, launch, readable, register
+from rooftile.torch.operators import Context, Operator, autocast, dtype_of, readable, unbroadcast
+from rooftile.torch.replay import launch
 from rooftile.torch.scalars import as_float
 
 NAME = "scaled_dot_product_attention"
@@ -35,7 +36,7 @@ def scaled_dot_product_attention(
     if scale is not None:
         scale = as_float("scale", scale)
     tensors = autocast(query, key, value)
-    out, _ = call(_ATTENTION, _run, tensors, bool(is_causal), scale, bool(enable_gqa))
+    out, _ = _ATTENTION(tensors, bool(is_causal), scale, bool(enable_gqa))
     return out
 
 
@@ -251,24 +252,29 @@ def _save(ctx: Context, inputs: tuple[Any, ...], output: tuple[torch.Tensor, tor
     query, key, value, *options = inputs
     out, lse = output
     ctx.mark_non_differentiable(lse)
+    # Or autograd would fill a gradient for lse with zeros.
+    ctx.set_materialize_grads(False)
     ctx.save_for_backward(query, key, value, out, lse)
     ctx.options = options
 
 
 def _backward(
-    ctx: Context, grad: torch.Tensor, _grad_lse: torch.Tensor
+    ctx: Context, grad: torch.Tensor | None, _grad_lse: None
 ) -> tuple[torch.Tensor | None, ...]:
+    if grad is None:
+        return tuple(None for _ in ctx.needs_input_grad)
     query, key, value, out, lse = ctx.saved_tensors
-    grad_query, grad_key, grad_value = _GRADIENTS(query, key, value, out, grad, lse, *ctx.options)
+    tensors = (query, key, value, out, unbroadcast(grad), lse)
+    grad_query, grad_key, grad_value = _GRADIENTS(tensors, *ctx.options)
     return grad_query, grad_key, grad_value, None, None, None
 
 
 _TENSORS = "Tensor query, Tensor key, Tensor value"
 _OPTIONS = "bool is_causal, float? scale, bool enable_gqa"
-_ATTENTION = register(
+_ATTENTION = Operator(
     f"{NAME}({_TENSORS}, {_OPTIONS}) -> (Tensor, Tensor)", _run, _fake, _save, _backward
 )
-_GRADIENTS = register(
+_GRADIENTS = Operator(
     f"{NAME}_backward({_TENSORS}, Tensor out, Tensor grad, Tensor lse, {_OPTIONS}) -> (Tensor, Tensor, Tensor)",
     _gradients,
     _fake_gradients,

@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from rooftile.torch.operators import aligned, autocast, call, dtype_of, launch, register
+from rooftile.torch.operators import Operator, aligned, autocast, dtype_of
+from rooftile.torch.replay import launch
 from rooftile.torch.scalars import as_int
 
 KERNEL = "conv/auto"
@@ -32,7 +33,7 @@ def conv2d(
     stride = _pair("stride", stride)
     dilation = _pair("dilation", dilation)
     groups = as_int("groups", groups)
-    if isinstance(padding, str) and padding == "same" and stride == [1, 1]:
+    if isinstance(padding, str) and padding == "same" and stride == (1, 1):
         down = dilation[0] * (weight.shape[2] - 1)
         across = dilation[1] * (weight.shape[3] - 1)
         # An odd total has its last pixel at the end.
@@ -44,25 +45,27 @@ def conv2d(
             f"rooftile.torch.conv2d: padding {padding!r} is neither 'valid', nor 'same' with a stride of 1"
         )
     padding = _pair("padding", 0 if isinstance(padding, str) else padding)
-    return call(_CONV2D, _run, autocast(input, weight, bias), stride, padding, dilation, groups)
+    return _CONV2D(autocast(input, weight, bias), stride, padding, dilation, groups)
 
 
-def _pair(name: str, sizes: Any) -> list[int]:
+def _pair(name: str, sizes: Any) -> tuple[int, int]:
     """One size stands for both axes."""
+    if type(sizes) is int:
+        return sizes, sizes
     is_sequence = isinstance(sizes, (tuple, list)) or getattr(sizes, "ndim", 0) > 0
     numbers = [as_int(name, size) for size in sizes] if is_sequence else [as_int(name, sizes)]
     if len(numbers) not in (1, 2):
         raise RuntimeError(f"rooftile.torch.conv2d: {name} must be one size or two, not {sizes}")
-    return [numbers[0], numbers[0]] if len(numbers) == 1 else numbers
+    return numbers[0], numbers[-1]
 
 
 def _fake(
     x: torch.Tensor,
     weight: torch.Tensor,
     bias: torch.Tensor | None,
-    stride: list[int],
-    padding: list[int],
-    dilation: list[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
     groups: int,
 ) -> torch.Tensor:
     name = "rooftile.torch.conv2d"
@@ -97,7 +100,8 @@ def _fake(
         raise RuntimeError(
             f"{name}: the padded input {x.shape} is smaller than the filter {weight.shape}"
         )
-    return x.new_empty((x.shape[0], *sides, weight.shape[0])).permute(0, 3, 1, 2)
+    shape = (x.shape[0], weight.shape[0], *sides)
+    return torch.empty_permuted(shape, (0, 2, 3, 1), dtype=x.dtype, device=x.device)
 
 
 def _channels_last(tensor: torch.Tensor) -> torch.Tensor:
@@ -109,9 +113,9 @@ def _run(
     x: torch.Tensor,
     weight: torch.Tensor,
     bias: torch.Tensor | None,
-    stride: list[int],
-    padding: list[int],
-    dilation: list[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
     groups: int,
 ) -> torch.Tensor:
     out = _fake(x, weight, bias, stride, padding, dilation, groups)
@@ -137,7 +141,7 @@ def _run(
     return out
 
 
-_CONV2D = register(
+_CONV2D = Operator(
     "conv2d(Tensor input, Tensor weight, Tensor? bias, "
     "int[] stride, int[] padding, int[] dilation, int groups) -> Tensor",
     _run,

@@ -4,16 +4,15 @@ import torch
 
 from rooftile.torch.guards import guard_offsets
 from rooftile.torch.operators import (
+    Operator,
     aligned,
     autocast,
-    call,
     dtype_of,
-    launch,
     readable,
     refuse_gradients,
     refuse_self_overlap,
-    register,
 )
+from rooftile.torch.replay import launch
 from rooftile.torch.row_operators import KERNEL as ROWS
 from rooftile.torch.row_operators import TYPES
 from rooftile.torch.rows import rms_norm
@@ -24,14 +23,14 @@ BF16_ONLY = {torch.bfloat16: "bf16"}
 
 def swiglu_linear(input: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     """`silu(gate) * value`, where `weight` has the gate's N rows and then the value's N. In bfloat16."""
-    return call(_SWIGLU, _run_swiglu, autocast(input, weight))
+    return _SWIGLU(autocast(input, weight))
 
 
 def linear_residual(
     input: torch.Tensor, weight: torch.Tensor, residual: torch.Tensor
 ) -> torch.Tensor:
     """`linear(input, weight) + residual`, rounded once. In bfloat16."""
-    return call(_LINEAR_RESIDUAL, _run_linear_residual, autocast(input, weight, residual))
+    return _LINEAR_RESIDUAL(autocast(input, weight, residual))
 
 
 def rms_norm_residual(
@@ -46,7 +45,7 @@ def rms_norm_residual(
         _fake_norm_residual(input, residual, weight, eps)
         guard_offsets(residual)
         return rms_norm(residual.add_(input), weight.shape, weight, eps)
-    return call(_NORM_RESIDUAL, _run_norm_residual, (input, residual, weight), eps)
+    return _NORM_RESIDUAL((input, residual, weight), eps)
 
 
 def rotary_embedding(input: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
@@ -54,7 +53,7 @@ def rotary_embedding(input: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) 
 
     `cos` and `sin` broadcast to (batch, seqlen, head_dim).
     """
-    return call(_ROTARY, _run_rotary, (input, cos, sin))
+    return _ROTARY((input, cos, sin))
 
 
 def _fake_swiglu(input: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
@@ -165,19 +164,19 @@ def _run_rotary(input: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> to
     return launch("rotary/auto", problem, readable(input), cos, sin, out=out)
 
 
-_SWIGLU = register(
+_SWIGLU = Operator(
     "swiglu_linear(Tensor input, Tensor weight) -> Tensor", _run_swiglu, _fake_swiglu
 )
-_LINEAR_RESIDUAL = register(
+_LINEAR_RESIDUAL = Operator(
     "linear_residual(Tensor input, Tensor weight, Tensor residual) -> Tensor",
     _run_linear_residual,
     _fake_linear_residual,
 )
-_NORM_RESIDUAL = register(
+_NORM_RESIDUAL = Operator(
     "rms_norm_residual(Tensor input, Tensor(a!) residual, Tensor weight, float eps) -> Tensor",
     _run_norm_residual,
     _fake_norm_residual,
 )
-_ROTARY = register(
+_ROTARY = Operator(
     "rotary_embedding(Tensor input, Tensor cos, Tensor sin) -> Tensor", _run_rotary, _fake_rotary
 )

@@ -2,7 +2,8 @@
 
 import torch
 
-from rooftile.torch.operators import aligned, call, dtype_of, launch, register
+from rooftile.torch.operators import Operator, aligned, dtype_of
+from rooftile.torch.replay import launch
 
 NAME = "rooftile.torch.grouped_mm"
 KERNEL = "grouped/auto"
@@ -25,7 +26,7 @@ def grouped_mm(
         raise NotImplementedError(f"{NAME} takes no bias, and no other out_dtype than the inputs'")
     if mat_a.ndim != 2 or mat_b.ndim != 3 or offs is None:
         raise NotImplementedError(f"{NAME} takes only a 2-D mat_a, a 3-D mat_b and offs")
-    return call(_GROUPED_MM, _run, (mat_a, mat_b, offs))
+    return _GROUPED_MM((mat_a, mat_b, offs))
 
 
 def _check(a: torch.Tensor, b: torch.Tensor, offs: torch.Tensor) -> str:
@@ -56,4 +57,4 @@ def _run(a: torch.Tensor, b: torch.Tensor, offs: torch.Tensor) -> torch.Tensor:
     return launch(KERNEL, problem, aligned(a), aligned(stored_b), aligned(offs))
 
 
-_GROUPED_MM = register("grouped_mm(Tensor mat_a, Tensor mat_b, Tensor offs) -> Tensor", _run, _fake)
+_GROUPED_MM = Operator("grouped_mm(Tensor mat_a, Tensor mat_b, Tensor offs) -> Tensor", _run, _fake)

@@ -8,15 +8,14 @@ from rooftile.torch.attention import KERNEL
 from rooftile.torch.fused import angles_for, rotary_embedding
 from rooftile.torch.guards import guard_offsets
 from rooftile.torch.operators import (
+    Operator,
     aligned,
-    call,
     dtype_of,
-    launch,
     readable,
     refuse_gradients,
     refuse_self_overlap,
-    register,
 )
+from rooftile.torch.replay import launch
 from rooftile.torch.scalars import as_float
 
 NAME = "cached_attention"
@@ -36,7 +35,7 @@ def cached_attention(
     """
     if scale is not None:
         scale = as_float("scale", scale)
-    return call(_CACHED, _run, (query, key, value, lengths), scale)
+    return _CACHED((query, key, value, lengths), scale)
 
 
 def rotary_into_cache(
@@ -55,7 +54,7 @@ def rotary_into_cache(
     refuse_gradients("rotary_into_cache", input, cos, sin, key, value)
     if torch.compiler.is_compiling():
         return _store_by_indexing(input, cos, sin, lengths, key, value)
-    return call(_STORING, _run_storing, (input, cos, sin, lengths, key, value))
+    return _STORING((input, cos, sin, lengths, key, value))
 
 
 def _store_by_indexing(
@@ -74,7 +73,7 @@ def _store_by_indexing(
     batch, tokens = input.shape[:2]
     kv_heads = key.shape[2]
     sequences = torch.arange(batch, device=input.device)[:, None]
-    positions = _POSITIONS(lengths, key, value, tokens)
+    positions = _POSITIONS((lengths, key, value), tokens)
     guard_offsets(key)
     guard_offsets(value)
     key[sequences, positions] = rotary_embedding(input[:, :, queries:-kv_heads], cos, sin)
@@ -189,18 +188,18 @@ def _run(
     return out
 
 
-_CACHED = register(
+_CACHED = Operator(
     f"{NAME}(Tensor query, Tensor key, Tensor value, Tensor? lengths, float? scale) -> Tensor",
     _run,
     _fake,
 )
-_STORING = register(
+_STORING = Operator(
     "rotary_into_cache(Tensor input, Tensor cos, Tensor sin, Tensor lengths, Tensor(a!) key, "
     "Tensor(b!) value) -> Tensor",
     _run_storing,
     _fake_storing,
 )
-_POSITIONS = register(
+_POSITIONS = Operator(
     "cache_positions(Tensor lengths, Tensor key, Tensor value, SymInt tokens) -> Tensor",
     _run_positions,
     _fake_positions,

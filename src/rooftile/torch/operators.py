@@ -1,14 +1,13 @@
-"""What every operator shares: its registration, its checks, and the kernel behind it."""
+"""What every operator shares: its registration, its way into autograd, and the checks of its tensors."""
 
-from collections.abc import Callable, Mapping
-from functools import cache
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
-from rooftile.runtime.loaded import Loaded, load
 from rooftile.runtime.overlap import overlaps_itself
+from rooftile.torch.replay import Replayed, Results
 
 DTYPES = {torch.float16: "f16", torch.bfloat16: "bf16"}
 _LIBRARY = torch.library.Library("rooftile", "DEF")
@@ -20,18 +19,94 @@ Tensors = tuple[torch.Tensor | None, ...]
 Context = torch.autograd.function.FunctionCtx
 
 
-@cache
-def kernel(name: str, problem: str) -> Loaded:
-    return load(name, problem=problem)
+class Operator:
+    """An operator of `torch.ops.rooftile`, which takes its tensors and then its options.
+
+    `fake` gives its results' shapes, and runs no kernel. With no `backward`, a gradient is refused by name.
+    """
+
+    def __init__(
+        self,
+        schema: str,
+        run: Function,
+        fake: Function,
+        save: Function | None = None,
+        backward: Function | None = None,
+    ) -> None:
+        def refuse(*_: object) -> None:
+            raise NotImplementedError(f"rooftile.torch.{name} has no gradient")
+
+        name = _LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag])
+        self._dispatched = getattr(torch.ops.rooftile, name).default
+        self._replayed = Replayed(run)
+        parameters = self._dispatched._schema.arguments
+        self._tensor_count = sum("Tensor" in str(each.type) for each in parameters)
+        self._with_gradient = _autograd_function(name, self._run, save, backward or refuse).apply
+        _LIBRARY.impl(name, self._run, "CompositeExplicitAutograd")
+        torch.library.register_fake(f"rooftile::{name}", fake, lib=_LIBRARY)
+        # PyTorch lets no operator that writes to an operand have one, so its function must refuse instead.
+        if "!" not in schema:
+            torch.library.register_autograd(
+                f"rooftile::{name}", backward or refuse, setup_context=save, lib=_LIBRARY
+            )
+
+    def __call__(self, tensors: Tensors, *options: Hashable) -> Any:
+        """The dispatcher takes longer than the launch, so a call that nothing else watches goes round it."""
+        if torch.compiler.is_compiling():
+            return self._dispatched(*tensors, *options)
+        if forward_ad._current_level >= 0:
+            self._refuse_tangents(tensors)
+        needs_gradient = False
+        for each in tensors:
+            if each is None:
+                continue
+            if type(each) not in _PLAIN_TYPES or each.is_neg() or each.is_meta:
+                return self._dispatched(*tensors, *options)
+            if each.requires_grad:
+                needs_gradient = True
+        if _is_traced():
+            return self._dispatched(*tensors, *options)
+        if needs_gradient and torch.is_grad_enabled():
+            return self._with_gradient(*tensors, *options)
+        return self._replayed(tensors, options)
+
+    def _run(self, *arguments: Any) -> Results:
+        """The dispatcher leaves out a last tensor that is None, and gives sizes as lists."""
+        tensors = arguments[: self._tensor_count]
+        options = arguments[self._tensor_count :]
+        hashable = [tuple(each) if isinstance(each, list) else each for each in options]
+        return self._replayed(tensors, tuple(hashable))
+
+    def _refuse_tangents(self, tensors: Tensors) -> None:
+        for tensor in tensors:
+            if tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None:
+                raise NotImplementedError(f"{self._dispatched} has no forward-mode gradient")
 
 
-def launch(name: str, problem: str, *operands: Any, **named: Any) -> Any:
-    """Runs a kernel on its first operand's GPU, which need not be the current one."""
-    index = operands[0].get_device()
-    if index >= 0 and index != torch._C._cuda_getDevice():
-        with torch.cuda.device(index):
-            return kernel(name, problem)(*operands, **named)
-    return kernel(name, problem)(*operands, **named)
+def _autograd_function(
+    name: str, run: Function, save: Function | None, backward: Function
+) -> type[torch.autograd.Function]:
+    """What `register_autograd` makes, without the dispatcher and the flattening of arguments."""
+
+    def forward(ctx: Context, *arguments: object) -> Results:
+        results: Results = run(*arguments)
+        if save:
+            save(ctx, arguments, results)
+        return results
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    return type(f"rooftile_{name}", (torch.autograd.Function,), methods)
+
+
+def _is_traced() -> bool:
+    """Whether a dispatch mode, a functorch transform, a tracer or a profiler needs to see the call."""
+    core = torch._C
+    return bool(
+        core._len_torch_dispatch_stack()
+        or core._are_functorch_transforms_active()
+        or core._get_tracing_state()
+        or core._autograd._profiler_enabled()
+    )
 
 
 def aligned(tensor: torch.Tensor) -> torch.Tensor:
@@ -47,6 +122,11 @@ def readable(tensor: torch.Tensor) -> torch.Tensor:
     steps_bytes += [stride * tensor.itemsize for stride in strides]
     is_fit = last_stride == 1 and all(step != 0 and step % 16 == 0 for step in steps_bytes)
     return tensor if is_fit else tensor.clone(memory_format=torch.contiguous_format)
+
+
+def unbroadcast(grad: torch.Tensor) -> torch.Tensor:
+    """The gradient of a sum has strides of 0. Copied here, it leaves the operator on its short path."""
+    return grad.contiguous() if 0 in grad.stride() else grad
 
 
 def dtype_of(
@@ -72,32 +152,6 @@ def dtype_of(
     return types[first.dtype]
 
 
-def register(
-    schema: str,
-    run: Function,
-    fake: Function,
-    save: Function | None = None,
-    backward: Function | None = None,
-) -> torch._ops.OpOverload:
-    """The operator in `torch.ops.rooftile`. `fake` gives its results' shapes, and runs no kernel.
-
-    With no `backward`, a gradient is refused by name.
-    """
-
-    def refuse(*_: object) -> None:
-        raise NotImplementedError(f"rooftile.torch.{name} has no gradient")
-
-    name = _LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag])
-    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"rooftile::{name}", fake, lib=_LIBRARY)
-    # PyTorch lets no operator that writes to an operand have one, so its function must refuse instead.
-    if "!" not in schema:
-        torch.library.register_autograd(
-            f"rooftile::{name}", backward or refuse, setup_context=save, lib=_LIBRARY
-        )
-    return getattr(torch.ops.rooftile, name).default
-
-
 def refuse_gradients(operator: str, *tensors: torch.Tensor) -> None:
     """For what must say so in the forward call, such as an operator that writes to an operand."""
     if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
@@ -112,23 +166,10 @@ def refuse_self_overlap(operator: str, name: str, tensor: torch.Tensor) -> None:
         raise RuntimeError(f"rooftile.torch.{operator}: {name} overlaps itself; pass a copy")
 
 
-def call(operator: torch._ops.OpOverload, run: Function, tensors: Tensors, *options: object) -> Any:
-    """Calls an operator for a user, and never drops a forward-mode gradient."""
-    if torch.compiler.is_compiling():
-        return operator(*tensors, *options)
-    if forward_ad._current_level >= 0 and any(
-        tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None
-        for tensor in tensors
-    ):
-        raise NotImplementedError(f"{operator} has no forward-mode gradient")
-    # The dispatcher takes longer than the launch, so a call that nothing watches goes round it.
-    if _is_watched(tensors):
-        return operator(*tensors, *options)
-    return run(*tensors, *options)
-
-
 def autocast(*tensors: torch.Tensor) -> Tensors:
     """The operands of a GEMM, in autocast's type if that is on. Any but the first may be None."""
+    if not torch._C._is_any_autocast_enabled():
+        return tensors
     device_type = "cuda" if tensors[0].is_cuda else tensors[0].device.type
     if device_type == "meta" or not torch.is_autocast_enabled(device_type):
         return tensors
@@ -139,23 +180,3 @@ def autocast(*tensors: torch.Tensor) -> Tensors:
 def _is_cast(tensor: torch.Tensor | None) -> bool:
     """Autocast leaves integers and float64 as they are."""
     return tensor is not None and tensor.is_floating_point() and tensor.itemsize < 8
-
-
-def _is_watched(tensors: Tensors) -> bool:
-    """Whether autograd, a tracer, a profiler or a tensor subclass needs to see the call."""
-    core = torch._C
-    has_gradients = torch.is_grad_enabled()
-    for each in tensors:
-        if each is not None and (
-            type(each) not in _PLAIN_TYPES
-            or (has_gradients and each.requires_grad)
-            or each.is_neg()
-            or each.is_meta
-        ):
-            return True
-    return bool(
-        core._len_torch_dispatch_stack()
-        or core._are_functorch_transforms_active()
-        or core._get_tracing_state()
-        or core._autograd._profiler_enabled()
-    )

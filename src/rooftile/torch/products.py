@@ -6,16 +6,15 @@ import torch
 
 from rooftile.torch.guards import guard_offsets
 from rooftile.torch.operators import (
-    DTYPES,
     Context,
+    Operator,
     Tensors,
     autocast,
-    call,
     dtype_of,
-    launch,
     refuse_self_overlap,
-    register,
+    unbroadcast,
 )
+from rooftile.torch.replay import launch
 
 KERNEL = "gemm/auto"
 Shape = tuple[int, ...]
@@ -25,14 +24,14 @@ def linear(
     input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None
 ) -> torch.Tensor:
     """As `torch.nn.functional.linear`, in float16 or bfloat16."""
-    return call(_LINEAR, _run_linear, autocast(input, weight, bias))
+    return _LINEAR(autocast(input, weight, bias))
 
 
 def matmul(
     input: torch.Tensor, other: torch.Tensor, *, out: torch.Tensor | None = None
 ) -> torch.Tensor:
     """As `torch.matmul`, in float16 or bfloat16."""
-    result = call(_MATMUL, _run_matmul, autocast(input, other))
+    result = _MATMUL(autocast(input, other))
     if out is None:
         return result
     if result.requires_grad or (out.requires_grad and torch.is_grad_enabled()):
@@ -52,6 +51,8 @@ def matmul(
 
 def _rows(tensor: torch.Tensor, axes: int = 1) -> torch.Tensor:
     """All but the last `axes` axes as one. This copies only where their strides demand it."""
+    if tensor.ndim == axes + 1:
+        return tensor
     return tensor.reshape(math.prod(tensor.shape[:-axes]), *tensor.shape[-axes:])
 
 
@@ -96,18 +97,6 @@ def _check_linear(
 def _run_linear(
     input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None
 ) -> torch.Tensor:
-    # The usual call, which needs none of the work below. The kernel checks the rest.
-    dtype = DTYPES.get(input.dtype)
-    if (
-        dtype is not None
-        and bias is None
-        and weight.ndim == 2
-        and 2 <= input.ndim <= 3
-        and input.dtype is weight.dtype
-        and input.shape[-1] == weight.shape[1]
-        and input.get_device() == weight.get_device()
-    ):
-        return launch(KERNEL, f"gemm_{dtype}_batched", input, weight)
     dtype, shape = _check_linear(input, weight, bias)
     a = input if input.ndim in (2, 3) else _rows(input)
     b = weight if weight.ndim == 2 else weight[None]
@@ -135,12 +124,13 @@ def _save(ctx: Context, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) 
 def _linear_backward(ctx: Context, grad: torch.Tensor) -> Tensors:
     input, weight = ctx.saved_tensors
     input_shape, weight_shape = ctx.shapes[:2]
+    grad = unbroadcast(grad)
     rows = _rows(grad if len(weight_shape) == 2 else grad[..., None])
     grads = [None] * len(ctx.needs_input_grad)
     if weight is not None:
-        grads[0] = _MATMUL(rows, _rows(weight)).reshape(input_shape)
+        grads[0] = _MATMUL((rows, _rows(weight))).reshape(input_shape)
     if input is not None:
-        grads[1] = _MATMUL(rows.mT, _rows(input)).reshape(weight_shape)
+        grads[1] = _MATMUL((rows.mT, _rows(input))).reshape(weight_shape)
     if any(ctx.needs_input_grad[2:]):
         grads[2] = rows.sum_to_size(ctx.shapes[2])
     return tuple(grads)
@@ -184,28 +174,29 @@ def _fake_matmul(input: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
 def _matmul_backward(ctx: Context, grad: torch.Tensor) -> Tensors:
     input, other = ctx.saved_tensors
     a, b = ctx.shapes
+    grad = unbroadcast(grad)
     grad = grad if len(b) > 1 else grad[..., None]
     grad = grad if len(a) > 1 else grad[..., None, :]
     of_input = None
     of_other = None
     if other is not None:
-        of_input = _MATMUL(grad, other.mT if len(b) > 1 else other[None]).sum_to_size(a)
+        of_input = _MATMUL((grad, other.mT if len(b) > 1 else other[None])).sum_to_size(a)
     if input is not None and len(b) <= 2:
         # One GEMM over all the rows, which rounds once.
-        of_other = _MATMUL(_rows(input).mT, _rows(grad)).reshape(b)
+        of_other = _MATMUL((_rows(input).mT, _rows(grad))).reshape(b)
     elif input is not None:
-        of_other = _MATMUL(input.mT if len(a) > 1 else input[:, None], grad).sum_to_size(b)
+        of_other = _MATMUL((input.mT if len(a) > 1 else input[:, None], grad)).sum_to_size(b)
     return of_input, of_other
 
 
-_LINEAR = register(
+_LINEAR = Operator(
     "linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor",
     _run_linear,
     _fake_linear,
     _save,
     _linear_backward,
 )
-_MATMUL = register(
+_MATMUL = Operator(
     "matmul(Tensor input, Tensor other) -> Tensor",
     _run_matmul,
     _fake_matmul,

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 
-from rooftile.torch.operators import DTYPES, Context, Tensors, call, dtype_of, launch, register
+from rooftile.torch.operators import DTYPES, Context, Operator, Tensors, dtype_of, unbroadcast
+from rooftile.torch.replay import Results, launch
 
 KERNEL = "rows/auto"
 TYPES = {**DTYPES, torch.float32: "f32"}
@@ -15,8 +16,6 @@ TYPES = {**DTYPES, torch.float32: "f32"}
 MATRICES = ("x", "y", "grad", "out")
 BY_COLUMN = ("weight", "bias", "grad_weight", "grad_bias")
 SCALAR_TYPES = {"eps": "float", "ignore_index": "int"}
-# An operator's one result, or a tuple of several.
-Results: TypeAlias = torch.Tensor | tuple[torch.Tensor, ...]
 
 
 @dataclass
@@ -37,11 +36,7 @@ class RowOperator:
         )
         returned = ", ".join("Tensor" for _ in self.results)
         schema = f"{self.name}({parameters}) -> ({returned})"
-        self._operator = register(schema, self._run, self._fake, self._save, self._backward)
-
-    def __call__(self, *values: Any) -> Any:
-        count = len(self._arrays)
-        return call(self._operator, self._run, values[:count], *values[count:])
+        self.operator = Operator(schema, self._run, self._fake, self._save, self._backward)
 
     def _dtype(self, operands: dict[str, Any]) -> str:
         alike = {name: each for name, each in operands.items() if name in MATRICES + BY_COLUMN}
@@ -73,17 +68,22 @@ class RowOperator:
         # A gradient's name for the forward pass's output.
         known["y"] = outputs[0]
         ctx.names = [name for name in self.gradient._arrays if name in known]
-        ctx.scalars = {name: known[name] for name in SCALAR_TYPES if name in known}
+        ctx.scalars = [known[name] for name in self.gradient.operands if name in SCALAR_TYPES]
         ctx.save_for_backward(*(known[name] for name in ctx.names))
         ctx.mark_non_differentiable(*outputs[1:])
+        # Or autograd would fill gradients for those with zeros.
+        ctx.set_materialize_grads(False)
 
-    def _backward(self, ctx: Context, grad: torch.Tensor, *_: torch.Tensor) -> Tensors:
+    def _backward(self, ctx: Context, grad: torch.Tensor | None, *_: None) -> Tensors:
         if not self.gradient:
             raise NotImplementedError(f"rooftile.torch: {self.name} has no gradient of its own")
-        known = dict(zip(ctx.names, ctx.saved_tensors, strict=True)) | ctx.scalars
-        # The one operand that the forward pass did not have is the output's gradient.
-        operands = [known.get(name, grad) for name in self.gradient.operands]
-        grads = _as_tuple(self.gradient._operator(*operands))
+        grads: Tensors = ()
+        if grad is not None:
+            grad = unbroadcast(grad)
+            known = dict(zip(ctx.names, ctx.saved_tensors, strict=True))
+            # The one operand that the forward pass did not have is the output's gradient.
+            tensors = tuple(known.get(name, grad) for name in self.gradient._arrays)
+            grads = _as_tuple(self.gradient.operator(tensors, *ctx.scalars))
         no_grads = [None for _ in self.operands[len(grads) :]]
         return (*grads, *no_grads)
 
@@ -114,22 +114,24 @@ def _as_tuple(results: Results) -> tuple[torch.Tensor, ...]:
     return results if isinstance(results, tuple) else (results,)
 
 
-SOFTMAX = RowOperator("softmax", ("x",), gradient=RowOperator("softmax_backward", ("y", "grad")))
+SOFTMAX = RowOperator(
+    "softmax", ("x",), gradient=RowOperator("softmax_backward", ("y", "grad"))
+).operator
 LOG_SOFTMAX = RowOperator(
     "log_softmax", ("x",), gradient=RowOperator("log_softmax_backward", ("y", "grad"))
-)
+).operator
 CROSS_ENTROPY = RowOperator(
     "cross_entropy",
     ("x", "target", "ignore_index"),
     ("loss",),
     RowOperator("cross_entropy_backward", ("x", "target", "grad_loss", "ignore_index")),
-)
+).operator
 RMSNORM = RowOperator(
     "rmsnorm",
     ("x", "weight", "eps"),
     ("out", "rstd"),
     RowOperator("rmsnorm_backward", ("x", "weight", "grad", "rstd"), ("out", "grad_weight")),
-)
+).operator
 LAYERNORM = RowOperator(
     "layernorm",
     ("x", "weight", "bias", "eps"),
@@ -139,4 +141,4 @@ LAYERNORM = RowOperator(
         ("x", "weight", "grad", "mean", "rstd"),
         ("out", "grad_weight", "grad_bias"),
     ),
-)
+).operator

@@ -5,34 +5,37 @@ from collections.abc import Sequence
 
 import torch
 
+from rooftile.torch.mean_loss import mean_loss
+from rooftile.torch.operators import Operator
 from rooftile.torch.row_operators import (
     CROSS_ENTROPY,
     LAYERNORM,
     LOG_SOFTMAX,
     RMSNORM,
     SOFTMAX,
-    RowOperator,
 )
 from rooftile.torch.scalars import as_float, as_int
+
+FP32_EPSILON = torch.finfo(torch.float32).eps
 
 
 def _is_autocast(tensor: torch.Tensor) -> bool:
     """Autocast runs these functions in FP32."""
-    return bool(tensor.is_cuda and tensor.itemsize < 8 and torch.is_autocast_enabled("cuda"))
+    return bool(torch.is_autocast_enabled("cuda") and tensor.is_cuda and tensor.itemsize < 8)
 
 
 def _along(
-    operator: RowOperator, input: torch.Tensor, dim: int, dtype: torch.dtype | None
+    operator: Operator, input: torch.Tensor, dim: int, dtype: torch.dtype | None
 ) -> torch.Tensor:
     dim = as_int("dim", dim)
     if dtype is None and _is_autocast(input):
         dtype = torch.float32
     x = input if dtype is None else input.to(dtype)
     if x.ndim == 0:
-        return operator(x.movedim(dim, -1)[None])[0]
+        return operator((x.movedim(dim, -1)[None],))[0]
     if dim in (-1, x.ndim - 1):
-        return operator(x)
-    return operator(x.movedim(dim, -1)).movedim(-1, dim).contiguous()
+        return operator((x,))
+    return operator((x.movedim(dim, -1),)).movedim(-1, dim).contiguous()
 
 
 def softmax(input: torch.Tensor, dim: int, dtype: torch.dtype | None = None) -> torch.Tensor:
@@ -62,8 +65,16 @@ def cross_entropy(
     label_smoothing = as_float("label_smoothing", label_smoothing)
     _check_cross_entropy(input, target, weight, ignore_index, label_smoothing)
     class_axis = min(1, input.ndim - 1)
-    x = input.movedim(class_axis, -1)
-    if target.is_floating_point():
+    x = input.movedim(class_axis, -1) if input.ndim > 2 else input
+    dtype = torch.float32 if _is_autocast(input) else input.dtype
+    is_soft = target.is_floating_point()
+    if weight is None and not (is_soft or label_smoothing):
+        # The kernels leave out the ignored rows themselves.
+        losses = CROSS_ENTROPY((x, target), ignore_index)
+        if reduction == "mean":
+            return mean_loss(losses, target, ignore_index, dtype)
+        shares = None
+    elif is_soft:
         probabilities = target.movedim(class_axis, -1).float()
         smoothed = probabilities * (1 - label_smoothing) + label_smoothing / x.shape[-1]
         losses = _soft_losses(x, weight, smoothed)
@@ -74,7 +85,7 @@ def cross_entropy(
         losses = losses.sum()
     elif reduction == "mean":
         losses = losses.sum() / (losses.numel() if shares is None else shares.sum())
-    return losses if _is_autocast(input) else losses.to(input.dtype)
+    return losses.to(dtype)
 
 
 def _check_cross_entropy(
@@ -122,10 +133,7 @@ def _losses_of_labels(
     An ignored row is left out by selection, since zero times its NaN or infinity would be NaN.
     """
     is_counted = target != ignore_index
-    losses = CROSS_ENTROPY(x, target, ignore_index)
-    if weight is None and not label_smoothing:
-        # The kernels have done the selecting.
-        return losses, is_counted
+    losses = CROSS_ENTROPY((x, target), ignore_index)
     shares = is_counted
     if weight is not None:
         labels = torch.where(is_counted, target, 0)
@@ -144,11 +152,18 @@ def _soft_losses(
 ) -> torch.Tensor:
     if weight is not None:
         probabilities = probabilities * weight.float()
-    return -(LOG_SOFTMAX(x.float()) * probabilities).sum(-1)
+    return -(LOG_SOFTMAX((x.float(),)) * probabilities).sum(-1)
+
+
+def _is_ready(input: torch.Tensor, shape: Sequence[int], parameter: torch.Tensor | None) -> bool:
+    """Whether a norm along the last axis can take this parameter as it is, which is the usual call."""
+    if parameter is None or parameter.dtype is not input.dtype or len(shape) != 1:
+        return False
+    return bool(input.ndim and parameter.shape == (shape[0],) and input.shape[-1] == shape[0])
 
 
 def _normalised(
-    operator: RowOperator,
+    operator: Operator,
     input: torch.Tensor,
     shape: Sequence[int],
     eps: float,
@@ -173,7 +188,7 @@ def _normalised(
             vectors.append(x.new_full((math.prod(shape),), neutral))
         else:
             vectors.append(parameter.flatten().to(x.dtype))
-    out = operator(x.flatten(-axes), *vectors, as_float("eps", eps))[0]
+    out = operator((x.flatten(-axes), *vectors), as_float("eps", eps))[0]
     if axes > 1:
         out = out.view(input.shape)
     return out.to(input.dtype)
@@ -186,7 +201,10 @@ def rms_norm(
     eps: float | None = None,
 ) -> torch.Tensor:
     """As PyTorch's. The default `eps` is that of FP32, in which the statistics are made."""
-    eps = torch.finfo(torch.float32).eps if eps is None else eps
+    if eps is None:
+        eps = FP32_EPSILON
+    if _is_ready(input, normalized_shape, weight):
+        return RMSNORM((input, weight), as_float("eps", eps))[0]
     return _normalised(RMSNORM, input, normalized_shape, eps, weight=weight)
 
 
@@ -199,4 +217,6 @@ def layer_norm(
 ) -> torch.Tensor:
     """As PyTorch's."""
     x = input.float() if _is_autocast(input) else input
+    if _is_ready(x, normalized_shape, weight) and _is_ready(x, normalized_shape, bias):
+        return LAYERNORM((x, weight, bias), as_float("eps", eps))[0]
     return _normalised(LAYERNORM, x, normalized_shape, eps, weight=weight, bias=bias)

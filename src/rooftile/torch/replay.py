@@ -1,0 +1,176 @@
+"""The short path of an operator: all that follows from its tensors' layouts is worked out once.
+
+An operator's Python checks its arguments, makes views, allocates its results and calls `launch`. That takes
+many times as long as the launch. So its first call with each set of layouts and options is watched, and if
+the kernel took the tensors where they lay, later calls only allocate the results and launch again.
+
+An operator must therefore do no other work on the GPU in such a call. If it copies an operand, or reads a
+temporary that the kernel wrote, that shows in the launch's addresses, and it is run in full every time.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, lru_cache, partial
+from operator import itemgetter
+from threading import local
+from typing import Any, NamedTuple
+
+import torch
+
+from rooftile.runtime.loaded import MOST_SHAPES, Invocation, Loaded, load
+from rooftile.runtime.signature import ALIGNMENT
+
+# An operator's one result, or a tuple of several.
+Results = torch.Tensor | tuple[torch.Tensor, ...]
+# An operator's tensors, with None for one that is left out.
+Tensors = Sequence[torch.Tensor | None]
+Allocation = Callable[[], torch.Tensor]
+
+
+class _Watched(local):
+    """The launches of the operator that this thread is running in full."""
+
+    invocations: list[Invocation] | None = None
+
+
+_WATCHED = _Watched()
+
+
+@cache
+def kernel(name: str, problem: str) -> Loaded:
+    return load(name, problem=problem)
+
+
+def launch(name: str, problem: str, *operands: object, **named: object) -> Any:
+    """Runs a kernel on its first operand's GPU, which need not be the current one."""
+    first = operands[0]
+    assert isinstance(first, torch.Tensor)
+    index = first.get_device()
+    if index >= 0 and index != torch._C._cuda_getDevice():
+        with torch.cuda.device(index):
+            return launch(name, problem, *operands, **named)
+    invocation = kernel(name, problem).invoke(operands, named)
+    if _WATCHED.invocations is not None:
+        _WATCHED.invocations.append(invocation)
+    return invocation.returned
+
+
+class Replay(NamedTuple):
+    """A call but for its addresses. Its tensors are numbered: the arguments, and then the allocations."""
+
+    # The results, then the kernel's other outputs, and then its workspace.
+    allocations: tuple[Allocation, ...]
+    pick_results: Callable[[list[torch.Tensor]], Results]
+    pick_operands: Callable[[list[int]], tuple[int, ...]]
+    written_arguments: tuple[int, ...]
+    has_workspace: bool
+    relaunch: Callable[[tuple[int, ...], int], None]
+    current_device: Callable[[], int]
+    device: int
+
+
+class Replayed:
+    """An operator's function, which takes its tensors and then its options. Its results must be new tensors."""
+
+    def __init__(self, run: Callable[..., Results]) -> None:
+        self._run = run
+        # A list for each key, which holds its Replay once there is one. lru_cache is safe among threads.
+        self._replays: Callable[..., list[Replay]] = lru_cache(MOST_SHAPES)(lambda *_: [])
+
+    def __call__(self, tensors: Tensors, options: tuple[Hashable, ...]) -> Results:
+        # Every line here is on the path of every call, where it competes with PyTorch's own C++.
+        key: list[Hashable] = [options, torch._C._get_deterministic_algorithms()]
+        addresses = []
+        for tensor in tensors:
+            if tensor is None:
+                address = 0
+                key.append(None)
+            else:
+                address = tensor.data_ptr()
+                key += (tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device())
+            addresses.append(address)
+            # An operand is known by its address, so it matters which arguments have the same one.
+            key += (address % ALIGNMENT, addresses.index(address))
+        known = self._replays(*key)
+        if not known:
+            return self._watch(tensors, options, addresses, known)
+        replay = known[0]
+        if replay.current_device() != replay.device:
+            with torch.cuda.device(replay.device):
+                return self(tensors, options)
+        allocated = []
+        for allocate in replay.allocations:
+            tensor = allocate()
+            allocated.append(tensor)
+            addresses.append(tensor.data_ptr())
+        workspace = addresses[-1] if replay.has_workspace else 0
+        replay.relaunch(replay.pick_operands(addresses), workspace)
+        if replay.written_arguments:
+            # So that a backward pass which saved one of them raises, as after any in-place operation.
+            torch._C._increment_version([tensors[number] for number in replay.written_arguments])
+        return replay.pick_results(allocated)
+
+    def _watch(
+        self,
+        tensors: Tensors,
+        options: tuple[Hashable, ...],
+        addresses: list[int],
+        known: list[Replay],
+    ) -> Results:
+        invocations: list[Invocation] = []
+        outer = _WATCHED.invocations
+        _WATCHED.invocations = invocations
+        try:
+            results = self._run(*tensors, *options)
+        finally:
+            _WATCHED.invocations = outer
+        if len(invocations) == 1 and (replay := _replay(invocations[0], addresses, results)):
+            known.append(replay)
+        return results
+
+
+def _replay(
+    invocation: Invocation, argument_addresses: list[int], results: Results
+) -> Replay | None:
+    """None unless each of the kernel's arrays is an argument, a result, or an output that nothing reads."""
+    returned = results if isinstance(results, tuple) else (results,)
+    operands = invocation.addresses
+    # An empty tensor's address is 0, which tells nothing.
+    if 0 in operands or invocation.relaunch is None:
+        return None
+    result_addresses = [result.data_ptr() for result in returned]
+    if not all(address in operands for address in result_addresses):
+        return None
+    addresses = argument_addresses + result_addresses
+    allocations = [_allocation_like(result) for result in returned]
+    for output in invocation.allocated:
+        if output.data_ptr() not in addresses:
+            addresses.append(output.data_ptr())
+            allocations.append(_allocation_like(output))
+    if not all(address in addresses for address in operands):
+        return None
+    if invocation.workspace_bytes:
+        size = (invocation.workspace_bytes,)
+        allocations.append(_allocation(size, (1,), torch.uint8, returned[0].device))
+    written = [addresses.index(output.data_ptr()) for output in invocation.results]
+    return Replay(
+        allocations=tuple(allocations),
+        pick_results=itemgetter(*range(len(returned))),
+        pick_operands=itemgetter(*map(addresses.index, operands)),
+        written_arguments=tuple(number for number in written if number < len(argument_addresses)),
+        has_workspace=invocation.workspace_bytes > 0,
+        relaunch=invocation.relaunch,
+        current_device=invocation.caller.device,
+        device=invocation.ordinal,
+    )
+
+
+def _allocation_like(tensor: torch.Tensor) -> Allocation:
+    return _allocation(tuple(tensor.shape), tensor.stride(), tensor.dtype, tensor.device)
+
+
+def _allocation(
+    shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> Allocation:
+    """By the call that Inductor's code makes, which takes half as long as torch.empty_strided."""
+    allocate = getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}")
+    return partial(allocate, shape, strides, dtype)
