@@ -26,7 +26,8 @@ def _run(
     losses: torch.Tensor, target: torch.Tensor, ignore_index: int, dtype: torch.dtype
 ) -> tuple[torch.Tensor, torch.Tensor]:
     problem = f"mean_loss_{TYPES[dtype]}"
-    return launch(KERNEL, problem, losses.contiguous(), target.contiguous(), ignore_index)
+    mean, count = launch(KERNEL, problem, losses.contiguous(), target.contiguous(), ignore_index)
+    return mean, count
 
 
 def _save(ctx: Context, inputs: tuple[torch.Tensor, ...], output: Tensors) -> None:

@@ -1,7 +1,7 @@
 """What every operator shares: its registration, its way into autograd, and the checks of its tensors."""
 
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch.autograd import forward_ad
@@ -16,7 +16,7 @@ Function = Callable[..., Any]
 # An operator's tensors, with None for one that is left out.
 Tensors = tuple[torch.Tensor | None, ...]
 # What autograd hands to an operator's `save` and `backward`.
-Context = torch.autograd.function.FunctionCtx
+Context: TypeAlias = torch.autograd.function.FunctionCtx
 
 
 class Operator:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import cache, lru_cache, partial
 from operator import itemgetter
 from threading import local
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
@@ -20,9 +20,9 @@ from rooftile.runtime.loaded import MOST_SHAPES, Invocation, Loaded, load
 from rooftile.runtime.signature import ALIGNMENT
 
 # An operator's one result, or a tuple of several.
-Results = torch.Tensor | tuple[torch.Tensor, ...]
+Results: TypeAlias = torch.Tensor | tuple[torch.Tensor, ...]
 # An operator's tensors, with None for one that is left out.
-Tensors = Sequence[torch.Tensor | None]
+Tensors: TypeAlias = Sequence[torch.Tensor | None]
 Allocation = Callable[[], torch.Tensor]
 
 
