@@ -30,20 +30,21 @@ def load(
     name: str,
     *,
     problem: str | None = None,
+    fields: Mapping[str, Any] | None = None,
     kernel_paths: Iterable[str | Path] | str | Path = (),
     nvcc: str | None = None,
 ) -> "Loaded":
     """A problem's `auto` kernel, or the kernel with this id, as a function of GPU arrays.
 
     The function takes the problem's arrays, then its scalars, then `out`, and returns `out`, or a
-    tuple of several outputs. `problem` chooses among several that one id serves.
-    docs/calling.md has the rest.
+    tuple of several outputs. `problem` chooses among several that one id serves, and `fields`
+    replaces some of the problem's, as in {"padded": True}. docs/calling.md has the rest.
     """
     settings = load_settings({"nvcc": nvcc} if nvcc else None)
     if isinstance(kernel_paths, str | Path):
         kernel_paths = [kernel_paths]
     folders = family_folders([*settings.kernel_paths, *map(Path, kernel_paths)])
-    entrant = find_kernel(folders, name, problem)
+    entrant = find_kernel(folders, name, problem, fields)
     try:
         usable_gpus(settings.targets, needs_baselines=False)
     except RooftileError as error:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from rooftile.catalogue import importing
 from rooftile.catalogue.families import Entrant
@@ -10,7 +11,12 @@ from rooftile.errors import RooftileError
 from rooftile.spec import Kernel, Library
 
 
-def find_kernel(folders: Mapping[str, Path], name: str, problem: str | None = None) -> Entrant:
+def find_kernel(
+    folders: Mapping[str, Path],
+    name: str,
+    problem: str | None = None,
+    fields: Mapping[str, Any] | None = None,
+) -> Entrant:
     """`name` is a kernel's id, or a problem, which stands for its `auto`. `folders` are the families'."""
     with importing.LOCK:
         importing.register(folders)
@@ -26,7 +32,19 @@ def find_kernel(folders: Mapping[str, Path], name: str, problem: str | None = No
         raise RooftileError(
             f"{name} is only for benchmarks: it assumes {kernel.library.assumes}, whatever it is given"
         )
-    return Entrant(family.id_of(kernel), kernel)
+    kernel_id = family.id_of(kernel)
+    if fields:
+        kernel = _with_fields(kernel_id, kernel, fields)
+    return Entrant(kernel_id, kernel)
+
+
+def _with_fields(kernel_id: str, kernel: Kernel, fields: Mapping[str, Any]) -> Kernel:
+    if not isinstance(fields, Mapping):
+        raise TypeError(f"fields must be a dict of names and values, not {fields!r}")
+    problem = kernel.problem.with_fields(fields)
+    if kernel.remake is None:
+        raise RooftileError(f"{kernel_id} serves {problem.name} only as it is, and takes no fields")
+    return kernel.remake(problem)
 
 
 def _auto(home: Family, problem: str) -> Kernel:

@@ -116,7 +116,9 @@ class Signature:
     def _tensor(self, name: str, given: Given, device: int) -> Tensor:
         dtype = self.dtypes[name]
         who = f"{self.problem.name}: {name}"
-        if given.dtype not in self._type_names[dtype]:
+        # A kernel may write any byte, so only an input can be boolean.
+        is_boolean = given.dtype == "bool" and dtype == "u8" and name not in self.outputs
+        if given.dtype not in self._type_names[dtype] and not is_boolean:
             raise TypeError(f"{who} must be {public_name(dtype)}, not {given.dtype}")
         if given.device != device:
             raise ValueError(f"{who} is on GPU {given.device}, and the current one is {device}")

@@ -95,6 +95,8 @@ class Kernel:
     then accepts that one's arrays.
 
     A baseline that is `timed_only` is validated on the timed cases, and skips the other probes.
+
+    `remake` gives the same kernel for its problem with other fields, for `rooftile.load(..., fields=...)`.
     """
 
     name: str
@@ -110,6 +112,7 @@ class Kernel:
     tuning: Tuning | None = None
     takes: Problem | None = None
     timed_only: bool = False
+    remake: Callable[[Problem], "Kernel"] | None = None
 
     def __post_init__(self) -> None:
         if "random" in self.waives:

@@ -3,8 +3,8 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -101,6 +101,8 @@ class Problem(ABC):
     # The sizes of a case that no array shows, such as a stride, each with its range. A caller gives them
     # by name, and they join the case that `fit` gives. One that is left out is its range's first.
     options: ClassVar[Mapping[str, range]] = {}
+    # The fields that a caller of `rooftile.load` may replace.
+    open_fields: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def tensors(self, case: Case) -> Mapping[str, Tensor]:
@@ -176,6 +178,19 @@ class Problem(ABC):
         `arrays` has every input, and the outputs that were given. Raises ValueError for a misfit.
         """
         raise RooftileError(f"{self.name} cannot be called from Python: its class defines no `fit`")
+
+    def with_fields(self, fields: Mapping[str, Any]) -> Self:
+        """For `rooftile.load`: the problem with other values in some of its `open_fields`.
+
+        A subclass refuses values that make no sense in its `__post_init__`.
+        """
+        for name, value in fields.items():
+            if name not in self.open_fields:
+                known = ", ".join(self.open_fields) or "none"
+                raise RooftileError(f"{self.name} has no field {name!r} to set; it has {known}")
+            if isinstance(getattr(self, name), bool) and not isinstance(value, bool):
+                raise RooftileError(f"{self.name}: {name} must be True or False, not {value!r}")
+        return replace(self, **fields)
 
     def starter(self) -> Starter | None:
         """The kernel that `rooftile new` writes for this problem, if it has one."""
