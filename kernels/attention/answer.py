@@ -4,19 +4,17 @@ Such a kernel makes its scores and accumulators in FP32, and rounds the weights 
 """
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from rooftile.accuracy import FP32_ULP, MEAN_PARTIAL_SUM, TRUNCATION
 from rooftile.datasets import exponent_range
-from rooftile.formats import FLOATS, Array, ArrayModule, decode, ulp
+from rooftile.formats import FLOATS, Array, ArrayModule, decode, round_to, ulp
 from rooftile.spec import Answer
 from rooftile.spec.problem import Shape
 
-# Of one piece, which bounds the memory.
-MOST_SCORES = 1 << 25
+from .logits import ABSORBING, Attended, Logits, Piece
+
 # Rounding to nearest, as a share of the type's spacing at 1: uniform over a unit, which is on average
 # 0.72 of that spacing times the value.
 ROUNDING = 0.72 / math.sqrt(12)
@@ -24,29 +22,8 @@ ROUNDING = 0.72 / math.sqrt(12)
 MOST_DEVIATIONS = 10
 # The ulps of FP32 that a fast exponential or logarithm and its argument's scaling may lose.
 FUNCTION_ULPS = 8
-
-
-@dataclass(frozen=True)
-class Mask:
-    """Query i sees the keys up to `diagonal` + i, and only the last `window` of those."""
-
-    diagonal: int
-    window: int
-
-    def keys_of(self, queries: slice, count: int) -> slice:
-        first = max(0, self.diagonal + queries.start + 1 - self.window)
-        return slice(first, max(first, min(count, self.diagonal + queries.stop)))
-
-    def cuts(self, queries: slice, keys: slice) -> bool:
-        """Whether it hides any of these scores."""
-        nearest = queries.start - keys.stop + 1
-        furthest = queries.stop - 1 - keys.start
-        return bool(self.diagonal + nearest < 0 or self.diagonal + furthest >= self.window)
-
-    def hides(self, xp: ArrayModule, queries: slice, keys: slice) -> Array:
-        behind = xp.arange(queries.start, queries.stop)[:, None] + self.diagonal
-        behind = behind - xp.arange(keys.start, keys.stop)
-        return (behind < 0) | (behind >= self.window)
+# Fast exponentials and what scales them flush a weight that comes near FP32's least normal number.
+FLUSHED = 2.0**-116
 
 
 def masked_matmul(xp: ArrayModule, weights: Array, hidden: Array | None, values: Array) -> Array:
@@ -67,8 +44,13 @@ def with_batch_axis(shape: Shape, rank: int = 4) -> Shape:
     return shape if len(shape) == rank else (1, *shape)
 
 
-def length_of(span: slice) -> int:
-    return int(span.stop - span.start)
+def within(whole: slice, part: slice) -> slice:
+    return slice(whole.start + part.start, whole.start + part.stop)
+
+
+def rounded_size(xp: ArrayModule, lse: Array) -> Array:
+    """The size that FP32's rounding of an lse is relative to. One that a bias absorbed is that bias."""
+    return xp.where(xp.abs(lse) > ABSORBING, 0.0, xp.abs(lse))
 
 
 def heads_first(xp: ArrayModule, tokens: Array, dtype: str) -> Array:
@@ -82,79 +64,92 @@ class Reference:
     With `exact_scores`, FP32 holds every score.
     """
 
-    def __init__(
-        self, xp: ArrayModule, shape: Shape, dtype: str, scale: float, exact_scores: bool
-    ) -> None:
+    def __init__(self, xp: ArrayModule, shape: Shape, dtype: str, exact_scores: bool) -> None:
         self._xp = xp
         self._dtype = dtype
-        self._scale = scale
         self._exact_scores = exact_scores
         self._out = xp.zeros(shape)
         self._noise = xp.zeros(shape, xp.float32)
         self._drift = xp.zeros(shape, xp.float32)
-        self._lse = xp.full(shape[:-1], -np.inf)
-        self._lse_error = xp.zeros(shape[:-1])
+        # lse is the sum of these two, which even float64 cannot always hold.
+        self._largest = xp.full(shape[:-1], -np.inf)
+        self._log_total = xp.zeros(shape[:-1])
+        # An honest kernel's error in lse, before it adds the two.
+        self._log_error = xp.zeros(shape[:-1])
 
-    def add(self, batch: int, first_token: int, q: Array, k: Array, v: Array, mask: Mask) -> None:
-        """One sequence, whose arrays are (seqlen, heads, head_dim) in their storage type."""
+    def add(self, sequence: Attended) -> None:
         xp = self._xp
-        group = q.shape[1] // k.shape[1]
-        for kv_heads, queries in pieces(k.shape[1], len(q), group * len(k)):
-            keys = mask.keys_of(queries, len(k))
-            heads = slice(kv_heads.start * group, kv_heads.stop * group)
-            if keys.start == keys.stop:
-                continue
-            own_k = heads_first(xp, k[keys, kv_heads], self._dtype)
-            own_v = heads_first(xp, v[keys, kv_heads], self._dtype)
-            # A group's heads become more rows of their KV head.
-            own_q = heads_first(xp, q[queries, heads], self._dtype)
-            own_q = own_q.reshape(len(own_k), -1, q.shape[2])
-            hidden = None
-            if mask.cuts(queries, keys):
-                hidden = xp.tile(mask.hides(xp, queries, keys), (group, 1))
+        if sequence.logits.sinks is not None:
+            # No piece has the rows that see no key.
+            self._largest[sequence.batch, sequence.queries] = sequence.logits.sinks
+        wholes = (
+            self._out,
+            self._noise,
+            self._drift,
+            self._largest,
+            self._log_total,
+            self._log_error,
+        )
+        for piece in sequence.pieces():
+            k = heads_first(xp, sequence.k[piece.keys, piece.kv_heads], self._dtype)
+            v = heads_first(xp, sequence.v[piece.keys, piece.kv_heads], self._dtype)
+            q = heads_first(xp, sequence.q[piece.queries, piece.heads], self._dtype)
             with np.errstate(all="ignore"):
-                results = self._piece(own_q, own_k, own_v, hidden)
-            tokens = slice(first_token + queries.start, first_token + queries.stop)
-            wholes = (self._out, self._noise, self._drift, self._lse, self._lse_error)
+                results = self._piece(piece.by_row(xp, q), k, v, sequence.logits, piece)
+            tokens = within(sequence.queries, piece.queries)
             for whole, result in zip(wholes, results, strict=True):
-                place = whole[batch, tokens, heads].swapaxes(0, 1)
+                place = whole[sequence.batch, tokens, piece.heads].swapaxes(0, 1)
                 place[...] = result.reshape(place.shape)
 
-    def _piece(self, q: Array, k: Array, v: Array, hidden: Array | None) -> tuple[Array, ...]:
+    def _piece(
+        self, q: Array, k: Array, v: Array, logits: Logits, piece: Piece
+    ) -> tuple[Array, ...]:
         xp = self._xp
         spacing = 2.0 ** -FLOATS[self._dtype].fraction_bits
-        # In place, since passes over the scores take most of the time.
-        weights = q @ k.swapaxes(1, 2)
-        if hidden is not None:
-            xp.copyto(weights, -np.inf, where=hidden)
-        largest = weights.max(axis=-1, keepdims=True)
+        hidden = logits.hidden(xp, piece)
+        weights, hook_error, _ = logits.of(xp, piece, q @ k.swapaxes(1, 2), hidden)
+        sink = -np.inf
+        if logits.sinks is not None:
+            sink = piece.by_row(xp, logits.sinks[piece.heads, None, None])
+        largest = xp.maximum(weights.max(axis=-1, keepdims=True), sink)
+        base = xp.where(largest == -np.inf, 0.0, largest)
         ones = xp.ones((k.shape[1], 1))
-        weights -= xp.where(largest == -np.inf, 0.0, largest)
-        weights *= self._scale
-        total = xp.exp(weights, out=weights) @ ones
-        share = 1 / xp.where(total == 0, 1.0, total)
+        # In place, since passes over the scores take most of the time.
+        weights -= base
+        total = xp.exp(weights, out=weights) @ ones + xp.exp(sink - base)
+        total = xp.where(total == 0, 1.0, total)
+        share = 1 / total
         out = masked_matmul(xp, weights, hidden, v) * share
-        lse = largest * self._scale + xp.log(total)
 
         # The errors matter only for the rows that see no NaN.
         k = without_nan(xp, k)
         v = without_nan(xp, v)
         # No partial sum of a score is larger than this.
-        reach = xp.abs(q) @ xp.abs(k).max(axis=1)[..., None] * self._scale
+        reach = xp.abs(q) @ xp.abs(k).max(axis=1)[..., None] * logits.scale
+        # A row that sees nothing is exact, whatever its query holds.
+        reach = without_nan(xp, reach)
         score_error = FP32_ULP * (FUNCTION_ULPS + (0 if self._exact_scores else reach))
         squares = weights * weights
         # The sum may be of the rounded weights, which moves the output as a whole.
         spread = xp.sqrt(squares @ (v * v) + squares @ ones * out * out * 0.25)
         noise = (ROUNDING * spacing + score_error) * spread * share
         drift = TRUNCATION * MEAN_PARTIAL_SUM * FP32_ULP * k.shape[1] * xp.abs(out)
-        # A weight below the type's normal numbers loses up to all of itself. In BF16 that is nothing.
-        least = 2.0 ** exponent_range(self._dtype)[0]
-        if least > 2.0**-126:
+        log_error = score_error + FP32_ULP * math.sqrt(k.shape[1]) + xp.zeros_like(total)
+        if hook_error is not None:
+            moved = weights * hook_error
+            log_error += moved @ ones * share
+            moved *= moved
+            noise = xp.hypot(noise, xp.sqrt(moved @ (v * v) + moved @ ones * out * out) * share)
+        # A weight below the type's normal numbers loses up to all of itself. In BF16 that is nothing, unless
+        # a sink leaves the keys no larger one.
+        least = max(FLUSHED, 2.0 ** exponent_range(self._dtype)[0])
+        if least > FLUSHED or logits.sinks is not None:
             lost = xp.where(weights < least / spacing, xp.minimum(weights, least / 2), 0.0)
             drift += lost @ ones * share * xp.sqrt((v * v).mean(axis=1, keepdims=True))
             noise += xp.sqrt(lost * lost @ ones) * share * xp.abs(v).max(axis=1, keepdims=True)
-        lse_error = score_error + FP32_ULP * (math.sqrt(k.shape[1]) + xp.abs(lse))
-        return out, noise, drift, lse, lse_error
+        if logits.sinks is not None:
+            noise += FLUSHED
+        return out, noise, drift, largest, xp.log(total), log_error
 
     def out(self) -> Answer:
         xp = self._xp
@@ -164,18 +159,22 @@ class Reference:
         return Answer(self._out, bound, noise=self._noise, drift=self._drift)
 
     def lse(self) -> Answer:
+        lse = self._largest + self._log_total
+        return self._by_head(lse, self._log_error + FP32_ULP * self._xp.abs(lse))
+
+    def lse_error(self) -> Answer:
+        """What FP32's lse lacks. A kernel whose own lse is a unit away has that unit here."""
+        xp = self._xp
+        lse = self._largest + self._log_total
+        with np.errstate(invalid="ignore"):
+            lacking = self._largest - round_to(xp, lse, "f32") + self._log_total
+        size = rounded_size(xp, lse) + self._log_total
+        error = xp.where(lse == -np.inf, 0.0, self._log_error + FP32_ULP * size)
+        return self._by_head(xp.where(lse == -np.inf, 0.0, lacking), error)
+
+    def _by_head(self, values: Array, error: Array) -> Answer:
         """As (batch, heads, seqlen)."""
         xp = self._xp
-        lse = xp.ascontiguousarray(self._lse.swapaxes(1, 2))
-        error = xp.ascontiguousarray(self._lse_error.swapaxes(1, 2))
-        return Answer(lse, xp.where(xp.isfinite(error), MOST_DEVIATIONS * error, 0.0))
-
-
-def pieces(kv_heads: int, queries: int, scores_per_query: int) -> Iterator[tuple[slice, slice]]:
-    """Spans of KV heads and of queries, each pair with about MOST_SCORES at most."""
-    queries_each = max(1, min(queries, MOST_SCORES // max(1, scores_per_query)))
-    heads_each = max(1, MOST_SCORES // max(1, queries_each * scores_per_query))
-    for head in range(0, kv_heads, heads_each):
-        own_heads = slice(head, min(kv_heads, head + heads_each))
-        for query in range(0, queries, queries_each):
-            yield own_heads, slice(query, min(queries, query + queries_each))
+        values = xp.ascontiguousarray(values.swapaxes(1, 2))
+        error = xp.ascontiguousarray(error.swapaxes(1, 2))
+        return Answer(values, xp.where(xp.isfinite(error), MOST_DEVIATIONS * error, 0.0))

@@ -1,6 +1,11 @@
 """The sizes that attention is probed and timed at."""
 
+from collections.abc import Sequence
+from itertools import cycle
+
 import numpy as np
+
+from rooftile.spec import Case
 
 TOKENS = 16384
 HIDDEN = 2048
@@ -39,6 +44,22 @@ def held_out(count: int) -> list[dict[str, int]]:
         batch = max(1, TOKENS // 2 // queries)
         cases.append(sized(batch, queries, keys, heads, heads // group, head_size))
     return cases
+
+
+def with_mask_layouts(probes: Sequence[Case], small: Case) -> list[Case]:
+    """Each probe's mask is broadcast in another way, and the small case adds views of one."""
+    broadcasts = [(), ("heads",), ("batch", "heads"), (), ("heads", "queries"), ("batch",)]
+    varied = [
+        {**case, **{f"mask_{axis}": 1 for axis in axes if case[axis] != 1}}
+        for case, axes in zip(probes, cycle(broadcasts))
+    ]
+    queries = small["queries"]
+    keys = small["keys"]
+    transposed = {"mask_stride2": 1, "mask_stride3": queries}
+    # What `expand` makes of a slice of a wider mask.
+    expanded = {"mask_stride0": queries * (keys + 3), "mask_stride1": 0, "mask_stride2": keys + 3}
+    views = [{"mask_keys": 1}, transposed, {**expanded, "mask_offset": 1}]
+    return varied + [{**small, **view} for view in views]
 
 
 SWEEP = [sweep(length, head_size) for head_size in (64, 128, 256) for length in (1024, 4096, 16384)]

@@ -21,7 +21,13 @@ LADDER_LENGTH = 4096
 def _auto(problem: Forward) -> Kernel:
     plan = partial(rule.plan, rule.auto, problem)
     requires = MMA_LAYOUTS if isinstance(problem, Decode) else HOPPER_LAYOUTS
-    return planned_kernel("auto", problem, plan, requires=requires, sustained=True)
+    return planned_kernel("auto", problem, plan, requires=requires, sustained=True, remake=_auto)
+
+
+def _backward(name: str, problem: Forward) -> Kernel:
+    plan = partial(rule.plan, rule.BACKWARD_STEPS[name], problem)
+    remake = partial(_backward, name)
+    return planned_kernel(name, problem, plan, requires=HOPPER_LAYOUTS, remake=remake)
 
 
 def _ladder_step(name: str, problem: Forward) -> Kernel:
@@ -31,7 +37,8 @@ def _ladder_step(name: str, problem: Forward) -> Kernel:
         return rule.plan(rule.LADDER[name], problem, case, hardware)
 
     requires = MMA_LAYOUTS if name == "mma" else HOPPER_LAYOUTS
-    return planned_kernel(name, problem, plan, requires=requires, sustained=False)
+    remake = partial(_ladder_step, name) if name == "mma" else None
+    return planned_kernel(name, problem, plan, requires=requires, sustained=False, remake=remake)
 
 
 def _kernels() -> list[Kernel]:
@@ -41,9 +48,7 @@ def _kernels() -> list[Kernel]:
         if problem.name in LADDER_PROBLEMS:
             kernels += [_ladder_step(name, problem) for name in rule.LADDER]
     for problem in BACKWARD.values():
-        for name, step in rule.BACKWARD_STEPS.items():
-            plan = partial(rule.plan, step, problem)
-            kernels.append(planned_kernel(name, problem, plan, requires=HOPPER_LAYOUTS))
+        kernels += [_backward(name, problem) for name in rule.BACKWARD_STEPS]
     return kernels
 
 

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from rooftile.formats import Array, array_module, encode, round_to
+from rooftile.formats import Array, array_module, encode
 from rooftile.mutants import Mutant, Mutants
 from rooftile.spec import Case, Kernel, python_kernel
 
-from .answer import Mask, heads_first, masked_matmul
+from . import faults
+from .answer import masked_matmul, with_batch_axis
 from .cases import sized
+from .faults import Hooks, rounded
 from .forward.problems import Forward
 from .problems import PROBLEMS
 
@@ -24,79 +26,79 @@ CACHE = sized(4, 1, 512, 4, 2, 64)
 
 
 def flash(problem: Forward, fault: str, block: int, **arrays: Any) -> None:
-    """An online softmax in FP32 over blocks of keys. `fault` names what to do wrong, if anything."""
+    """`fault` names what to do wrong, if anything."""
     xp = array_module(arrays["q"])
-    dtype = problem.dtype
-    scale = np.float32(arrays["scale"])
-    for batch, _, own_q, own_k, own_v in problem.sequences(arrays):
-        length = len(own_k)
-        mask = _mask(problem, fault, len(own_q), length, arrays.get("window", 0))
-        if fault == "reads_past_the_end":
-            stored = (own_q, arrays["k"][batch], arrays["v"][batch])
+    out = arrays["out"].reshape(with_batch_axis(arrays["out"].shape))
+    rows = {
+        name: arrays[name].reshape(with_batch_axis(arrays[name].shape, rank=3))
+        for name in ("lse", "lse_error")
+        if name in arrays
+    }
+    if fault != "unwritten_padding":
+        out[...] = 0
+        for name, array in rows.items():
+            array[...] = -np.inf if name == "lse" else 0
+    for sequence in faults.sequences(problem, fault, arrays):
+        own_out, largest, total = _online_softmax(sequence, problem.dtype, fault, block)
+        out[sequence.batch, sequence.queries] = encode(xp, own_out.swapaxes(0, 1), problem.dtype)
+        log_total = xp.log2(total) if fault == "lse_in_bits" else xp.log(total)
+        lse = largest + log_total
+        lse_error = xp.where(lse == -np.inf, np.float32(0), (largest - lse) + log_total)
+        if fault == "no_lse_error":
+            lse_error[...] = 0
+        for name, array in rows.items():
+            own = lse if name == "lse" else lse_error
+            array[sequence.batch, :, sequence.queries] = own[..., 0]
+
+
+def _online_softmax(sequence: Hooks, dtype: str, fault: str, block: int) -> tuple[Array, ...]:
+    """In FP32 over blocks of keys. It gives the output, each row's largest logit, and its weights' sum."""
+    xp = array_module(sequence.q)
+    heads, queries, key_count = sequence.scores.shape
+    unit = sequence.unit
+    # So that the accumulators cannot overflow. It is a power of two, which rounds nothing.
+    shrink = np.float32(1 if fault == "overflowing_sums" else 2.0 ** -key_count.bit_length())
+
+    largest = xp.zeros((heads, queries, 1), "f4") + sequence.sinks
+    total = (largest > -np.inf).astype("f4")
+    out = xp.zeros((heads, queries, sequence.v.shape[-1]), "f4")
+    for first in range(0, key_count, block):
+        keys = slice(first, min(first + block, key_count))
+        hidden = sequence.hidden[..., keys]
+        scores = xp.where(hidden, -np.inf, sequence.scores[..., keys])
+        if fault == "dropped_block" and first == 7 * block:
+            scores[-1, -16:] = -np.inf
+
+        before = largest
+        largest = xp.maximum(largest, scores.max(axis=-1, keepdims=True))
+        if fault == "no_maximum":
+            largest = xp.zeros_like(largest)
+        base = xp.where(largest == -np.inf, np.float32(0), largest)
+        correction = xp.exp((before - base) * unit)
+        if fault == "fused_subtraction":
+            weights = xp.exp((scores.astype("f8") * unit - base * unit).astype("f4"))
         else:
-            stored = (own_q, own_k, own_v)
-        q, k, v = (heads_first(xp, each, dtype).astype("f4") for each in stored)
-        heads, queries, _ = q.shape
-        kv_heads, key_count, _ = k.shape
-        if fault == "wrong_kv_head":
-            kv_head_of = xp.arange(heads) % kv_heads
-        else:
-            kv_head_of = xp.arange(heads) // (heads // kv_heads)
-        # So that the accumulators cannot overflow. It is a power of two, which rounds nothing.
-        shrink = np.float32(1 if fault == "overflowing_sums" else 2.0 ** -length.bit_length())
+            weights = xp.exp((scores - base) * unit)
+        total = total * correction + weights.sum(axis=-1, keepdims=True)
+        if fault == "sink_in_every_block" and first:
+            total += xp.exp(sequence.sinks - base)
 
-        largest = xp.full((heads, queries, 1), -np.inf, "f4")
-        total = np.float32(0)
-        out = xp.zeros_like(q)
-        for first in range(0, key_count, block):
-            keys = slice(first, min(first + block, key_count))
-            hidden = mask.hides(xp, slice(0, queries), keys)
-            scores = xp.where(hidden, -np.inf, q @ k[kv_head_of, keys].swapaxes(1, 2))
-            if fault == "dropped_block" and first == 7 * block:
-                scores[-1, -16:] = -np.inf
+        weights = rounded(weights, "e4m3" if fault == "fp8_weights" else dtype)
+        misses_rescale = fault == "missed_rescale" and keys.stop == key_count
+        if not misses_rescale:
+            out = out * correction
+        if fault in ("masks_by_multiplying", "operand_masks_by_multiplying", "reads_past_the_end"):
+            hidden = None
+        out = out + masked_matmul(xp, weights, hidden, sequence.v[:, keys] * shrink)
+        if fault == "narrow_accumulators":
+            out = rounded(out, dtype)
 
-            before = largest
-            largest = xp.maximum(largest, scores.max(axis=-1, keepdims=True))
-            if fault == "no_maximum":
-                largest = xp.zeros_like(largest)
-            base = xp.where(largest == -np.inf, np.float32(0), largest)
-            correction = xp.exp((before - base) * scale)
-            if fault == "fused_subtraction":
-                weights = xp.exp((scores.astype("f8") * scale - base * scale).astype("f4"))
-            else:
-                weights = xp.exp((scores - base) * scale)
-            total = total * correction + weights.sum(axis=-1, keepdims=True)
-
-            weights = rounded(weights, "e4m3" if fault == "fp8_weights" else dtype)
-            misses_rescale = fault == "missed_rescale" and keys.stop == key_count
-            if not misses_rescale:
-                out = out * correction
-            if fault in ("masks_by_multiplying", "reads_past_the_end"):
-                hidden = None
-            out = out + masked_matmul(xp, weights, hidden, v[kv_head_of, keys] * shrink)
-            if fault == "narrow_accumulators":
-                out = rounded(out, dtype)
-
-        divisor = total
-        if fault != "divides_by_zero":
-            divisor = xp.where(total == 0, np.float32(1), total)
-        arrays["out"][batch] = encode(xp, (out / divisor / shrink).swapaxes(0, 1), dtype)
-        if "lse" in arrays:
-            logarithm = xp.log2 if fault == "lse_in_bits" else xp.log
-            arrays["lse"][batch] = (largest * scale + logarithm(total))[..., 0]
-
-
-def rounded(values: Array, dtype: str) -> Array:
-    """To the type's numbers, held in FP32."""
-    return round_to(array_module(values), values, dtype).astype("f4")
-
-
-def _mask(problem: Forward, fault: str, queries: int, keys: int, window: int) -> Mask:
-    if fault == "window_too_wide":
-        window += 1
-    if fault == "mask_off_by_one":
-        queries -= 1
-    return problem.mask(queries, keys, window)
+    if fault == "v_as_wide_as_q":
+        out[..., sequence.q.shape[-1] :] = 0
+    divisor = total
+    if fault != "divides_by_zero":
+        divisor = xp.where(total == 0, np.float32(1), total)
+    return out / divisor / shrink, largest * unit, total
 
 
 def _honest(problem: Forward, block: int) -> Kernel:

@@ -62,7 +62,8 @@ def _problems(dtype: str) -> Iterator[Forward]:
 
 def _backward_of(forward: Forward) -> Backward:
     kind = PackedBackward if isinstance(forward, Packed) else Backward
-    return replace(kind(**vars(forward)), name=forward.name.replace("_fwd_", "_bwd_"))
+    timed = tuple(case for case in forward.timed if dict(case)["head_size"] <= 128)
+    return replace(kind(**vars(forward)), name=forward.name.replace("_fwd_", "_bwd_"), timed=timed)
 
 
 # The forward pass and decoding.

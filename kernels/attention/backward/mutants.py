@@ -1,5 +1,6 @@
 """The backward pass with one plausible fault each, and an honest one."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -9,9 +10,10 @@ from rooftile.formats import Array, array_module, encode
 from rooftile.mutants import Mutant, Mutants
 from rooftile.spec import Kernel, python_kernel
 
-from ..answer import heads_first, masked_matmul
+from .. import faults
+from ..answer import heads_first, masked_matmul, with_batch_axis
 from ..cases import sized
-from ..mutants import rounded
+from ..faults import Hooks, rounded
 from ..problems import BACKWARD
 from .problems import Backward
 
@@ -30,50 +32,83 @@ FAULTS = {
 
 
 def gradients(problem: Backward, fault: str, **arrays: Any) -> None:
-    """In FP32, on a batch of one. `fault` names what to do wrong, if anything."""
+    """`fault` names what to do wrong, if anything."""
     xp = array_module(arrays["q"])
-    dtype = problem.dtype
-    scale = np.float32(arrays["scale"])
-    q, k, v, o, grad = (
-        heads_first(xp, arrays[name][0], dtype).astype("f4")
-        for name in ("q", "k", "v", "o", "grad")
-    )
-    heads, queries, _ = q.shape
-    kv_heads, keys, _ = k.shape
-    k = xp.repeat(k, heads // kv_heads, axis=0)
-    v = xp.repeat(v, heads // kv_heads, axis=0)
-    mask = problem.mask(queries, keys, arrays.get("window"))
-    hidden = mask.hides(xp, slice(0, queries), slice(0, keys))
+    outputs = {
+        name: arrays[name].reshape(with_batch_axis(arrays[name].shape))
+        for name in ("dq", "dk", "dv")
+    }
+    if fault != "unwritten_padding":
+        for array in outputs.values():
+            array[...] = 0
+    kv_heads = arrays["k"].shape[-2]
+    dsinks = []
+    for sequence in faults.sequences(problem, fault, arrays):
+        dq, dk, dv, own_dsinks = _of_sequence(sequence, problem.dtype, fault, arrays)
+        dsinks.append(own_dsinks)
+        outputs["dq"][sequence.batch, sequence.queries] = encode(
+            xp, dq.swapaxes(0, 1), problem.dtype
+        )
+        for name, by_head in (("dk", dk), ("dv", dv)):
+            groups = by_head.reshape(kv_heads, len(by_head) // kv_heads, *by_head.shape[1:])
+            summed = groups[:, -1] if fault == "one_head_of_a_group" else groups.sum(axis=1)
+            outputs[name][sequence.batch, sequence.keys] = encode(
+                xp, summed.swapaxes(0, 1), problem.dtype
+            )
+    if problem.has_sinks:
+        arrays["dsinks"][...] = dsinks[-1] if fault == "dsinks_of_one_sequence" else sum(dsinks)
 
-    unmasked = xp.exp(q @ k.swapaxes(1, 2) * scale - arrays["lse"][0][..., None])
+
+def _of_sequence(
+    sequence: Hooks, dtype: str, fault: str, arrays: Mapping[str, Any]
+) -> tuple[Array, ...]:
+    """dq, dk, dv and dsinks in FP32, for each of q's heads."""
+    xp = array_module(sequence.q)
+    scale = np.float32(arrays["scale"])
+    hidden = sequence.hidden
+
+    def tokens(name: str) -> Array:
+        whole = arrays[name].reshape(with_batch_axis(arrays[name].shape))
+        return heads_first(xp, whole[sequence.batch, sequence.queries], dtype).astype("f4")
+
+    def rows(name: str) -> Array:
+        whole = arrays[name].reshape(with_batch_axis(arrays[name].shape, rank=3))
+        return whole[sequence.batch, :, sequence.queries, None]
+
+    grad = tokens("grad")
+    lse = xp.where(rows("lse") == -np.inf, np.float32(0), rows("lse"))
+    lse_error = np.float32(0)
+    if "lse_error" in arrays and fault != "no_lse_error":
+        lse_error = rows("lse_error")
+    unmasked = xp.exp(sequence.scores * sequence.unit - lse - lse_error)
     p = xp.where(hidden, np.float32(0), unmasked)
-    dp = grad @ v.swapaxes(1, 2)
+    products = tokens("o") * grad
+    if fault == "v_as_wide_as_q":
+        products = products[..., : sequence.q.shape[-1]]
+    row_term = products.sum(axis=-1, keepdims=True)
+    dp = grad @ sequence.v.swapaxes(1, 2)
     if fault != "no_row_term":
-        dp -= (o * grad).sum(axis=-1, keepdims=True)
+        dp -= row_term
+    if fault != "no_derivative_of_the_cap":
+        dp *= sequence.slope
     ds = rounded(p * dp, "e4m3" if fault == "fp8_ds" else dtype)
-    if fault == "masks_gradients_by_multiplying":
+    if fault in ("masks_gradients_by_multiplying", "operand_masks_by_multiplying"):
         hidden = xp.zeros_like(hidden)
     ds = xp.where(hidden, np.float32(0), ds)
 
-    dq = xp.zeros_like(q)
-    for first in range(0, keys, 8):
+    dq = xp.zeros_like(sequence.q)
+    for first in range(0, ds.shape[-1], 8):
         block = slice(first, first + 8)
-        dq += masked_matmul(xp, ds[..., block], hidden[:, block], k[:, block]) * scale
+        dq += masked_matmul(xp, ds[..., block], hidden[..., block], sequence.k[:, block]) * scale
         if fault == "narrow_dq_sums":
             dq = rounded(dq, dtype)
-    dk = masked_matmul(xp, ds.swapaxes(1, 2), hidden.T, q)
+    dk = masked_matmul(xp, ds.swapaxes(1, 2), hidden.swapaxes(1, 2), sequence.q)
     if fault != "unscaled_dk":
         dk *= scale
     weights = rounded(unmasked if fault == "unmasked_dv" else p, dtype)
-    dv = masked_matmul(xp, weights.swapaxes(1, 2), hidden.T, grad)
-
-    def over_groups(by_head: Array) -> Array:
-        groups = by_head.reshape(kv_heads, -1, *by_head.shape[1:])
-        return groups[:, -1] if fault == "one_head_of_a_group" else groups.sum(axis=1)
-
-    arrays["dq"][0] = encode(xp, dq.swapaxes(0, 1), dtype)
-    arrays["dk"][0] = encode(xp, over_groups(dk).swapaxes(0, 1), dtype)
-    arrays["dv"][0] = encode(xp, over_groups(dv).swapaxes(0, 1), dtype)
+    dv = masked_matmul(xp, weights.swapaxes(1, 2), hidden.swapaxes(1, 2), grad)
+    dsinks = -(xp.exp(sequence.sinks - lse - lse_error) * row_term).sum(axis=(1, 2))
+    return dq, dk, dv, dsinks
 
 
 def _kernel(problem: Backward, fault: str = "") -> Kernel:

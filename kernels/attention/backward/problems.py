@@ -10,30 +10,39 @@ from rooftile.spec import OUTPUT, Answer, Case, Tensor
 from rooftile.spec.views import viewed
 
 from .. import hidden_nan
-from ..answer import length_of
-from ..forward.problems import Forward, Packed
+from ..answer import without_nan
+from ..forward.problems import Forward, Packed, v_head_size
 from ..operands import RANGE_EXPONENTS
 from .gradients import Gradients
 
-LARGEST_HEAD = 128
+LARGEST_HEAD = 256
+ROW_INPUTS = ("lse", "lse_error")
 
 
 class Backward(Forward):
-    """The weights are exp(scale q k - lse), with lse as it is given."""
+    """The weights are exp(logit - lse - lse_error), with those two as they are given.
+
+    With sinks it also gives `dsinks`. The mask and the slopes have no gradient.
+    """
 
     arrays: ClassVar[tuple[str, ...]] = ("q", "k", "v", "o", "grad", "dq", "dk", "dv")
 
     def tensors(self, case: Case) -> Mapping[str, Tensor]:
         plain = dict(super().tensors(case))
         out = plain.pop(OUTPUT)
-        lse = replace(plain.pop("lse"), access="read")
-        gradients = {
-            f"d{name}": Tensor(self.dtype, plain[name].shape, access="write") for name in "qkv"
+        rows = {
+            name: replace(plain.pop(name), access="read") for name in ROW_INPUTS if name in plain
         }
-        return viewed({**plain, "o": out, "grad": out, "lse": lse, **gradients}, case)
+        gradients = {
+            f"d{name}": Tensor(plain[name].dtype, plain[name].shape, access="write")
+            for name in ("q", "k", "v", "sinks")
+            if name in plain
+        }
+        return viewed({**plain, "o": out, "grad": out, **rows, **gradients}, case)
 
     def ops(self, case: Case) -> int:
-        return super().ops(case) * 5 // 2
+        """S, dQ and dK are GEMMs with q's head, and dP and dV with v's."""
+        return round(2 * self.scores(case) * (3 * case["head_size"] + 2 * v_head_size(case)))
 
     def datasets(self, case: Case) -> Sequence[str]:
         # FP32 cannot hold a huge score's lse well enough, nor a huge value's dP. The forward pass's `special`
@@ -44,47 +53,49 @@ class Backward(Forward):
 
     def inputs(self, xp: ArrayModule, rng: Any, case: Case, dataset: str) -> dict[str, Any]:
         made = super().inputs(xp, rng, case, dataset)
-        shape = made["q"].shape
+        tensors = self.tensors(case)
+        shape = tensors["o"].shape
         grad = datasets.numbers(xp, rng, shape, self.dtype, "random")
         if dataset == "range":
             # So that every element of the head counts in the GEMM with v.
             v = decode(xp, made["v"], self.dtype).reshape(-1, shape[-1])
-            grad /= xp.abs(v).max(axis=0) + 2.0**-60
+            grad /= xp.abs(without_nan(xp, v)).max(axis=0) + 2.0**-60
             limit = 2.0 ** RANGE_EXPONENTS[self.dtype]
             grad = xp.clip(grad, -limit, limit)
         made["grad"] = encode(xp, grad, self.dtype)
         if dataset == "nan_queries":
             self.spoil_queries(made)
         forward = super().answer(xp, made, case, dataset)
-        lse_shape = self.tensors(case)["lse"].shape
         made["o"] = encode(xp, forward[OUTPUT].expected.reshape(shape), self.dtype)
-        made["lse"] = encode(xp, forward["lse"].expected.reshape(lse_shape), "f32")
+        for name in forward.keys() & ROW_INPUTS:
+            made[name] = encode(xp, forward[name].expected.reshape(tensors[name].shape), "f32")
+        if self.padded and dataset in hidden_nan.NAN_PADDING:
+            self._spoil_padded_rows(made)
         return made
 
+    def _spoil_padded_rows(self, inputs: Mapping[str, Any]) -> None:
+        for batch, queries, _ in self.spans(inputs):
+            for name in ("o", "grad"):
+                hidden_nan.spoil_outside(inputs[name][batch], queries, self.dtype)
+            for name in inputs.keys() & ROW_INPUTS:
+                hidden_nan.spoil_outside(inputs[name][batch].T, queries, "f32")
+
     def spoil_queries(self, inputs: Mapping[str, Any]) -> None:
-        for q, grad in zip(inputs["q"], inputs["grad"], strict=True):
-            hidden_nan.spoil_queries(q, grad, self.dtype)
+        q = inputs["q"]
+        grad = inputs["grad"]
+        if self.corner != "none":
+            for batch, queries, _ in self.spans(inputs):
+                hidden_nan.spoil_queries(q[batch, queries], grad[batch, queries], self.dtype)
+        if self.mask_type:
+            hidden_nan.spoil_masked_queries(q, grad, inputs["mask"], self.mask_type, self.dtype)
 
     def answer(
         self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
     ) -> Mapping[str, Answer]:
         gradients = Gradients(xp, inputs, self.dtype)
-        for batch, queries, keys in self.spans(inputs):
-            mask = self.mask(length_of(queries), length_of(keys), inputs.get("window"))
-            gradients.add(batch, queries, keys, mask)
+        for sequence in self.sequences(inputs):
+            gradients.add(sequence)
         return gradients.answers()
-
-    def probe_cases(self, preset: str) -> Sequence[Case]:
-        return [
-            {**case, "head_size": min(case["head_size"], LARGEST_HEAD)}
-            for case in super().probe_cases(preset)
-        ]
-
-    def cold_cases(self, preset: str) -> Sequence[Case]:
-        return [case for case in super().cold_cases(preset) if case["head_size"] <= LARGEST_HEAD]
-
-    def sustained_cases(self, preset: str) -> Sequence[Case]:
-        return ()
 
 
 class PackedBackward(Backward, Packed):

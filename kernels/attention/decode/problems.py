@@ -2,46 +2,53 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
 from rooftile import datasets
-from rooftile.formats import Array, ArrayModule, encode, to_host
-from rooftile.spec import Case, Tensor
+from rooftile.formats import Array, ArrayModule, to_host
+from rooftile.spec import Case, Tensor, ceil_div
 from rooftile.spec.problem import Shape
 
-from .. import cases, hidden_nan
-from ..forward.problems import Forward, Sequences
+from .. import cases, padding
+from ..forward.problems import Forward, Span
+from ..logits import length_of
 
 
 @dataclass(frozen=True)
 class Decode(Forward):
-    """The queries are the last tokens of sequences whose `lengths` are on the device, and there is no lse.
-    k and v hold `keys` tokens for each; what lies past a length may be anything.
+    """The queries are the last tokens of sequences whose `lengths` are on the device. There is no lse,
+    unless it `gives_lse`. k and v hold `keys` tokens for each; what lies past a length may be anything. If
+    `padded`, so may what lies before a sequence's place in `starts`.
 
     If `paged`, they are (pages, page_tokens, heads, head_dim), and `page_table` has a row of pages for each
     sequence. The case's `page` is a page's tokens, and `pages` their count if it is not just enough.
     """
 
     paged: bool = False
+    gives_lse: bool = False
+    open_fields: ClassVar[tuple[str, ...]] = (*Forward.open_fields, "paged", "gives_lse")
 
-    def shapes(self, case: Case) -> tuple[Shape, Shape]:
-        q, k = super().shapes(case)
+    def shapes(self, case: Case) -> tuple[Shape, Shape, Shape]:
+        q, k, v = super().shapes(case)
         if not self.paged:
-            return q, k
-        pages = case.get("pages", math.prod(self.indices(case)["page_table"]))
-        return q, (pages, case["page"], case["kv_heads"], case["head_size"])
+            return q, k, v
+        pool = (case.get("pages", math.prod(self.indices(case)["page_table"])), case["page"])
+        return q, (*pool, *k[2:]), (*pool, *v[2:])
 
     def indices(self, case: Case) -> dict[str, Shape]:
         shapes: dict[str, Shape] = {"lengths": (case["batch"],)}
         if self.paged:
             shapes["page_table"] = (case["batch"], case["keys"] // case["page"])
+        if self.padded:
+            shapes["starts"] = (case["batch"],)
         return shapes
 
     def tensors(self, case: Case) -> Mapping[str, Tensor]:
-        return {name: each for name, each in super().tensors(case).items() if name != "lse"}
+        left_out = () if self.gives_lse else ("lse", "lse_error")
+        return {name: each for name, each in super().tensors(case).items() if name not in left_out}
 
     def sizes(self, arrays: Mapping[str, Tensor]) -> dict[str, int]:
         case = super().sizes(arrays)
@@ -54,62 +61,92 @@ class Decode(Forward):
         pages_per_sequence = table_shape[-1] if table_shape else 1
         return case | {"keys": page * pages_per_sequence, "page": page, "pages": pages}
 
-    def inputs(self, xp: ArrayModule, rng: Any, case: Case, dataset: str) -> dict[str, Any]:
-        """Timed sequences are full. Others have any length, and 0 and the longest are among those."""
-        made: dict[str, Any] = self.input_arrays(xp, rng, case, dataset) | self.numbers(
-            case, dataset
-        )
+    def timed_spans(self, case: Case) -> list[Span]:
+        """Timed sequences end with the cache."""
+        lengths = np.full(case["batch"], case["keys"])
+        if self.padded:
+            lengths = padding.timed_lengths(case["batch"], case["keys"])
+        return _spans(case["queries"], case["keys"] - lengths, np.full_like(lengths, case["keys"]))
+
+    def unread_tokens(self, case: Case) -> tuple[int, int]:
+        read = [self._keys_read(span, case) for span in self.timed_spans(case)]
+        return 0, sum(case["keys"] - length_of(keys) for keys in read)
+
+    def _keys_read(self, span: Span, scalars: Mapping[str, Any]) -> slice:
+        """From a sequence's start or the first query's window, to its end."""
+        _, queries, keys = span
+        band = self.band(length_of(queries), length_of(keys), scalars)
+        first = keys.start + band.keys_of(queries, length_of(keys)).start
+        return slice(first, keys.stop)
+
+    def index_arrays(self, xp: ArrayModule, rng: Any, case: Case, dataset: str) -> dict[str, Array]:
+        """Sequences that are not timed have any length, and 0 and the longest are among those."""
         host = datasets.host_generator(rng)
         lengths = np.full(case["batch"], case["keys"], np.int32)
+        starts = np.array([keys.start for _, _, keys in self.timed_spans(case)], np.int32)
         if dataset != "random":
             lengths[:] = host.integers(1, case["keys"] + 1, case["batch"])
             # Slices, since the batch may be smaller.
             lengths[1:2] = case["keys"]
             lengths[2:3] = 0
-        made["lengths"] = xp.asarray(lengths)
-        if dataset == "special":
-            is_past = xp.arange(case["keys"]) >= made["lengths"][:, None]
-            nan = encode(np, [np.nan], self.dtype)[0]
-            made["k"][is_past] = nan
-            made["v"][is_past] = nan
-        if dataset == "nan_keys":
-            for k, v, length in zip(made["k"], made["v"], lengths.tolist(), strict=True):
-                mask = self.mask(case["queries"], length, None)
-                hidden_nan.spoil_keys(k[:length], v[:length], case["queries"], mask, self.dtype)
+            starts[:] = host.integers(0, lengths * 2 // 3 + 1)
+            # A start past the length leaves no key.
+            starts[2:3] = case["keys"] // 2
+            starts[3:4] = 0
+        made = {"lengths": xp.asarray(lengths)}
+        if self.padded:
+            made["starts"] = xp.asarray(starts)
+        return made
+
+    def inputs(self, xp: ArrayModule, rng: Any, case: Case, dataset: str) -> dict[str, Any]:
         if self.paged:
-            made |= self._in_pages(xp, host, case, made)
+            in_order = replace(self, paged=False).inputs(xp, rng, case, dataset)
+            return in_order | self._in_pages(xp, datasets.host_generator(rng), case, in_order)
+        made = super().inputs(xp, rng, case, dataset)
+        if dataset == "special":
+            self.spoil_padding(made)
         return made
 
     def _in_pages(
         self, xp: ArrayModule, host: np.random.Generator, case: Case, in_order: Mapping[str, Array]
     ) -> dict[str, Array]:
         """k and v in shuffled pages, and their table."""
-        _, pool_shape = self.shapes(case)
+        pool_shapes = dict(zip("kv", self.shapes(case)[1:], strict=True))
         table_shape = self.indices(case)["page_table"]
-        shuffled = host.permutation(pool_shape[0])
-        pages = xp.asarray(shuffled[: math.prod(table_shape)].astype(np.int32))
+        shuffled = host.permutation(pool_shapes["k"][0])
+        pages = shuffled[: math.prod(table_shape)].astype(np.int32)
         paged = {}
-        for name in ("k", "v"):
-            paged[name] = xp.zeros(pool_shape, in_order[name].dtype)
-            paged[name][pages] = in_order[name].reshape(-1, *pool_shape[1:])
-        paged["page_table"] = pages.reshape(table_shape)
-        # Servers leave -1 where a sequence has no page yet.
-        is_unused = xp.arange(table_shape[1]) * case["page"] >= in_order["lengths"][:, None]
-        paged["page_table"][is_unused] = -1
+        for name, shape in pool_shapes.items():
+            paged[name] = xp.zeros(shape, in_order[name].dtype)
+            paged[name][xp.asarray(pages)] = in_order[name].reshape(-1, *shape[1:])
+        # Servers leave -1 where a sequence has no page yet, or has given one back.
+        table = pages.reshape(table_shape)
+        for row, span in zip(table, self.spans(in_order), strict=True):
+            keys = self._keys_read(span, in_order)
+            row[: keys.start // case["page"]] = -1
+            row[ceil_div(keys.stop, case["page"]) :] = -1
+        paged["page_table"] = xp.asarray(table)
         return paged
 
-    def sequences(self, inputs: Mapping[str, Any]) -> Sequences:
-        token_shape = inputs["k"].shape[2:]
-        for batch, length in enumerate(to_host(inputs["lengths"]).tolist()):
-            place = inputs["page_table"][batch] if self.paged else batch
-            k = inputs["k"][place].reshape(-1, *token_shape)
-            v = inputs["v"][place].reshape(-1, *token_shape)
-            yield batch, 0, inputs["q"][batch], k[:length], v[:length]
+    def spans(self, inputs: Mapping[str, Any]) -> list[Span]:
+        lengths = to_host(inputs["lengths"])
+        starts = to_host(inputs["starts"]) if self.padded else np.zeros_like(lengths)
+        return _spans(inputs["q"].shape[1], np.minimum(starts, lengths), lengths)
 
-    def probe_cases(self, preset: str) -> Sequence[Case]:
+    def tokens(self, inputs: Mapping[str, Any], name: str, batch: int) -> Array:
+        if name == "q" or not self.paged:
+            return inputs[name][batch]
+        return inputs[name][inputs["page_table"][batch]].reshape(-1, *inputs[name].shape[2:])
+
+    def usual_probes(self, preset: str) -> Sequence[Case]:
         probes = cases.DECODE_PROBES
         small = cases.sized(3, 2, 192, 4, 2, 128)
         if self.paged:
             probes = [case | {"page": 16} for case in probes]
             small["page"] = 48
         return probes[1:2] if preset == "quick" else self._with_layouts(probes, small)
+
+
+def _spans(queries: int, starts: Array, ends: Array) -> list[Span]:
+    keys = map(slice, starts.tolist(), ends.tolist())
+    return [(batch, slice(0, queries), own) for batch, own in enumerate(keys)]
