@@ -44,13 +44,16 @@ def test_attention(tmp_path, catalogue, section_of):
     invented.timed(tmp_path, catalogue, "attention")
     blocks = section_of("kernels/attention/notebook.py")
     assert "on 18 cases" in blocks[0]["text"] and "stand-in" in blocks[0]["text"]
-    assert [len(table["rows"]) for table in of_kind(blocks, "table")][:3] == [7, 9, 14]
+    assert [len(table["rows"]) for table in of_kind(blocks, "table")] == [7, 9, 12, 17]
 
 
 def test_attentions_backward_pass_alone(tmp_path, catalogue, section_of):
     invented.timed(tmp_path, catalogue, "attention", only=["attention_bwd_*"])
-    (block,) = section_of("kernels/attention/notebook.py")
-    assert "on 12 cases" in block["text"] and "bit for bit" in block["text"]
+    blocks = section_of("kernels/attention/notebook.py")
+    assert "on 12 cases" in blocks[0]["text"] and "bit for bit" in blocks[0]["text"]
+    (table,) = of_kind(blocks, "table")
+    assert table["rows"][0][:3] == ["Models", "backward", "31"]
+    assert "a padded batch takes" in blocks[-1]["text"]
 
 
 @pytest.mark.parametrize("families", [("transpose",), ("rows", "reduce", "transpose", "broadcast")])

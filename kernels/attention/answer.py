@@ -24,6 +24,8 @@ MOST_DEVIATIONS = 10
 FUNCTION_ULPS = 8
 # Fast exponentials and what scales them flush a weight that comes near FP32's least normal number.
 FLUSHED = 2.0**-116
+# A kernel may ignore the lse_error of an lse that is smaller than this.
+COARSE_LSE = 2.0**12
 
 
 def masked_matmul(xp: ArrayModule, weights: Array, hidden: Array | None, values: Array) -> Array:
@@ -170,7 +172,9 @@ class Reference:
             lacking = self._largest - round_to(xp, lse, "f32") + self._log_total
         size = rounded_size(xp, lse) + self._log_total
         error = xp.where(lse == -np.inf, 0.0, self._log_error + FP32_ULP * size)
-        return self._by_head(xp.where(lse == -np.inf, 0.0, lacking), error)
+        # A finer lse's is within the bound of zero, and would show as a relative error of 1.
+        is_coarse = (lse != -np.inf) & ~(xp.abs(lse) < COARSE_LSE)
+        return self._by_head(xp.where(is_coarse, lacking, 0.0), error)
 
     def _by_head(self, values: Array, error: Array) -> Answer:
         """As (batch, heads, seqlen)."""

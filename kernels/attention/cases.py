@@ -48,7 +48,7 @@ def held_out(count: int) -> list[dict[str, int]]:
 
 def with_mask_layouts(probes: Sequence[Case], small: Case) -> list[Case]:
     """Each probe's mask is broadcast in another way, and the small case adds views of one."""
-    broadcasts = [(), ("heads",), ("batch", "heads"), (), ("heads", "queries"), ("batch",)]
+    broadcasts = [("heads",), (), ("batch", "heads"), ("heads", "queries"), ("batch",)]
     varied = [
         {**case, **{f"mask_{axis}": 1 for axis in axes if case[axis] != 1}}
         for case, axes in zip(probes, cycle(broadcasts))
@@ -59,7 +59,7 @@ def with_mask_layouts(probes: Sequence[Case], small: Case) -> list[Case]:
     # What `expand` makes of a slice of a wider mask.
     expanded = {"mask_stride0": queries * (keys + 3), "mask_stride1": 0, "mask_stride2": keys + 3}
     views = [{"mask_keys": 1}, transposed, {**expanded, "mask_offset": 1}]
-    return varied + [{**small, **view} for view in views]
+    return [*varied, *({**small, **view} for view in views)]
 
 
 SWEEP = [sweep(length, head_size) for head_size in (64, 128, 256) for length in (1024, 4096, 16384)]
@@ -77,6 +77,18 @@ FORWARD_PROBES = [
     sized(3, 1537, 1537, 16, 16, 64),
     sized(7, 380, 633, 16, 4, 64),
 ]
+# For a problem with a feature: few queries, the largest head, a short head, and many waves.
+FEATURE_PROBES = [FORWARD_PROBES[index] for index in (1, 3, 4, 8)]
+# DeepSeek's heads, a larger one in V, the furthest apart, and few queries.
+UNEQUAL_HEADS = [
+    {**sized(2, 300, 421, 4, 2, 192), "v_head_size": 128},
+    {**sized(3, 261, 150, 2, 2, 40), "v_head_size": 96},
+    {**sized(1, 140, 333, 2, 1, 256), "v_head_size": 8},
+    {**sized(2, 3, 777, 4, 2, 192), "v_head_size": 128},
+]
+UNEQUAL_DECODING = {**sized(3, 2, 1008, 8, 2, 192), "v_head_size": 128}
+# The lazy maximum's slow path, once in each row and in every block of 128 keys.
+JUMPS = [{**HEADLINE, "jumps": jumps} for jumps in (1, 31)]
 # By batch, the tokens in each sequence's cache.
 CACHE_LENGTHS = {
     1: (1024, 8192, 32768),

@@ -11,7 +11,9 @@ from rooftile.spec.kernel import on_timed_inputs
 from . import mutants
 from .backward import mutants as backward_mutants
 from .baselines.cudnn import cudnn_baseline
+from .baselines.efficient import efficient_baseline
 from .baselines.flash import flash_baselines
+from .baselines.flex import flex_baseline
 from .decode.problems import Decode
 from .forward.problems import Forward
 from .kernels import KERNELS as OURS
@@ -20,10 +22,17 @@ from .problems import BACKWARD, PROBLEMS
 
 def _baselines(problem: Forward) -> Iterator[Kernel]:
     cudnn = Kernel("cudnn", problem, library=cudnn_baseline(problem), role="baseline")
-    for baseline in (cudnn, *flash_baselines(problem)):
+    baselines = [cudnn, *flash_baselines(problem)]
+    # These two are for what the others lack or do not skip, and FlexAttention takes long to compile.
+    if problem.mask_type and not isinstance(problem, Decode):
+        baselines.append(efficient_baseline(problem))
+    suits_flex = problem.mask_type or problem.capped or problem.has_sinks or problem.looks_ahead
+    if suits_flex and not isinstance(problem, Decode):
+        baselines.append(flex_baseline(problem))
+    for baseline in baselines:
         # FlashAttention-3 gives zeros on huge scores, and PyTorch an lse of +inf for NaN. cuDNN takes seconds to
         # build its plans for each case and scale.
-        yield replace(on_timed_inputs(baseline), sustained=baseline.name != "pytorch")
+        yield replace(on_timed_inputs(baseline), sustained=baseline.name in ("cudnn", "flash_3"))
 
 
 def _kernels() -> Iterator[Kernel]:

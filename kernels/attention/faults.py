@@ -1,7 +1,8 @@
 """The mask and the score hook in FP32, as a kernel has them, with the faults that mutants of any pass share."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,22 +13,57 @@ from .forward.problems import Forward
 from .logits import Band, length_of
 from .masks import BLOCK
 
-# By name, the field that each is a fault of, and what it does.
+AnyProblem = TypeVar("AnyProblem", bound=Forward)
+# The fields of the honest kernels. Between them they have every feature that a mutant has.
+CONTROLS: list[dict[str, Any]] = [
+    {"corner": "bottom_right", "padded": True, "mask_type": "u8", "has_sinks": True},
+    {"mask_type": "bf16"},
+    {"corner": "top_left", "windowed": True, "looks_ahead": True, "sloped": True, "capped": True},
+]
+
+
+class Fault(NamedTuple):
+    """What it does wrong, and the fields of the problem that it is tried on."""
+
+    text: str
+    fields: Mapping[str, Any]
+
+
 OF_FEATURES = {
-    "no_left_padding": ("padded", "Takes every sequence's keys to start at 0."),
-    "corner_of_the_arrays": ("padded", "Takes the diagonal from the arrays, and not the ranges."),
-    "looks_too_far": ("looks_ahead", "Sees one key too many past the diagonal."),
-    "window_moves_ahead": ("looks_ahead", "Counts the window from the last key that is seen."),
-    "mask_of_head_0": ("mask_type", "Gives every head the first one's mask."),
-    "mask_from_the_start": ("mask_type", "Indexes the mask from a sequence's first key."),
-    "block_by_its_corner": ("mask_type", "Skips a block of the mask whose first pair is hidden."),
-    "minimum_hides": ("mask_type", "Takes the type's minimum in a bias for -inf."),
-    "scaled_bias": ("mask_type", "Adds the bias before it scales."),
-    "slopes_of_batch_0": ("sloped", "Gives every sequence the first one's slopes."),
-    "signed_distance": ("sloped", "Rewards the distance to a key past the diagonal."),
-    "no_cap": ("capped", "Leaves the soft cap out."),
-    "capped_bias": ("capped", "Caps the scores after it adds the bias."),
-    "scaled_sinks": ("has_sinks", "Multiplies the sinks by the scale."),
+    "no_left_padding": Fault("Takes every sequence's keys to start at 0.", {"padded": True}),
+    "corner_of_the_arrays": Fault(
+        "Takes the diagonal from the arrays' ends, and not from the sequence's.",
+        {"padded": True, "corner": "bottom_right"},
+    ),
+    "looks_too_far": Fault(
+        "Sees one key too many past the diagonal.", {"looks_ahead": True, "corner": "top_left"}
+    ),
+    "window_moves_ahead": Fault(
+        "Counts the window from the last key that is seen.",
+        {"looks_ahead": True, "windowed": True, "corner": "bottom_right"},
+    ),
+    "mask_of_head_0": Fault("Gives every head the first one's mask.", {"mask_type": "u8"}),
+    "mask_from_the_start": Fault(
+        "Indexes the mask from a sequence's first key.", {"mask_type": "u8", "padded": True}
+    ),
+    "block_by_its_corner": Fault(
+        "Skips a block of the mask whose first pair is hidden.", {"mask_type": "u8"}
+    ),
+    "operand_masks_by_multiplying": Fault(
+        "Multiplies what a boolean mask hides by zero.", {"mask_type": "u8"}
+    ),
+    "minimum_hides": Fault("Takes the type's minimum in a bias for -inf.", {"mask_type": "bf16"}),
+    "scaled_bias": Fault("Adds the bias before it scales.", {"mask_type": "bf16"}),
+    "no_lse_error": Fault("Takes lse_error to be zero.", {"mask_type": "bf16"}),
+    "slopes_of_batch_0": Fault("Gives every sequence the first one's slopes.", {"sloped": True}),
+    "signed_distance": Fault("Rewards the distance to a key past the diagonal.", {"sloped": True}),
+    "no_cap": Fault("Leaves the soft cap out.", {"capped": True}),
+    "coarse_tanh": Fault("Rounds the soft cap's tanh to BF16.", {"capped": True}),
+    "capped_bias": Fault(
+        "Caps the scores after it adds the bias.", {"capped": True, "mask_type": "f32"}
+    ),
+    "scaled_sinks": Fault("Multiplies the sinks by the scale.", {"has_sinks": True}),
+    "v_as_wide_as_q": Fault("Uses only as much of V's head as Q's has.", {}),
 }
 
 
@@ -55,13 +91,24 @@ def rounded(values: Array, dtype: str) -> Array:
     return round_to(array_module(values), values, dtype).astype("f4")
 
 
+def variant(problem: AnyProblem, fields: Mapping[str, Any]) -> AnyProblem:
+    """With a name of its own, since the harness tells problems apart by theirs."""
+    parts = [name if value is True else f"{name}_{value}" for name, value in fields.items()]
+    return replace(problem.with_fields(fields), name="_".join([problem.name, *parts]))
+
+
+def refused_for(fault: str, outputs: str) -> str:
+    """The pattern of the reason. Only NaN shows a product with zero."""
+    dataset = r"nan_\w+" if fault == "operand_masks_by_multiplying" else r"\w+"
+    return rf"on {dataset} inputs.*in ({outputs})"
+
+
 def sequences(problem: Forward, fault: str, arrays: Mapping[str, Any]) -> Iterator[Hooks]:
     """`fault` names what to do wrong, if anything."""
     xp = array_module(arrays["q"])
     scale = np.float32(arrays["scale"])
-    for number, (batch, queries, keys) in enumerate(problem.spans(arrays)):
-        if fault == "no_left_padding":
-            keys = slice(0, keys.stop)
+    for number, (batch, queries, real_keys) in enumerate(problem.spans(arrays)):
+        keys = slice(0, real_keys.stop) if fault == "no_left_padding" else real_keys
         stored = {name: problem.tokens(arrays, name, batch) for name in "qkv"}
         lengths = (length_of(queries), length_of(keys))
         if fault == "corner_of_the_arrays":

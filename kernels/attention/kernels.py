@@ -8,7 +8,7 @@ from rooftile.spec.variants import planned_kernel
 from . import rule
 from .decode.problems import Decode
 from .forward.problems import Forward
-from .problems import BACKWARD, PROBLEMS
+from .problems import BACKWARD, DETERMINISTIC, PROBLEMS
 
 SERVES = ("attention_*",)
 
@@ -48,7 +48,9 @@ def _kernels() -> list[Kernel]:
         if problem.name in LADDER_PROBLEMS:
             kernels += [_ladder_step(name, problem) for name in rule.LADDER]
     for problem in BACKWARD.values():
-        kernels += [_backward(name, problem) for name in rule.BACKWARD_STEPS]
+        kernels.append(_backward("auto", problem))
+        if problem.name in DETERMINISTIC:
+            kernels.append(_backward("deterministic", problem))
     return kernels
 
 

@@ -36,10 +36,8 @@ class Pattern(IntEnum):
     PREFIX = 3
     # Causal, but every other span is an image, which sees all of itself.
     IMAGES = 4
-    # Causal within each span.
-    CHUNKS = 5
     # Each span sees all of itself, and nothing else.
-    WINDOWS = 6
+    WINDOWS = 5
 
 
 def hiding(mask_type: str) -> Array:
@@ -68,18 +66,21 @@ def timed_keys(case: Case, shape: Shape) -> tuple[Array, Array]:
         end = np.maximum(end, span)
     elif pattern == Pattern.IMAGES:
         end = np.where(token // span % 2, span_start + span, end)
-    elif pattern == Pattern.CHUNKS:
-        first = span_start
     else:
         first = span_start
         end = span_start + span
     return first, np.minimum(end, keys)
 
 
-def timed_mask(xp: ArrayModule, rng: Any, case: Case, shape: Shape, mask_type: str) -> Array:
+def timed_pairs(xp: ArrayModule, case: Case, shape: Shape) -> Array:
+    """True where the timed mask lets a pair be seen, which is the same for every head."""
     first, end = (xp.asarray(each)[:, None, :, None] for each in timed_keys(case, shape))
     key = xp.arange(shape[-1])
-    is_seen = xp.broadcast_to((first <= key) & (key < end), shape)
+    return (first <= key) & (key < end)
+
+
+def timed_mask(xp: ArrayModule, rng: Any, case: Case, shape: Shape, mask_type: str) -> Array:
+    is_seen = xp.broadcast_to(timed_pairs(xp, case, shape), shape)
     if mask_type == "u8":
         return xp.ascontiguousarray(is_seen).astype(xp.uint8)
     bias = datasets.draw(xp, rng, shape, mask_type, "random")
@@ -120,7 +121,7 @@ def probed_mask(xp: ArrayModule, rng: Any, shape: Shape, mask_type: str, dataset
     minimum = encode(np, [-FLOATS[mask_type].largest], mask_type)[0]
     minimum_share = xp.where(is_whole, xp.asarray(whole_rows), by_block((0.5, 0, 0, 1)))
     hidden = xp.where(uniform() < minimum_share, minimum, hiding(mask_type))
-    return xp.where(is_seen, bias, hidden)
+    return xp.where(is_seen, bias, hidden.astype(bias.dtype))
 
 
 def _dealt(host: np.random.Generator, choices: tuple[float, ...], shape: Shape) -> Array:

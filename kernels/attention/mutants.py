@@ -12,7 +12,7 @@ from rooftile.spec import Case, Kernel, python_kernel
 from . import faults
 from .answer import masked_matmul, with_batch_axis
 from .cases import sized
-from .faults import Hooks, rounded
+from .faults import Fault, Hooks, rounded
 from .forward.problems import Forward
 from .problems import PROBLEMS
 
@@ -23,6 +23,14 @@ DECODE = PROBLEMS["attention_decode_bf16"]
 LONG = sized(1, 96, 2100, 4, 2, 64)
 FEW_KEYS = sized(1, 40, 9, 2, 2, 64)
 CACHE = sized(4, 1, 512, 4, 2, 64)
+FULL = PROBLEMS["attention_fwd_bf16"]
+DECODE_WITH_LSE = faults.variant(DECODE, {"corner": "none", "gives_lse": True})
+FEATURED = {**sized(3, 140, 300, 4, 2, 16), "v_head_size": 24}
+FEATURED_CACHE = {**sized(4, 3, 304, 4, 2, 16), "v_head_size": 24}
+OF_FEATURES = {
+    **faults.OF_FEATURES,
+    "sink_in_every_block": Fault("Adds the sink once for each block of keys.", {"has_sinks": True}),
+}
 
 
 def flash(problem: Forward, fault: str, block: int, **arrays: Any) -> None:
@@ -116,6 +124,19 @@ def _mutant(
     return Mutant(kernel, case, fault, refused_for)
 
 
+def _of_features(problem: Forward, case: Case, prefix: str = "") -> list[Mutant]:
+    mutants = []
+    for name, fault in OF_FEATURES.items():
+        featured = faults.variant(problem, fault.fields)
+        kernel = python_kernel(prefix + name, featured, partial(flash, featured, name, 128))
+        mutants.append(Mutant(kernel, case, fault.text, faults.refused_for(name, "out|lse")))
+    return mutants
+
+
+def _controls(problem: Forward, case: Case) -> list[tuple[Kernel, Case]]:
+    return [(_honest(faults.variant(problem, fields), 64), case) for fields in faults.CONTROLS]
+
+
 MUTANTS = Mutants(
     mutants=[
         _mutant("mask_off_by_one", "Lets a query see one key too many."),
@@ -160,11 +181,25 @@ MUTANTS = Mutants(
             problem=DECODE,
             case=CACHE,
         ),
+        _mutant(
+            "unwritten_padding",
+            "Leaves the padding's outputs as they were.",
+            refused_for="in out, .* expected 0.0 ",
+            problem=PROBLEMS["attention_fwd_bf16_padded"],
+            case=FEATURED,
+        ),
+        *_of_features(FULL, FEATURED),
+        *_of_features(DECODE_WITH_LSE, FEATURED_CACHE, prefix="decode_"),
     ],
     honest=[
         (_honest(CAUSAL, block=4096), LONG),
         (_honest(CAUSAL_F16, block=16), LONG),
         (_honest(WINDOW, block=64), LONG),
         (_honest(DECODE, block=32), CACHE),
+        *_controls(FULL, FEATURED),
+        *_controls(DECODE_WITH_LSE, FEATURED_CACHE),
+        (_honest(PROBLEMS["attention_fwd_f16_everything"], block=32), FEATURED),
+        (_honest(PROBLEMS["attention_fwd_bf16_packed_everything"], block=32), FEATURED),
+        (_honest(PROBLEMS["attention_decode_f16_everything"], 32), {**FEATURED_CACHE, "page": 16}),
     ],
 )

@@ -30,8 +30,28 @@ SWEEP = {"attention_fwd_bf16": "full", "attention_fwd_bf16_causal": "causal"}
 HELD_OUT = ["attention_held_out", "attention_held_out_causal"]
 DECODE = "attention_decode_bf16"
 PAGED = "attention_decode_bf16_paged"
+# By the ends of the problems' names.
+KINDS = {
+    "Models": ("bf16_models", "bf16_models_causal"),
+    "Padded": ("bf16_padded", "bf16_padded_causal"),
+    "Packed": ("bf16_packed", "bf16_packed_causal"),
+    "Windowed": ("bf16_window", "bf16_two_sided"),
+    "Soft cap": ("bf16_capped",),
+    "Mask or bias": ("bf16_masked", "bf16_biased"),
+    "Sinks": ("bf16_sinks",),
+    "FP16": ("f16", "f16_causal"),
+    "Slow path": ("bf16_jumps",),
+}
+PASSES = {"fwd": "forward", "bwd": "backward"}
 SIZES = ["batch", "queries", "keys", "heads", "kv_heads", "head_size"]
-NAMES = {"auto": "ours", "cudnn": "cuDNN", "flash_3": "FlashAttention-3", "pytorch": "PyTorch"}
+NAMES = {
+    "auto": "ours",
+    "cudnn": "cuDNN",
+    "flash_3": "FlashAttention-3",
+    "pytorch": "PyTorch",
+    "efficient": "PyTorch's efficient attention",
+    "flex": "FlexAttention",
+}
 STEPS = {
     "mma": "Online softmax, mma.sync",
     "wgmma_tma": "wgmma and TMA",
@@ -187,14 +207,14 @@ for dataset in section.about(d for d in datasets if len(ours(d, DECODE))):
     )
 
 # %% [markdown]
-# The held-out shapes, a sliding window and packed sequences, each beside its own fastest rival.
+# The held-out shapes, each beside its own fastest rival.
 
 # %%
 for dataset in section.about(d for d in datasets if len(ours(d, *HELD_OUT))):
-    rows = ours(dataset, *HELD_OUT, "attention_fwd_bf16_window", "attention_fwd_bf16_packed_causal")
+    rows = ours(dataset, *HELD_OUT)
     section.table(
         {
-            "Problem": rows["problem"].str.replace(r"attention_|fwd_bf16_", "", regex=True),
+            "Problem": rows["problem"].str.replace("attention_", ""),
             **{size.replace("_", " ").title().replace("Kv", "KV"): rows[size] for size in SIZES},
             "TFLOP/s": numbers(rows["tops"], ".0f"),
             "Ratio": [with_interval(row, "speedup") for _, row in rows.iterrows()],
@@ -212,11 +232,6 @@ for dataset in section.about(d for d in datasets if len(ours(d, *HELD_OUT))):
 
 # %%
 BACKWARD = [name.replace("fwd", "bwd") for name in SWEEP]
-for dataset in datasets:
-    packed = timings(dataset, "attention_bwd_bf16_packed_causal").query("role == 'ours'")
-    section.set_aside(
-        dataset, packed, "its only rival is FlashAttention-2, which is not for Hopper"
-    )
 for dataset in section.about(datasets):
     rows = timings(dataset, *BACKWARD).query("role == 'ours' and speedup > 0")
     rows = rows.set_index(["problem", "case"])
@@ -231,5 +246,57 @@ for dataset in section.about(datasets):
             f"Repeating bit for bit changes its time by {span(cost, '+.0%')}." if len(cost) else "",
             timings=fast.reset_index(),
         )
+
+# %% [markdown]
+# Does its result hold at the power limit?
+
+# %%
+for dataset in section.about(d for d in datasets if len(ours(d, *BACKWARD, regime="sustained"))):
+    rows = ours(dataset, *BACKWARD, regime="sustained")
+    own = rows.iloc[0]
+    section.text(
+        f"Sustained, the backward pass gives {own['tops']:.0f} TFLOP/s, which is",
+        f"{with_interval(own, 'speedup')} times the speed of {named(rows['baseline']).iloc[0]}.",
+        timings=rows,
+    )
+
+# %% [markdown]
+# ## Real models' shapes and masks
+# Each case is beside the fastest rival that takes it.
+
+
+# %%
+def of_kind(dataset: Dataset, which: str, kind: str) -> pd.DataFrame:
+    return ours(dataset, *(f"attention_{which}_{end}" for end in KINDS[kind]))
+
+
+for dataset in section.about(datasets):
+    groups = {(kind, which): of_kind(dataset, which, kind) for kind in KINDS for which in PASSES}
+    groups = {key: rows for key, rows in groups.items() if len(rows)}
+    if not groups:
+        continue
+    section.table(
+        {
+            "Cases": [kind for kind, _ in groups],
+            "Pass": [PASSES[which] for _, which in groups],
+            "Count": [str(len(rows)) for rows in groups.values()],
+            "Mean ratio": [mean_with_interval(rows["speedup"]) for rows in groups.values()],
+            "Lowest": [f"{rows['speedup'].min():.2f}" for rows in groups.values()],
+            "Over": [listing(sorted(set(named(rows["baseline"])))) for rows in groups.values()],
+        },
+        f"Attention on public models' shapes and masks, over the fastest library: {dataset.name}, cold.",
+        wide=True,
+        timings=pd.concat(groups.values()),
+    )
+    for which, name in PASSES.items():
+        # A padded batch and its packed twin have the same work.
+        padded = of_kind(dataset, which, "Padded")
+        twins = padded.merge(of_kind(dataset, which, "Packed"), on=["ops", "batch"])
+        if len(twins):
+            section.text(
+                f"In the {name} pass, a padded batch takes",
+                f"{span(twins['seconds_x'] / twins['seconds_y'], '.2f')} times as long as its tokens packed.",
+                timings=NO_RIVAL,
+            )
 
 section.save()

@@ -14,11 +14,6 @@ def timed_lengths(batch: int, longest: int) -> Array:
     return np.ceil(shares * longest).astype(np.int32)
 
 
-def ranges_of(lengths: Array, longest: int, *, left: bool) -> Array:
-    firsts = longest - lengths if left else np.zeros_like(lengths)
-    return np.stack([firsts, firsts + lengths], axis=1).astype(np.int32)
-
-
 def probed_ranges(host: np.random.Generator, batch: int, longest: int) -> Array:
     """The first is padded on both sides. The others may be padded on one side, or be empty or whole."""
     firsts = host.integers(0, longest // 2 + 1, batch)

@@ -15,6 +15,7 @@ from rooftile.formats import FLOATS, Array, ArrayModule, decode, ulp
 from rooftile.spec import Answer
 
 from ..answer import (
+    COARSE_LSE,
     FLUSHED,
     FUNCTION_ULPS,
     MOST_DEVIATIONS,
@@ -30,8 +31,6 @@ from ..logits import TANH_ERROR, Attended, Logits, Piece
 
 # dS may be made from a P that was rounded already.
 DS_ROUNDINGS = 2**0.5
-# A kernel may ignore the lse_error of an lse that is smaller than this.
-COARSE_LSE = 2.0**12
 # A gradient within this many times its noise is mostly made of terms that underflow.
 UNDERFLOWED = 4
 

@@ -13,7 +13,7 @@ from rooftile.spec import Kernel, python_kernel
 from .. import faults
 from ..answer import heads_first, masked_matmul, with_batch_axis
 from ..cases import sized
-from ..faults import Hooks, rounded
+from ..faults import Fault, Hooks, rounded
 from ..problems import BACKWARD
 from .problems import Backward
 
@@ -28,6 +28,14 @@ FAULTS = {
     "narrow_dq_sums": "Keeps dQ in BF16 between blocks of keys.",
     "fp8_ds": "Rounds dS to FP8.",
     "masks_gradients_by_multiplying": "Multiplies what the mask hides by zero.",
+}
+FULL = BACKWARD["attention_bwd_bf16"]
+FEATURED = {**sized(3, 140, 300, 4, 2, 16), "v_head_size": 24}
+OF_FEATURES = {
+    **faults.OF_FEATURES,
+    "unwritten_padding": Fault("Leaves the padding's gradients as they were.", {"padded": True}),
+    "no_derivative_of_the_cap": Fault("Does not multiply dS by tanh's slope.", {"capped": True}),
+    "dsinks_of_one_sequence": Fault("Does not sum dsinks over the batch.", {"has_sinks": True}),
 }
 
 
@@ -115,10 +123,23 @@ def _kernel(problem: Backward, fault: str = "") -> Kernel:
     return python_kernel(fault or "gradients", problem, partial(gradients, problem, fault))
 
 
+def _of_feature(name: str, fault: Fault) -> Mutant:
+    problem = faults.variant(FULL, fault.fields)
+    kernel = python_kernel(f"backward_{name}", problem, partial(gradients, problem, name))
+    return Mutant(kernel, FEATURED, fault.text, faults.refused_for(name, "d[qkv]|dsinks"))
+
+
 MUTANTS = Mutants(
     mutants=[
         Mutant(_kernel(CAUSAL, name), CASE, fault, refused_for=r"in d[qkv], ")
         for name, fault in FAULTS.items()
+    ]
+    + [_of_feature(name, fault) for name, fault in OF_FEATURES.items()],
+    honest=[
+        (_kernel(CAUSAL), CASE),
+        (_kernel(WINDOW), CASE),
+        *((_kernel(faults.variant(FULL, fields)), FEATURED) for fields in faults.CONTROLS),
+        (_kernel(BACKWARD["attention_bwd_f16_everything"]), FEATURED),
+        (_kernel(BACKWARD["attention_bwd_bf16_packed_everything"]), FEATURED),
     ],
-    honest=[(_kernel(CAUSAL), CASE), (_kernel(WINDOW), CASE)],
 )

@@ -15,7 +15,6 @@ from ..forward.problems import Forward, Packed, v_head_size
 from ..operands import RANGE_EXPONENTS
 from .gradients import Gradients
 
-LARGEST_HEAD = 256
 ROW_INPUTS = ("lse", "lse_error")
 
 

@@ -1,16 +1,19 @@
 """Baselines that compete where they can be imported: PyTorch's FlashAttention-2, and FlashAttention-3."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from rooftile.spec import Case, Kernel, outputs_of, python_kernel
+import numpy as np
+
+from rooftile.spec import OUTPUT, Case, Kernel
 
 from ..backward.problems import Backward
 from ..decode.problems import Decode
 from ..forward.problems import Forward, Packed
+from .rivals import Outputs, Run, lacking, torch_rival
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -20,132 +23,171 @@ FLASH_3 = "flash_attn_interface"
 FORWARD_ONLY = "fa3_fwd_interface"
 
 
-def _window(problem: Forward, window: int | None) -> tuple[int, int]:
+def _is_causal(problem: Forward) -> bool:
+    return problem.corner != "none" and not problem.looks_ahead
+
+
+def _window(problem: Forward, operands: Mapping[str, Any]) -> tuple[int, int]:
     """The keys that are seen on each side of the diagonal. -1 is all."""
-    left = window - 1 if window else -1
-    right = -1 if problem.corner == "none" else 0
+    left = operands["window"] - 1 if problem.windowed else -1
+    right = -1 if problem.corner == "none" else operands.get("ahead", 0)
     return left, right
 
 
-def _pytorch(
-    problem: Forward, q: "Tensor", k: "Tensor", v: "Tensor", scale: float, **more: Any
-) -> Any:
+def _longest(problem: Forward, case: Case) -> tuple[int, int]:
+    """Of the queries and of the keys. The grid is sized by them."""
+    if not isinstance(problem, Packed):
+        return case["queries"], case["keys"]
+    queries, keys = np.max(problem.lengths(case), axis=0).tolist()
+    return queries, keys
+
+
+def _on_gpu(values: Any) -> "Tensor":
     import torch
 
-    left, right = _window(problem, more.get("window"))
-    out, lse, *_ = torch.ops.aten._flash_attention_forward(
-        q,
-        k,
-        v,
-        cum_seq_q=more.get("q_starts"),
-        cum_seq_k=more.get("k_starts"),
-        max_q=q.shape[-3],
-        max_k=k.shape[-3],
-        dropout_p=0.0,
-        is_causal=problem.corner != "none",
-        return_debug_mask=False,
-        scale=scale,
-        window_size_left=left,
-        window_size_right=right,
-    )
-    return out, lse
+    return torch.tensor(np.ascontiguousarray(values), dtype=torch.int32, device="cuda")
 
 
-def _pytorch_backward(
-    problem: Forward, q: "Tensor", k: "Tensor", v: "Tensor", scale: float, **more: Any
-) -> Any:
+def _end_to_end(problem: Forward, *arrays: "Tensor") -> list["Tensor"]:
+    """A padded batch is given as packed sequences, in place."""
+    return [array.flatten(0, 1) if problem.padded else array for array in arrays]
+
+
+def _forward_outputs(problem: Forward, case: Case, out: "Tensor", lse: "Tensor") -> Outputs:
+    if problem.padded:
+        tokens = (case["batch"], case["queries"])
+        out = out.unflatten(0, tokens)
+        lse = lse.unflatten(1, tokens).transpose(0, 1).contiguous()
+    return {OUTPUT: out, "lse": lse}
+
+
+def _pytorch(problem: Forward, case: Case) -> Run:
     import torch
 
-    left, right = _window(problem, more.get("window"))
-    # The state of a dropout that is not used.
-    state = q.new_empty(2, dtype=torch.uint64)
-    return torch.ops.aten._flash_attention_backward(
-        more["grad"],
-        q,
-        k,
-        v,
-        out=more["o"],
-        logsumexp=more["lse"],
-        cum_seq_q=more.get("q_starts"),
-        cum_seq_k=more.get("k_starts"),
-        max_q=q.shape[-3],
-        max_k=k.shape[-3],
-        dropout_p=0.0,
-        is_causal=problem.corner != "none",
-        rng_state=state,
-        unused=state,
-        scale=scale,
-        window_size_left=left,
-        window_size_right=right,
-    )
+    max_q, max_k = _longest(problem, case)
+    q_starts = k_starts = used_keys = None
+    if problem.padded:
+        # It cannot skip queries, so each sequence's padding is one more sequence, which uses no key.
+        lengths = np.array(problem.lengths(case))
+        counts = np.stack([lengths, (max_q, max_k) - lengths], axis=1).reshape(-1, 2)
+        q_starts, k_starts = (_on_gpu([0, *column.cumsum()]) for column in counts.T)
+        used_keys = _on_gpu(counts[:, 1] * np.resize([1, 0], len(counts)))
+
+    def options(operands: Mapping[str, Any]) -> dict[str, Any]:
+        left, right = _window(problem, operands)
+        return {
+            "cum_seq_q": operands.get("q_starts", q_starts),
+            "cum_seq_k": operands.get("k_starts", k_starts),
+            "max_q": max_q,
+            "max_k": max_k,
+            "dropout_p": 0.0,
+            "is_causal": _is_causal(problem),
+            "scale": operands["scale"],
+            "window_size_left": left,
+            "window_size_right": right,
+        }
+
+    def forward(q: "Tensor", k: "Tensor", v: "Tensor", **more: Any) -> Callable[[], Outputs]:
+        out, lse, *_ = torch.ops.aten._flash_attention_forward(
+            *_end_to_end(problem, q, k, v),
+            return_debug_mask=False,
+            seqused_k=used_keys,
+            **options(more),
+        )
+        return partial(_forward_outputs, problem, case, out, lse)
+
+    def backward(q: "Tensor", k: "Tensor", v: "Tensor", **more: Any) -> Callable[[], Outputs]:
+        lse = more["lse"]
+        if problem.padded:
+            # Packed, the heads come first. This small copy is in its time.
+            lse = lse.transpose(0, 1).flatten(1).contiguous()
+        # The state of a dropout that is not used.
+        state = q.new_empty(2, dtype=torch.uint64)
+        dq, dk, dv = torch.ops.aten._flash_attention_backward(
+            *_end_to_end(problem, more["grad"], q, k, v, more["o"]),
+            logsumexp=lse,
+            rng_state=state,
+            unused=state,
+            **options(more),
+        )
+        return lambda: {"dq": dq.view(q.shape), "dk": dk.view(k.shape), "dv": dv.view(v.shape)}
+
+    return backward if isinstance(problem, Backward) else forward
 
 
-def _flash_3(
-    problem: Forward, q: "Tensor", k: "Tensor", v: "Tensor", scale: float, **more: Any
-) -> Any:
+def _flash_3(problem: Forward, case: Case) -> Run:
     flash = import_module(FLASH_3 if find_spec(FLASH_3) else FORWARD_ONLY)
-    options = {
-        "softmax_scale": scale,
-        "causal": problem.corner != "none",
-        "window_size": _window(problem, more.get("window")),
-    }
-    if isinstance(problem, Decode):
-        return flash.flash_attn_with_kvcache(
-            q,
-            k,
-            v,
-            cache_seqlens=more["lengths"],
-            page_table=more.get("page_table"),
-            num_splits=0,
-            **options,
-        )
-    if isinstance(problem, Packed):
-        return flash.flash_attn_varlen_func(
-            q,
-            k,
-            v,
-            more["q_starts"],
-            more["k_starts"],
-            len(q),
-            len(k),
-            return_attn_probs=True,
-            **options,
-        )
-    return flash.flash_attn_func(q, k, v, return_attn_probs=True, **options)
+    longest = _longest(problem, case)
+    starts: list[Tensor] = []
+    used = {}
+    if problem.padded:
+        starts = [_on_gpu(np.arange(case["batch"] + 1) * length) for length in longest]
+        q_lengths, k_lengths = np.transpose(problem.lengths(case))
+        used = {"seqused_q": _on_gpu(q_lengths), "seqused_k": _on_gpu(k_lengths)}
+
+    def run(q: "Tensor", k: "Tensor", v: "Tensor", **more: Any) -> Callable[[], Outputs]:
+        options = {
+            "softmax_scale": more["scale"],
+            "causal": _is_causal(problem),
+            "window_size": _window(problem, more),
+            "softcap": more.get("cap", 0.0),
+        }
+        if isinstance(problem, Decode):
+            out = flash.flash_attn_with_kvcache(
+                q,
+                k,
+                v,
+                cache_seqlens=more["lengths"],
+                page_table=more.get("page_table"),
+                num_splits=0,
+                **options,
+            )
+            return lambda: {OUTPUT: out}
+        if isinstance(problem, Packed) or problem.padded:
+            out, lse = flash.flash_attn_varlen_func(
+                *_end_to_end(problem, q, k, v),
+                *(starts or (more["q_starts"], more["k_starts"])),
+                *longest,
+                return_attn_probs=True,
+                **used,
+                **options,
+            )
+        else:
+            out, lse = flash.flash_attn_func(q, k, v, return_attn_probs=True, **options)
+        return partial(_forward_outputs, problem, case, out, lse)
+
+    return run
 
 
-def _objection(problem: Forward, module: str, case: Case) -> str | None:
-    if module == FLASH_3 and not find_spec(FLASH_3) and find_spec(FORWARD_ONLY):
-        module = FORWARD_ONLY
-    if module == FORWARD_ONLY and (problem.dtype != "bf16" or problem.windowed or "page" in case):
-        return "this build of it has no FP16, windows or pages"
-    for needed in ("torch", module):
-        if not find_spec(needed):
-            return f"needs the package that has the module {needed}"
+def _either_declines(problem: Forward) -> str | None:
     if problem.corner == "top_left":
         return "its causal mask starts from the bottom right"
-    tensors = problem.tensors(case)
-    if not all(tensors[name].contiguous for name in outputs_of(tensors)):
-        return "it chooses the output's layout itself"
-    if module == "torch" and isinstance(problem, Decode):
+    return lacking(problem, "mask_type", "sloped", "has_sinks")
+
+
+def _pytorch_declines(problem: Forward, case: Case) -> str | None:
+    if isinstance(problem, Decode):
         return "it takes no lengths on the device"
-    if module == "torch" and problem.corner != "none" and case["queries"] > case["keys"]:
+    if problem.corner != "none" and case["queries"] > case["keys"]:
         return "it gives a query that sees no key an lse of +inf"
-    return None
+    if "v_head_size" in case:
+        return "its heads of V are as large as Q's"
+    return _either_declines(problem) or lacking(problem, "capped")
+
+
+def _flash_3_declines(problem: Forward, case: Case) -> str | None:
+    if not find_spec(FLASH_3):
+        if not find_spec(FORWARD_ONLY):
+            return f"needs the package that has the module {FLASH_3}"
+        has_window = problem.windowed or problem.looks_ahead
+        if problem.dtype != "bf16" or has_window or "page" in case:
+            return "this build of it has no FP16, windows or pages"
+    if isinstance(problem, Decode) and problem.gives_lse:
+        return "it is not asked for an lse when it decodes"
+    return _either_declines(problem)
 
 
 def flash_baselines(problem: Forward) -> Iterator[Kernel]:
-    if isinstance(problem, Backward):
-        baselines = [("pytorch", "torch", _pytorch_backward)]
-    else:
-        baselines = [("pytorch", "torch", _pytorch), ("flash_3", FLASH_3, _flash_3)]
-    for name, module, body in baselines:
-        yield python_kernel(
-            name,
-            problem,
-            partial(body, problem),
-            arrays="torch",
-            role="baseline",
-            declines=partial(_objection, problem, module),
-            returns=True,
-        )
+    yield torch_rival("pytorch", problem, _pytorch, _pytorch_declines)
+    if not isinstance(problem, Backward):
+        yield torch_rival("flash_3", problem, _flash_3, _flash_3_declines)

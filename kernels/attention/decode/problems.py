@@ -138,8 +138,8 @@ class Decode(Forward):
             return inputs[name][batch]
         return inputs[name][inputs["page_table"][batch]].reshape(-1, *inputs[name].shape[2:])
 
-    def usual_probes(self, preset: str) -> Sequence[Case]:
-        probes = cases.DECODE_PROBES
+    def probe_cases(self, preset: str) -> Sequence[Case]:
+        probes = [dict(case) for case in self.probed] or cases.DECODE_PROBES
         small = cases.sized(3, 2, 192, 4, 2, 128)
         if self.paged:
             probes = [case | {"page": 16} for case in probes]

@@ -28,6 +28,9 @@ from ..logits import Attended, Band, Logits, length_of
 LONGEST = 2**29
 # From this many scores, or elements of K, a case gets two datasets and not all.
 MANY = 2**27
+# So it does with this many sequences of more than a few queries, which the reference takes one at a time.
+MANY_SEQUENCES = 16
+FEW_QUERIES = 64
 CORNERS = ("none", "top_left", "bottom_right")
 # A sequence's batch, and its queries and keys there.
 Span = tuple[int, slice, slice]
@@ -47,7 +50,7 @@ class Forward(Problem):
     `mask`, and a float type for a bias, which brings the output `lse_error`. `sloped` is ALiBi. A sink is one
     more logit in each row, with no value.
 
-    `timed` are its timed cases, and `probed` replace the usual probes.
+    `timed` are its timed cases, and `probed` replace the usual probes, but for those of layouts.
     """
 
     corner: Literal["none", "top_left", "bottom_right"] = "none"
@@ -182,19 +185,15 @@ class Forward(Problem):
         return Band(edge + ahead, window + ahead)
 
     def timed_spans(self, case: Case) -> list[Span]:
-        """Those of the timed inputs, which follow from the case.
-
-        A padded case's padding is on the right, unless it has `left`. In cross-attention only keys have any.
-        """
-        q_lengths = np.full(case["batch"], case["queries"])
-        k_lengths = np.full(case["batch"], case["keys"])
+        """Those of the timed inputs. Padding is on the right, and in cross-attention only keys have any."""
+        q_lengths = [case["queries"]] * case["batch"]
+        k_lengths = [case["keys"]] * case["batch"]
         if self.padded:
-            k_lengths = padding.timed_lengths(case["batch"], case["keys"])
+            k_lengths = padding.timed_lengths(case["batch"], case["keys"]).tolist()
             if case["queries"] == case["keys"]:
                 q_lengths = k_lengths
-        left = bool(case.get("left"))
-        q_ranges = padding.ranges_of(q_lengths, case["queries"], left=left)
-        return _spans_of(q_ranges, padding.ranges_of(k_lengths, case["keys"], left=left))
+        lengths = enumerate(zip(q_lengths, k_lengths, strict=True))
+        return [(batch, slice(0, queries), slice(0, keys)) for batch, (queries, keys) in lengths]
 
     def lengths(self, case: Case) -> list[tuple[int, int]]:
         """Each timed sequence's queries and keys."""
@@ -245,7 +244,8 @@ class Forward(Problem):
         if is_far(tensors):
             return ("peaked",)
         scores = self.ops(case) // (4 * case["head_size"])
-        if max(scores, tensors["k"].size) >= MANY:
+        has_many_sequences = case["batch"] >= MANY_SEQUENCES and case["queries"] > FEW_QUERIES
+        if max(scores, tensors["k"].size) >= MANY or has_many_sequences:
             return ("peaked", "random")
         applies = {
             # FP32 holds any sum of FP16 values.
@@ -404,15 +404,11 @@ class Forward(Problem):
             apart["slopes_batch"] = 1
         return [*probes, apart, spread_out(small, tensors, far_arrays)]
 
-    def usual_probes(self, preset: str) -> Sequence[Case]:
+    def probe_cases(self, preset: str) -> Sequence[Case]:
         if preset == "quick":
             return cases.FORWARD_PROBES[3:4]
-        return self._with_layouts(cases.FORWARD_PROBES, cases.sized(3, 200, 300, 4, 2, 128))
-
-    def probe_cases(self, preset: str) -> Sequence[Case]:
-        if not self.probed:
-            return self.usual_probes(preset)
-        return [dict(case) for case in (self.probed[:1] if preset == "quick" else self.probed)]
+        probes = [dict(case) for case in self.probed] or cases.FORWARD_PROBES
+        return self._with_layouts(probes, cases.sized(3, 200, 300, 4, 2, 128))
 
     def cold_cases(self, preset: str) -> Sequence[Case]:
         return [dict(case) for case in self.timed] if preset == "full" else ()

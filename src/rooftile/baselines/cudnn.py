@@ -85,8 +85,12 @@ class Graph:
 
     def integers(self, name: str, values: Sequence[int]) -> Node:
         """A node for an array that cuDNN needs on the device, and the problem lacks."""
-        node = self._declare(name, Tensor("s32", (len(values), 1, 1, 1)))
-        self._on_device[node] = np.array(values, np.int32)
+        return self.constant(name, np.array(values, np.int32).reshape(-1, 1, 1, 1), "s32")
+
+    def constant(self, name: str, stored: np.ndarray, dtype: str) -> Node:
+        """The same for a contiguous array of any type and shape."""
+        node = self._declare(name, Tensor(dtype, stored.shape))
+        self._on_device[node] = stored
         return node
 
     def output(self, name: str, node: Node, view: Tensor) -> None:
