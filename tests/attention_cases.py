@@ -11,6 +11,7 @@ from rooftile_kernels.attention import rule  # noqa: E402
 from rooftile_kernels.attention.cases import sized  # noqa: E402
 from rooftile_kernels.attention.forward import launches  # noqa: E402
 from rooftile_kernels.attention.problems import BACKWARD, PROBLEMS  # noqa: E402
+from rooftile_kernels.attention.work import MASK_TYPES  # noqa: E402
 
 STEPS = {**rule.LADDER, **rule.BACKWARD_STEPS, "backward": rule.backward, "auto": rule.auto}
 HEADS_APART = {"q_stride1": 40, "q_stride2": 8000, "out_stride1": 40, "out_stride2": 8000}
@@ -91,10 +92,112 @@ CASES = {
     ),
 }
 
+EVERYTHING = "padded windowed looks_ahead sloped capped has_sinks"
+SHARED_BY_HEADS = {"mask_heads": 1}
+OF_KEYS_ALONE = {"mask_heads": 1, "mask_queries": 1}
+# After a problem's name come its other fields: a mask's type, or those that are true.
+CASES |= {
+    "padded": ("fwd_bf16_causal padded", sized(4, 270, 300, 2, 1, 128), "auto", 2),
+    "padded views": ("fwd_f16 padded", {**sized(3, 200, 70, 2, 1, 40), **HEADS_APART}, "auto", 2),
+    "two-sided window and sinks": (
+        "fwd_bf16_window looks_ahead has_sinks",
+        sized(1, 330, 400, 2, 1, 64),
+        "auto",
+        1,
+    ),
+    "soft cap": ("fwd_bf16_causal capped", sized(1, 140, 400, 1, 1, 256), "auto", 1),
+    "staged boolean mask": (
+        "fwd_bf16 u8",
+        {**sized(2, 260, 403, 2, 1, 64), **SHARED_BY_HEADS},
+        "auto",
+        2,
+    ),
+    "staged bias in a window": (
+        "fwd_bf16_window bf16",
+        {**sized(1, 260, 520, 2, 1, 128), "window": 333},
+        "auto",
+        1,
+    ),
+    "mask of keys": (
+        "fwd_bf16_causal padded u8",
+        {**sized(3, 260, 400, 1, 1, 128), **OF_KEYS_ALONE},
+        "auto",
+        1,
+    ),
+    "shorter V": (
+        "fwd_bf16_causal",
+        {**sized(1, 140, 270, 1, 1, 192), "v_head_size": 120},
+        "auto",
+        1,
+    ),
+    "everything": (f"fwd_f16_causal f32 {EVERYTHING}", sized(3, 200, 300, 2, 1, 64), "auto", 2),
+    "mma with everything": (
+        f"fwd_bf16_causal bf16 {EVERYTHING}",
+        {**sized(3, 140, 200, 2, 1, 64), "v_head_size": 24},
+        "mma",
+        2,
+    ),
+    "decode with everything": (
+        f"decode_bf16_paged bf16 gives_lse {EVERYTHING}",
+        {**sized(4, 2, 672, 4, 2, 72), "v_head_size": 128, "page": 48},
+        "auto",
+        16,
+    ),
+    "decode under a mask of keys": (
+        "decode_f16 padded u8",
+        {**sized(4, 1, 530, 4, 1, 64), **OF_KEYS_ALONE},
+        "auto",
+        2,
+    ),
+    "backward padded": ("bwd_bf16_causal padded", sized(4, 140, 200, 2, 1, 64), "backward", 2),
+    "backward, mostly empty sequences": (
+        "bwd_bf16_packed_causal",
+        sized(40, 100, 100, 1, 1, 128),
+        "deterministic",
+        1,
+    ),
+    "backward split": ("bwd_bf16_causal", sized(1, 330, 140, 3, 1, 128), "backward", 132),
+    "backward split in a window": (
+        "bwd_f16_window looks_ahead has_sinks",
+        sized(1, 400, 200, 2, 1, 64),
+        "backward",
+        132,
+    ),
+    "backward staged boolean mask": ("bwd_bf16 u8", sized(1, 260, 261, 2, 1, 64), "backward", 2),
+    "backward staged bias": (
+        "bwd_bf16_causal bf16",
+        {**sized(2, 200, 264, 2, 1, 128), "mask_batch": 1},
+        "deterministic",
+        2,
+    ),
+    "backward with everything": (
+        f"bwd_bf16_causal f32 {EVERYTHING}",
+        {**sized(3, 140, 200, 2, 1, 128), "v_head_size": 64},
+        "backward",
+        2,
+    ),
+    "backward wide": ("bwd_bf16_causal", sized(1, 140, 100, 2, 1, 256), "backward", 2),
+    "backward wide with everything": (
+        f"bwd_f16_causal u8 {EVERYTHING}",
+        {**sized(3, 100, 140, 2, 1, 192), "v_head_size": 128},
+        "deterministic",
+        2,
+    ),
+}
+
+
+def described(words):
+    """The problem that has this name after `attention_`, with the fields that follow it."""
+    suffix, *features = words.split()
+    fields = {}
+    for feature in features:
+        fields |= {"mask_type": feature} if feature in MASK_TYPES else {feature: True}
+    return replace((PROBLEMS | BACKWARD)[f"attention_{suffix}"], **fields)
+
 
 def planned(name, hardware):
     """A case's problem, sizes and plan."""
-    suffix, case, step, sm_count = CASES[name]
-    problem = (PROBLEMS | BACKWARD)[f"attention_{suffix}"]
+    words, case, step, sm_count = CASES[name]
+    problem = described(words)
     hardware = replace(hardware, sm_count=sm_count)
     return problem, case, rule.plan(STEPS.get(step, step), problem, case, hardware)

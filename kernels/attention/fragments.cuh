@@ -6,8 +6,8 @@
 
 #include "attention.cuh"
 
-// A warp's 16 heads: of the output, of dK or of dV.
-using HeadFragment = AccumulatorFragment<HEAD_DIM>;
+// A warp's 16 heads of the output or of dV.
+using OutputFragment = AccumulatorFragment<V_DIM>;
 
 // Two numbers, rounded to the inputs' type.
 __device__ inline uint32_t packed(float low, float high) {
@@ -36,8 +36,9 @@ __device__ inline void multiply_add(float (&d)[4], const uint32_t (&a)[4], const
 }
 
 // This thread's part of 32 columns of a row, scaled and rounded.
-__device__ inline Vector<uint32_t, 4> rounded_pairs(const HeadFragment& heads, int half,
-                                                    int first_column, float factor) {
+template <int Dim>
+__device__ Vector<uint32_t, 4> rounded_pairs(const AccumulatorFragment<Dim>& heads, int half,
+                                             int first_column, float factor) {
   Vector<uint32_t, 4> words;
 #pragma unroll
   for (int j = 0; j < 4; ++j) {

@@ -1,25 +1,30 @@
 """Which cases the kernels take, their tiles, and the rule that chooses among them."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 from rooftile.spec import Case, Hardware, Plan, Unsupported, ceil_div, outputs_of, targets_from
 
+from .answer import with_batch_axis
 from .backward.launches import backward
 from .decode.launches import STEP_KEYS, TILE_ROWS, decode
 from .decode.problems import Decode
 from .forward import launches
 from .forward.launches import Tile
-from .forward.problems import LONGEST, Forward
-from .packed_maps import within_sequences
-from .work import HEAD_DIMS, Work, check_starts
+from .forward.problems import LONGEST, Forward, v_head_size
+from .head_maps import MOST_COORDINATE, last_end
+from .work import DIMS, Dims, MaskPath, Work
 
 # By head size, each with the time for one score on a long sequence, beside the first's.
 HOPPER_TILES = {
-    64: {Tile(192, 128, 2, 4): 1.0, Tile(256, 64, 2, 6): 1.05, Tile(128, 128, 2, 4): 1.14},
-    128: {Tile(128, 128, 2, 2): 1.0},
-    256: {Tile(128, 80, 1, 2): 1.0},
+    Dims(64, 64): {
+        Tile(192, 128, 2, 4): 1.0,
+        Tile(256, 64, 2, 6): 1.05,
+        Tile(128, 128, 2, 4): 1.14,
+    },
+    Dims(128, 128): {Tile(128, 128, 2, 2): 1.0},
+    Dims(192, 128): {Tile(128, 128, 1, 2): 1.0},
+    Dims(256, 256): {Tile(128, 80, 1, 2): 1.0},
 }
 # Up to this many rows for a KV head, reading K and V takes longer than multiplying them.
 MOST_DECODED_ROWS = 2 * TILE_ROWS
@@ -27,8 +32,23 @@ MOST_GRID_ROWS = 65535
 Step = Callable[[Work], Plan | Unsupported]
 
 
+def tiles_of(work: Work) -> list[Tile]:
+    """Those that have room for the problem's mask."""
+    tiles = list(HOPPER_TILES[work.dims])
+    if work.mask_path == MaskPath.STAGED and work.dims.head == 128:
+        # The mask's stages take the shared memory of Q's second.
+        return [tile._replace(q_stages=1) for tile in tiles]
+    if work.mask_path:
+        # Only two consumers have the registers.
+        return [tile for tile in tiles if tile.queries == 128]
+    return tiles
+
+
 def tile_of(work: Work) -> Tile:
     """The one with the least work, padding included."""
+    tiles = tiles_of(work)
+    if len(tiles) == 1:
+        return tiles[0]
     sequences = work.case["batch"] if work.is_packed else 1
     queries = ceil_div(work.case["queries"], sequences)
     keys = ceil_div(work.case["keys"], sequences)
@@ -42,9 +62,9 @@ def tile_of(work: Work) -> Tile:
             seen = ceil_div(keys, tile.keys) * tile.keys
         else:
             seen = keys - min(queries, keys) // 2 + tile.keys
-        return HOPPER_TILES[work.head_dim][tile] * waves * rows * seen
+        return HOPPER_TILES[work.dims][tile] * waves * rows * seen
 
-    return min(HOPPER_TILES[work.head_dim], key=cost)
+    return min(tiles, key=cost)
 
 
 def specialised(work: Work, **switches: bool) -> Plan:
@@ -53,8 +73,7 @@ def specialised(work: Work, **switches: bool) -> Plan:
 
 def auto(work: Work) -> Plan:
     has_few_rows = work.case["queries"] * work.group <= MOST_DECODED_ROWS
-    can_decode = not work.is_packed and not work.problem.windowed
-    if isinstance(work.problem, Decode) or (has_few_rows and can_decode):
+    if isinstance(work.problem, Decode) or (has_few_rows and not work.is_ragged):
         return decode(work)
     if work.hardware.target != "sm_90a":
         return launches.mma(work)
@@ -80,18 +99,26 @@ BACKWARD_STEPS: dict[str, Step] = {
 
 def _is_readable(work: Work, name: str) -> bool:
     tensor = work.tensors[name]
-    strides = work.strides(name)
+    strides = work.strides[name]
     is_aligned = all(elements % 8 == 0 for elements in (tensor.offset, *strides))
-    return tensor.element_strides[-1] == 1 and 0 not in strides and is_aligned
+    if tensor.element_strides[-1] != 1 or 0 in strides or not is_aligned:
+        return False
+    return not work.is_ragged or last_end(with_batch_axis(tensor.shape), strides) <= MOST_COORDINATE
 
 
 def _objection(work: Work) -> str | None:
     case = work.case
-    if case["head_size"] % 8 or not 0 < case["head_size"] <= HEAD_DIMS[-1]:
-        return f"the head size must be a multiple of 8, up to {HEAD_DIMS[-1]}"
+    for head_size in (case["head_size"], v_head_size(case)):
+        if head_size % 8 or not 0 < head_size <= DIMS[-1].head:
+            return f"the head size must be a multiple of 8, up to {DIMS[-1].head}"
     rows = case["queries"] * work.group
     if max(rows, case["keys"], work.tiles(64)) > LONGEST:
         return f"lengths must be at most {LONGEST:,}"
+    tokens = work.batches * max(case["queries"], case["keys"])
+    if (work.is_ragged or work.problem.has_sinks) and tokens > LONGEST:
+        return f"such a batch must have at most {LONGEST:,} tokens"
+    if max(work.mask_strides[2:]) >= LONGEST:
+        return f"the mask's last two strides must be under {LONGEST:,}"
     if case.get("page", STEP_KEYS) % STEP_KEYS:
         return f"a page must be a multiple of {STEP_KEYS} tokens"
     if isinstance(work.problem, Decode) and rows > MOST_GRID_ROWS * TILE_ROWS:
@@ -115,8 +142,4 @@ def plan(step: Step, problem: Forward, case: Case, hardware: Hardware) -> Plan |
     if case["keys"] == 0 and "dq" not in work.tensors:
         # TMA has no descriptor for an empty array.
         step = launches.mma
-    planned = step(work)
-    if isinstance(planned, Plan) and work.is_packed:
-        planned = within_sequences(planned)
-        return replace(planned, launches=(check_starts(work), *planned.launches))
-    return planned
+    return step(work)

@@ -16,3 +16,8 @@ class SharedMemory:
         self.defines[f"SMEM_{name}"] = self.size_bytes
         self.defines[f"SMEM_{name}_BYTES"] = item_bytes
         self.size_bytes += count * item_bytes
+
+    def add_pipeline_barriers(self, **stages: int) -> None:
+        """A region <name>_BARRIERS for each pipeline, by its count of stages."""
+        for name, count in stages.items():
+            self.add(f"{name}_BARRIERS", STAGE_BARRIER_BYTES, count)

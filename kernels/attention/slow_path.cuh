@@ -6,7 +6,7 @@
 // cores, from only the tokens that it sees.
 #pragma once
 
-#include "attention.cuh"
+#include "mask.cuh"
 
 // Watches the results that a thread stores.
 class FiniteCheck {
@@ -54,12 +54,6 @@ __device__ inline bool is_finite(const Element* head, int head_size) {
   return __all_sync(~0u, own_are_finite);
 }
 
-// The tokens from `first` up to `end`.
-struct TokenRange {
-  int first;
-  int end;
-};
-
 // One thread's dot product of two heads.
 __device__ inline float dot(const Element* left, const Element* right, int head_size) {
   float sum = 0.f;
@@ -79,15 +73,20 @@ class WeightedSum {
  public:
   __device__ explicit WeightedSum(int head_size) : head_size_(head_size) {}
 
-  // Adds weight_of(token) times head_of(token). The lanes find 32 weights at a time, one each. It
-  // stops once every sum is NaN, so that a model that has diverged is not also slow.
-  __device__ void add(TokenRange tokens, auto weight_of, auto head_of) {
+  // Adds weight_of(token) times head_of(token), for the tokens that `line` does not hide. The lanes
+  // find 32 weights at a time, one each. It stops once every sum is NaN, so that a model that has
+  // diverged is not also slow.
+  __device__ void add(TokenRange tokens, const MaskLine& line, auto weight_of, auto head_of) {
 #pragma unroll 1
     for (int first = tokens.first; first < tokens.end && !is_all_nan(); first += 32) {
       const int count = min(32, tokens.end - first);
-      const float own_weight = lane() < count ? weight_of(first + lane()) : 0.f;
+      const bool is_seen = lane() < count && !line.hides(first + lane());
+      const float own_weight = is_seen ? weight_of(first + lane()) : 0.f;
 #pragma unroll 1
-      for (int i = 0; i < count; ++i) add_one(__shfl_sync(~0u, own_weight, i), head_of(first + i));
+      for (int i = 0; i < count; ++i) {
+        if (MASK && !__shfl_sync(~0u, is_seen, i)) continue;
+        add_one(__shfl_sync(~0u, own_weight, i), head_of(first + i));
+      }
     }
   }
 
@@ -100,7 +99,7 @@ class WeightedSum {
   }
 
  private:
-  static constexpr int PAIRS = HEAD_DIM / 64;
+  static constexpr int PAIRS = (HEAD_DIM > V_DIM ? HEAD_DIM : V_DIM) / 64;
 
   __device__ static int lane() { return threadIdx.x % 32; }
   __device__ static int column(int pair) { return 64 * pair + 2 * lane(); }
@@ -130,15 +129,15 @@ class WeightedSum {
 // A whole warp computes one query's output again, unless it is finite. `head_in(array, key)` finds
 // a key's head in K or V.
 __device__ void repair_output(const Attention& attention, int batch, int token, int head,
-                              TokenRange keys, auto head_in) {
+                              TokenRange keys, const MaskLine& line, auto head_in) {
   Element* out = attention.out.at(batch, token, head);
-  if (is_finite(out, attention.head_size)) return;
+  if (is_finite(out, attention.v_head_size)) return;
   // An lse of NaN has come from a score that the query sees, so NaN is the right result.
   if (attention.lse && isnan(attention.lse[attention.row(batch, token, head)])) return;
 
   const Element* query = attention.q.at(batch, token, head);
   const auto score_of = [&](int key) {
-    return dot(query, head_in(attention.k, key), attention.head_size);
+    return line.score(attention, dot(query, head_in(attention.k, key), attention.head_size), key);
   };
   float largest = -INFINITY;
 #pragma unroll 1
@@ -151,13 +150,14 @@ __device__ void repair_output(const Attention& attention, int batch, int token, 
   const float most_weight = __fdividef(1.f, max(1, keys.end - keys.first));
   float total = 0.f;
   const auto weight_of = [&](int key) {
-    const float exponent = (score_of(key) - base_of(largest)) * attention.log2_scale();
+    const float exponent = (score_of(key) - base_of(largest)) * attention.log2_unit();
     const float weight = most_weight * fast_exp2(exponent);
     total += weight;
     return weight;
   };
-  WeightedSum output(attention.head_size);
-  output.add(keys, weight_of, [&](int key) { return head_in(attention.v, key); });
+  WeightedSum output(attention.v_head_size);
+  output.add(keys, line, weight_of, [&](int key) { return head_in(attention.v, key); });
   for (int lanes = 1; lanes < 32; lanes *= 2) total += __shfl_xor_sync(~0u, total, lanes);
-  output.store(out, normaliser(total));
+  const float share = attention.total(head, largest, __fdividef(total, most_weight)).share_of_keys;
+  output.store(out, normaliser(total) * share);
 }

@@ -98,15 +98,17 @@ struct Softmax {
   }
 
   // Huge scores are a whole unit apart at least, so a power of two can stand in. It rounds nothing.
+  // Under a MASK it is the lower one, or a bias of the type's minimum would overflow.
   __device__ float scale_at(float base) const {
-    const float power_of_two = __uint_as_float(__float_as_uint(log2_scale) & 0x7F800000) * 2.f;
+    const float lower = __uint_as_float(__float_as_uint(log2_scale) & 0x7F800000);
+    const float power_of_two = MASK ? lower : 2.f * lower;
     return fabsf(base * log2_scale) < MOST_ROUNDED_OFFSET ? log2_scale : power_of_two;
   }
 
   // What takes the residue out of a sum or an output.
   __device__ float unit(int half) const { return fast_exp2(-residue[half]); }
 
-  __device__ void rescale(HeadFragment& output) const {
+  __device__ void rescale(OutputFragment& output) const {
 #pragma unroll
     for (int i = 0; i < output.COUNT; ++i) output[i] *= correction[output.half(i)];
   }

@@ -7,6 +7,7 @@
 
 #include "softmax.cuh"
 
+static_assert(V_DIM == HEAD_DIM, "the shorter head is padded in shared memory");
 constexpr int KEY_BYTES = 2 * HEAD_DIM;
 constexpr int CHUNKS = HEAD_DIM / 8;
 
@@ -14,24 +15,26 @@ __device__ inline uint32_t chunk_offset(int key, int chunk) {
   return key * KEY_BYTES + (chunk ^ key % 8) * 16;
 }
 
-// `Threads` start the copy of `Keys` rows. Those from `valid` on are zeros, whatever memory holds.
+// `Threads` start the copy of `Keys` rows. Those outside `valid` are zeros, whatever memory holds.
 template <int Keys, int Threads>
-__device__ void copy_keys(uint32_t to, const Element* from, int64_t stride, int valid,
+__device__ void copy_keys(uint32_t to, const Element* from, int64_t stride, TokenRange valid,
                           int head_size) {
   constexpr int KEYS_PER_PASS = Threads / CHUNKS;
   static_assert(Threads % CHUNKS == 0 && Keys % KEYS_PER_PASS == 0, "passes must cover whole rows");
   const int first = threadIdx.x % Threads / CHUNKS;
   const int chunk = threadIdx.x % CHUNKS;
   from += first * stride + 8 * chunk;
-  valid = 8 * chunk < head_size ? valid - first : 0;
+  const int end = 8 * chunk < head_size ? valid.end - first : 0;
 #pragma unroll
-  for (int key = 0; key < Keys; key += KEYS_PER_PASS)
-    cp_async(to + chunk_offset(first + key, chunk), from + key * stride, key < valid);
+  for (int key = 0; key < Keys; key += KEYS_PER_PASS) {
+    const bool is_valid = key < end && (!WINDOW || key >= valid.first - first);
+    cp_async(to + chunk_offset(first + key, chunk), from + key * stride, is_valid);
+  }
 }
 
 struct WarpGemms {
   uint32_t q[HEAD_DIM / 16][4];
-  HeadFragment output = {};
+  OutputFragment output = {};
 
   // The query of one of this thread's halves, or zeros for null.
   __device__ void load_query(int half, const Element* query, int head_size) {
@@ -51,10 +54,9 @@ struct WarpGemms {
       multiply_add(d.group(first_column + 8 * j), a, {b[2 * j], b[2 * j + 1]});
   }
 
-  // One block of keys, which starts at `first_key`.
+  // One block of keys. `hook` turns its dot products into scores, and masks them.
   template <int Keys>
-  __device__ void attend(uint32_t k, uint32_t v, int first_key, const Visible& visible,
-                         Softmax& softmax) {
+  __device__ void attend(uint32_t k, uint32_t v, Softmax& softmax, auto hook) {
     const int lane = threadIdx.x % 32;
     AccumulatorFragment<Keys> scores = {};
     uint32_t b[4];
@@ -65,7 +67,7 @@ struct WarpGemms {
         ldmatrix_x4(b, k + chunk_offset(key + lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2));
         multiply(scores, key, q[step], b);
       }
-    visible.mask(scores, first_key);
+    hook(scores);
     softmax.exponentiate(scores);
     softmax.rescale(output);
     Weights<Keys> weights;

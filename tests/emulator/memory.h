@@ -122,6 +122,18 @@ inline Action atomic(const Instruction& in) {
   });
 }
 
+// Only of FP32 vectors in global memory.
+inline Action reduce(const Instruction& in) {
+  if (!in.has("add") || !in.has("f32") || !in.has("global")) return {};
+  const Scalar address = in.scalar(0);
+  const Slots values = in.vector(1);
+  return each_thread([=](Thread& thread) {
+    uint8_t* place = access(thread, thread.get(address), 4 * values.size(), false, Use::Store);
+    auto* sum = reinterpret_cast<float*>(place);
+    for (int slot : values) *sum++ += std::bit_cast<float>(uint32_t(thread.get(slot)));
+  });
+}
+
 inline Action load(const Instruction& in) {
   const Type type = types_of(in)[0];
   const Slots results = in.vector(0);
@@ -148,6 +160,7 @@ inline Action memory(const Instruction& in) {
   if (name == "ld") return load(in);
   if (name == "st") return store(in);
   if (name == "atom") return atomic(in);
+  if (name == "red") return reduce(in);
   if (name == "cvta") return convert_address(in);
   if (name == "mapa") return map_address(in);
   if (name == "cp" && !in.has("bulk")) return copy_async(in);

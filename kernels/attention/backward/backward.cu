@@ -1,125 +1,24 @@
-// Attention's backward pass. A block keeps TILE_N keys, 64 for each of two consumers, and walks the
-// queries that see them, in every head of their group.
-//
-// The scores are made transposed, so that P and dS are the register operands of dV and dK. dS also
-// passes through shared memory, for the block's share of dQ, which TMA adds to FP32
-// accumulators. If DETERMINISTIC, the blocks take turns at that, in the order of their keys.
-//
-// launches.py lays shared memory out, and defines each region's SMEM_<name> and SMEM_<name>_BYTES.
+// Attention's backward pass for heads of up to 128: see steps.cuh. Each consumer has 64 of the
+// tile's keys, and TMA adds its part of dQ to the accumulators.
 
-#include <rooftile/pipeline.cuh>
-#include <rooftile/tma.cuh>
-#include <rooftile/wgmma.cuh>
+#include "steps.cuh"
 
-#include "key_tile.cuh"
-#include "slow_gradients.cuh"
-
-constexpr Input INPUT = Input::DTYPE;
-constexpr int THREADS = 384;
-constexpr int WARPS = 8;
 // The block starts with 168 registers for each thread, and can share out no more.
-constexpr int CONSUMER_REGISTERS = HEAD_DIM == 64 ? 240 : 232;
+constexpr int CONSUMER_REGISTERS = HEAD_DIM == 64 && !RAGGED && !MASK ? 240 : 232;
 constexpr int PRODUCER_REGISTERS = 3 * 168 - 2 * CONSUMER_REGISTERS;
-// A stage has Q, the output's gradient, and each query's lse and row term.
-constexpr int QUERIES_BYTES = 2 * TILE_M * HEAD_DIM;
-// 64 columns of K or of dS.
-constexpr int PANEL_BYTES = 128 * TILE_N;
 // Each warp has two boxes of dQ.
 constexpr int BOX_BYTES = SMEM_DQ_BYTES / 2;
 static_assert(TILE_N == 128 && TILE_M * HEAD_DIM == 2 * 64 * 64, "a consumer has 64 x 64 of dQ");
-static_assert(2 * QUERIES_BYTES + 2 * TILE_M * sizeof(float) <= SMEM_STAGES_BYTES);
+static_assert(V_DIM == HEAD_DIM && !(SPLIT && (RAGGED || DETERMINISTIC)));
 
 // The named barrier at which both consumers have written their halves of dS.
 constexpr int DS_BARRIER = 1;
 
-using ScoreFragment = AccumulatorFragment<TILE_M>;
-using DqFragment = AccumulatorFragment<64>;
-
-struct BackwardParams {
-  // Each map is (batch, heads, seqlen, head_dim).
-  TensorMap q_map;
-  TensorMap k_map;
-  TensorMap v_map;
-  TensorMap grad_map;
-  TensorMap dq_sums;
-  const float* row_terms;
-  unsigned* turns;
-  Heads<const Element> grad;
-  Heads<Element> dv;
-  KeyOrder order;
-  // Its `out` is dK.
-  Attention attention;
-  ROOFTILE_MEMBERS(q_map, k_map, v_map, grad_map, dq_sums, row_terms, turns, grad, dv, order,
-                   attention)
-};
-
-using Stages = Pipeline<PipelineConfig{.stages = STAGES,
-                                       .stage_bytes = SMEM_STAGES_BYTES,
-                                       .barrier_offset = SMEM_STAGE_BARRIERS,
-                                       .consumers = 32 * WARPS,
-                                       .stage_offset = SMEM_STAGES,
-                                       .alone = true,
-                                       .producers = 32}>;
-static_assert(Stages::BARRIER_BYTES == STAGES * SMEM_STAGE_BARRIERS_BYTES);
-
-// A stage's TILE_M values of lse, in base 2, and then as many row terms.
-__device__ inline float* row_numbers(const Stages& stages) {
-  return static_cast<float*>(__cvta_shared_to_generic(stages.buffer() + 2 * QUERIES_BYTES));
-}
-
-template <int Tokens>
-__device__ void load_panels(uint32_t to, const TensorMap& map, int batch, int head, int token,
-                            int end, uint32_t barrier) {
-#pragma unroll
-  for (int panel = 0; panel < HEAD_DIM / 64; ++panel)
-    tma_load(to + panel * Tokens * 128, map, box_corner(batch, head, token, 64 * panel, end).at,
-             barrier);
-}
-
-// A whole warp calls this.
-__device__ inline void produce(const TensorMap& q, const TensorMap& grad, const float* row_terms,
-                               const KeyTile& tile, const Attention& attention) {
-  Stages stages;
-  tile.each_step(attention.group, [&](int block, int head) {
-    float lse[TILE_M / 32];
-    float terms[TILE_M / 32];
-#pragma unroll
-    for (int i = 0; i < TILE_M / 32; ++i) {
-      const int query = block * TILE_M + 32 * i + threadIdx.x;
-      const int64_t row = attention.row(tile.batch, tile.first_query + query, head);
-      lse[i] = query < tile.queries ? attention.lse[row] : -INFINITY;
-      terms[i] = query < tile.queries ? row_terms[row] : 0.f;
-    }
-    barrier_wait(stages.empty(), stages.phase ^ 1);
-#pragma unroll
-    for (int i = 0; i < TILE_M / 32; ++i) {
-      float* to = row_numbers(stages) + 32 * i + threadIdx.x;
-      // A row that sees no key, or lies past the end, gets weights of zero.
-      to[0] = lse[i] == -INFINITY ? INFINITY : lse[i] * LOG2_E;
-      to[TILE_M] = terms[i];
-    }
-    if (elect_one()) {
-      const int token = tile.first_query + block * TILE_M;
-      const int end = tile.first_query + tile.queries;
-      barrier_expect(stages.full(), 2 * QUERIES_BYTES);
-      load_panels<TILE_M>(stages.buffer(), q, tile.batch, head, token, end, stages.full());
-      load_panels<TILE_M>(stages.buffer() + QUERIES_BYTES, grad, tile.batch, head, token, end,
-                          stages.full());
-    } else {
-      barrier_arrive(stages.full());
-    }
-    stages.advance();
-  });
-}
-
-// Adds a warp's 16 x 64 of dQ to the accumulators in global memory. `turns` has a counter for each
-// such part.
+// Adds a warp's 16 x 64 of dQ to the accumulators in global memory.
 struct QueryGradient {
-  const TensorMap& sums;
-  unsigned* turns;
+  const HeadMap& sums;
+  Turns turns;
   int warp;
-  unsigned* held = nullptr;
-  unsigned next_turn = 0;
   uint32_t own_address = first_address();
 
   // Of this thread's first pair in the swizzled boxes, each of 16 rows by 32 columns. The two
@@ -147,40 +46,32 @@ struct QueryGradient {
   }
 
   __device__ void add(const DqFragment& part, const KeyTile& tile, const Attention& attention,
-                      int block, int head) {
+                      Step step) {
     finish();
     write_boxes(part);
     fence_async_shared();
     __syncwarp();
     if (threadIdx.x % 32 == 0) {
-      if (DETERMINISTIC) await_turn(tile, attention, block, head);
-      const int token = tile.first_query + block * TILE_M + 16 * (HEAD_DIM == 64 ? warp : warp % 4);
+      if (DETERMINISTIC) {
+        turns.await(tile, attention, step, warp);
+        fence_async_global();
+      }
+      const TokenRange queries =
+          tile.queries_from(step.block, 16 * (HEAD_DIM == 64 ? warp : warp % 4));
       const int column = HEAD_DIM == 64 ? 0 : warp / 4 * 64;
-      const int end = tile.first_query + tile.queries;
       for (int box = 0; box < 2; ++box)
-        tma_add(sums, box_corner(tile.batch, head, token, column + 32 * box, end).at,
+        tma_add(sums.map, sums.corner(tile.batch, step.head, queries, column + 32 * box).at,
                 boxes() + box * BOX_BYTES);
     }
     __syncwarp();
   }
 
-  // A block waits only for blocks with lower numbers, which start first.
-  __device__ void await_turn(const KeyTile& tile, const Attention& attention, int block, int head) {
-    const unsigned turn = tile.turn(block, attention.window);
-    held = turns + tile.slot(attention, block, head) * WARPS + warp;
-    next_turn = turn + 1;
-    unsigned seen;
-    do asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(seen) : "l"(held) : "memory");
-    while (seen != turn);
-    fence_async_global();
-  }
-
   // Waits until the boxes are free, and passes the turn on.
   __device__ void finish() const {
-    if (DETERMINISTIC && held) {
+    if (DETERMINISTIC && turns.held) {
       tma_store_complete();
       fence_async_global();
-      asm volatile("st.release.gpu.u32 [%0], %1;" ::"l"(held), "r"(next_turn) : "memory");
+      turns.pass();
     }
     if (threadIdx.x % 32 == 0) tma_store_wait<0>();
     __syncwarp();
@@ -190,179 +81,149 @@ struct QueryGradient {
 // A warpgroup's 64 keys. Its rows are keys, and its columns queries.
 struct Consumer {
   // With the wider tile of queries, there are no registers for the weights in both types at once.
-  static constexpr bool EARLY_DV = TILE_M == 64;
+  // A cap needs dP before it can make P.
+  static constexpr bool EARLY_DV = TILE_M == 64 && !CAPPED;
 
   int warp;
-  HeadFragment dk = {};
-  HeadFragment dv = {};
-
-  // `own` is K or V, and `other` is a stage's Q or gradient.
-  __device__ void start_scores(ScoreFragment& scores, uint32_t own, uint32_t other) const {
-    const uint64_t a = swizzled_descriptor(own + warp / 4 * 64 * 128);
-    const uint64_t b = swizzled_descriptor(other);
-    wgmma_fence();
-#pragma unroll
-    for (int step = 0; step < HEAD_DIM / 16; ++step)
-      wgmma<WgmmaForm{INPUT}>(scores.values, a + step / 4 * TILE_N * 8 + step % 4 * 2,
-                              b + step / 4 * TILE_M * 8 + step % 4 * 2, step > 0);
-    wgmma_commit();
-  }
-
-  __device__ static void start_gradient(HeadFragment& gradient, Weights<TILE_M>& weights,
-                                        uint32_t other) {
-    const uint64_t b = swizzled_descriptor(other, TILE_M * 128);
-    wgmma_fence();
-#pragma unroll
-    for (int step = 0; step < TILE_M / 16; ++step)
-      wgmma<WgmmaForm{.a = INPUT, .b = INPUT, .b_major = SmemMajor::MN}>(
-          gradient.values, weights.steps[step], b + step * 128, 1);
-    wgmma_commit();
-  }
-
-  // The consumers split dQ by queries or by columns, whichever there are 128 of.
-  __device__ void start_dq(DqFragment& dq, uint32_t ds) const {
-    const int half = warp / 4 * PANEL_BYTES;
-    const uint64_t a = swizzled_descriptor(ds + (HEAD_DIM == 64 ? half : 0), PANEL_BYTES);
-    const uint64_t b =
-        swizzled_descriptor(dynamic_shared() + SMEM_K + (HEAD_DIM == 64 ? 0 : half), PANEL_BYTES);
-    wgmma_fence();
-#pragma unroll
-    for (int step = 0; step < TILE_N / 16; ++step)
-      wgmma<WgmmaForm{INPUT, INPUT, SmemMajor::MN, SmemMajor::MN}>(dq.values, a + step * 128,
-                                                                   b + step * 128, step > 0);
-    wgmma_commit();
-  }
-
-  __device__ void share(const Weights<TILE_M>& ds, uint32_t to) const {
-    const int lane = threadIdx.x % 32;
-    to += (16 * warp + lane % 16) * 128;
-#pragma unroll
-    for (int step = 0; step < TILE_M / 16; ++step)
-      stmatrix_x4(to + step / 4 * PANEL_BYTES + ((step % 4 * 2 + lane / 16) ^ lane % 8) * 16,
-                  ds.steps[step]);
-    fence_async_shared();
-  }
+  AccumulatorFragment<HEAD_DIM> dk = {};
+  OutputFragment dv = {};
 
   // One block of queries. It leaves their share of dQ.
-  __device__ __forceinline__ void step(DqFragment& dq, const Stages& stages, uint32_t ds_buffer,
-                                       const Seeing& seeing, int first_query, float log2_scale) {
+  __device__ __forceinline__ void step(DqFragment& dq, Step step, const Stages& stages,
+                                       MaskStages& mask_stages, uint32_t ds_buffer,
+                                       const Probabilities& probabilities) {
     const uint32_t q = stages.buffer();
     const uint32_t grad = q + QUERIES_BYTES;
-    const float* numbers = row_numbers(stages) + fragment_first_column();
-    const auto of_column = [&](int first, int i) {
-      // Both columns of a pair share one load.
-      const int column = ScoreFragment::column(i);
-      return load_vector<2>(numbers + first + column / 2 * 2).at[column % 2];
-    };
+    const uint32_t own_rows = dynamic_shared() + warp / 4 * 64 * 128;
+    const float* row_terms = row_numbers(stages) + TILE_M;
     ScoreFragment p;
     ScoreFragment dp;
     Weights<TILE_M> weights;
     Weights<TILE_M> ds;
     stages.consumer_wait();
-    start_scores(p, dynamic_shared() + SMEM_K, q);
-    start_scores(dp, dynamic_shared() + SMEM_V, grad);
+    start_scores<HEAD_DIM>(p, own_rows + SMEM_K, q);
+    start_scores<V_DIM>(dp, own_rows + SMEM_V, grad);
     wgmma_wait<1>();
     pin(p.values);
-    seeing.mask(p, first_query);
+    if (CAPPED) {
+      // The slope of tanh goes into dP now, since there are no registers to keep it in.
+      apply_cap(probabilities.attention, p);
+      wgmma_wait<0>();
+      pin(dp.values);
 #pragma unroll
-    for (int i = 0; i < ScoreFragment::COUNT; ++i)
-      p[i] = fast_exp2(fmaf(p[i], log2_scale, -of_column(0, i)));
+      for (int i = 0; i < ScoreFragment::COUNT; ++i)
+        dp[i] = (dp[i] - of_column(row_terms, i)) * fmaf(-p[i], p[i], 1.f);
+    }
+    probabilities.make(p, step, stages, mask_stages);
     if (EARLY_DV) {
       weights.round(p);
       start_gradient(dv, weights, grad);
     }
-    wgmma_wait<EARLY_DV ? 1 : 0>();
-    pin(dp.values);
+    if (!CAPPED) {
+      wgmma_wait<EARLY_DV ? 1 : 0>();
+      pin(dp.values);
+    }
 #pragma unroll
-    for (int i = 0; i < ScoreFragment::COUNT; ++i) dp[i] = p[i] * (dp[i] - of_column(TILE_M, i));
+    for (int i = 0; i < ScoreFragment::COUNT; ++i)
+      dp[i] = p[i] * (CAPPED ? dp[i] : dp[i] - of_column(row_terms, i));
     ds.round(dp);
     if (!EARLY_DV) {
       weights.round(p);
       start_gradient(dv, weights, grad);
     }
-    share(ds, ds_buffer);
+    share_ds(ds, ds_buffer, 16 * warp);
     named_sync(DS_BARRIER, 32 * WARPS);
-    start_dq(dq, ds_buffer);
+    // The consumers split dQ by queries or by columns, whichever there are 128 of.
+    const int half = warp / 4 * PANEL_BYTES;
+    start_dq(dq, ds_buffer + (HEAD_DIM == 64 ? half : 0),
+             dynamic_shared() + SMEM_K + (HEAD_DIM == 64 ? 0 : half));
     start_gradient(dk, ds, q);
     wgmma_wait<1>();
     pin(dq.values);
+  }
+
+  // Sums dK and dV over the blocks of the cluster. One block gets each warp's, and this says
+  // whether it is this one. They pass through the shared memory that K, V and the stages have left.
+  __device__ bool join(int splits) {
+    static_assert(SMEM_K == 0 && 32 * WARPS * (sizeof dk + sizeof dv) <= SMEM_DS);
+    const bool is_owner = warp % splits == cluster_rank();
+    const auto each_four = [&](auto take) {
+      const uint32_t first = dynamic_shared() + (threadIdx.x - 128) * 16;
+#pragma unroll
+      for (int column = 0; column < HEAD_DIM; column += 8) {
+        take(dk.group(column), first + column / 4 * 32 * WARPS * 16);
+        take(dv.group(column), first + (column / 4 + 1) * 32 * WARPS * 16);
+      }
+    };
+    named_sync(DS_BARRIER, 32 * WARPS);
+    if (!is_owner)
+      each_four([](const float (&four)[4], uint32_t address) {
+        *static_cast<float4*>(__cvta_shared_to_generic(address)) = {four[0], four[1], four[2],
+                                                                    four[3]};
+      });
+    cluster_publish();
+    cluster_wait();
+#pragma unroll 1
+    for (int other = 1; is_owner && other < splits; ++other)
+      each_four([&](float (&four)[4], uint32_t address) {
+        const auto theirs = __builtin_bit_cast(
+            Vector<float, 4>, load_from(address, (cluster_rank() + other) % splits));
+        for (int i = 0; i < 4; ++i) four[i] += theirs.at[i];
+      });
+    // No block may end while another reads its memory. The wait is at the kernel's end.
+    cluster_publish();
+    return is_owner;
   }
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     attention_backward(const __grid_constant__ BackwardParams params) {
   // Copied before any barrier, or the compiler would load each member again after every one.
-  const float* const row_terms = params.row_terms;
   unsigned* const turns = params.turns;
   const Heads<Element> dv = params.dv;
   const KeyOrder order = params.order;
-  const uint32_t keys_barrier = dynamic_shared() + SMEM_KEYS_BARRIER;
-  if (threadIdx.x == 0) {
-    barrier_init(keys_barrier, 1);
-    Stages::initialise(0, 1);
-  }
-  if (threadIdx.x == 32) {
-    prefetch(params.q_map);
-    prefetch(params.k_map);
-    prefetch(params.v_map);
-    prefetch(params.grad_map);
-    prefetch(params.dq_sums);
-  }
-  __syncthreads();
-  grid_dependency_wait();
-  grid_launch_dependents();
+  const Share share{params.splits};
+  start_block(params);
   const Attention attention = params.attention;
-  const KeyTile tile = order.locate(attention, blockIdx.x);
-  if (tile.rows <= 0) return;
-  // Counted from the first consumer. The warpgroup before that is the producer, in its first warp.
+  // Counted from the first consumer. The warpgroup before that is the producer's.
   const int warp = uniform_warp_index() - 4;
   if (warp < 0) {
     shrink_registers<PRODUCER_REGISTERS>();
-    if (warp > -4) return;
-    if (elect_one()) {
-      const int end = tile.token + tile.rows;
-      barrier_expect(keys_barrier, SMEM_K_BYTES + SMEM_V_BYTES);
-      load_panels<TILE_N>(dynamic_shared() + SMEM_K, params.k_map, tile.batch, tile.kv_head,
-                          tile.token, end, keys_barrier);
-      load_panels<TILE_N>(dynamic_shared() + SMEM_V, params.v_map, tile.batch, tile.kv_head,
-                          tile.token, end, keys_barrier);
-    }
-    return produce(params.q_map, params.grad_map, row_terms, tile, attention);
+    return produce(params, warp + 4);
   }
   grow_registers<CONSUMER_REGISTERS>();
   const int row = 16 * warp + fragment_first_row();
-  const Seeing seeing = tile.seeing(row, attention.window);
-  Consumer consumer{warp};
-  QueryGradient query_gradient{params.dq_sums, turns, warp};
+  KeysStage keys;
   Stages stages;
+  MaskStages mask_stages;
   int buffer = 0;
-  barrier_wait(keys_barrier, 0);
-  tile.each_step(attention.group, [&](int block, int head) {
-    DqFragment dq;
-    consumer.step(dq, stages, dynamic_shared() + SMEM_DS + buffer * SMEM_DS_BYTES, seeing,
-                  block * TILE_M, attention.log2_scale());
-    query_gradient.add(dq, tile, attention, block, head);
-    wgmma_wait<0>();
-    pin(consumer.dk.values);
-    pin(consumer.dv.values);
-    barrier_arrive(stages.empty());
-    stages.advance();
-    buffer ^= 1;
+  share.each_tile(order, attention, [&](const KeyTile& tile) {
+    const Probabilities probabilities{attention, tile, row};
+    Consumer consumer{warp};
+    QueryGradient query_gradient{params.dq_map, {turns}, warp};
+    keys.consumer_wait();
+    share.each_step(tile, attention, [&](Step step) {
+      DqFragment dq;
+      consumer.step(dq, step, stages, mask_stages,
+                    dynamic_shared() + SMEM_DS + buffer * SMEM_DS_BYTES, probabilities);
+      query_gradient.add(dq, tile, attention, step);
+      wgmma_wait<0>();
+      pin(consumer.dk.values);
+      pin(consumer.dv.values);
+      barrier_arrive(stages.empty());
+      stages.advance();
+      buffer ^= 1;
+    });
+    if (RAGGED) barrier_arrive(keys.empty());
+    keys.advance();
+    FiniteCheck check;
+    if (!SPLIT || consumer.join(share.splits)) {
+      tile.store(attention.out, row, attention.head_size, consumer.dk, attention.scale, check);
+      tile.store(dv, row, attention.v_head_size, consumer.dv, 1.f, check);
+    }
+    query_gradient.finish();
+    repair_keys<true, true>(params, tile, 16 * warp, check);
   });
-  FiniteCheck check;
-  tile.store(attention.out, row, attention.head_size, consumer.dk, attention.scale, check);
-  tile.store(dv, row, attention.head_size, consumer.dv, 1.f, check);
-  query_gradient.finish();
-
-  // With no mask, every NaN in a gradient belongs there.
-  if (attention.corner == NO_MASK || !warp_needs_slow_path(check.failed())) return;
-  // It reads `params` afresh, so that what only it needs takes no registers from the mainloop.
-  const SlowGradients slow{params.attention, params.grad, params.row_terms, tile.batch,
-                           params.order.sequences.at(params.attention, tile.sequence_number)};
-#pragma unroll 1
-  for (int own_row = 16 * warp; own_row < min(tile.rows, 16 * warp + 16); ++own_row) {
-    slow.repair_dk(params.attention.out, tile.index * TILE_N + own_row, tile.kv_head);
-    slow.repair_dv(params.dv, tile.index * TILE_N + own_row, tile.kv_head);
-  }
+  if (SPLIT) cluster_wait();
 }
 ROOFTILE_EXPORT_PARAMS(attention_backward);

@@ -1,4 +1,4 @@
-// The backward kernel's unit of work: TILE_N keys of one KV head, and the queries that see them.
+// The backward kernels' unit of work: TILE_N keys of one KV head, and the queries that see them.
 #pragma once
 
 #include "../fragments.cuh"
@@ -25,6 +25,14 @@ struct Seeing {
   }
 };
 
+// One block of TILE_M queries, in one head.
+struct Step {
+  int block;
+  int head;
+  // Whether a mask adds anything to its scores.
+  bool has_values;
+};
+
 // `token` and `first_query` index the arrays. All else counts from the start of the sequence:
 // `index` in tiles of keys, and the blocks in TILE_M queries.
 struct KeyTile {
@@ -41,20 +49,38 @@ struct KeyTile {
   int first_slot;
   int slots;
   int sequence_number;
+  // For a MASK. `own_key` is as in MaskLine.
+  const uint32_t* list;
+  int own_key;
 
   // The last queries come first, since under a causal mask all tiles have those. So tiles that
-  // take turns keep in step.
-  __device__ void each_step(int group, auto take) const {
-    int block = end_block - 1;
+  // take turns keep in step. Of the steps in that order, this takes `first`, and every `stride`-th.
+  __device__ void each_step(int group, int first, int stride, auto take) const {
+    const int least = MASK ? 1 : first_block;
+    int position = MASK ? list[0] : end_block - 1;
     int member = 0;
-#pragma unroll 1
-    while (block >= first_block) {
-      take(block, kv_head * group + member);
-      if (++member == group) {
+    const auto advance = [&](int steps) {
+      member += steps;
+      if (steps == 1 && member == group) {
         member = 0;
-        --block;
+        --position;
       }
+      for (; steps != 1 && member >= group; member -= group) --position;
+    };
+    if (first) advance(first);
+#pragma unroll 1
+    while (position >= least) {
+      const Block listed{MASK ? __shfl_sync(~0u, list[position], 0) : 0};
+      take(Step{MASK ? listed.index() : position, kv_head * group + member, listed.has_values()});
+      advance(stride);
     }
+  }
+
+  __device__ TokenRange own_keys() const { return {token, token + rows}; }
+
+  // From the one at `row` of a block, to the sequence's end.
+  __device__ TokenRange queries_from(int block, int row = 0) const {
+    return {first_query + block * TILE_M + row, first_query + queries};
   }
 
   // `row` is the tile's row that is this thread's first half.
@@ -63,6 +89,10 @@ struct KeyTile {
     const int never = 1 << 30;
     return {{row < rows ? first : never, row + 8 < rows ? first + 8 : never},
             {first + window, first + 8 + window}};
+  }
+
+  __device__ MaskLine line(const Attention& attention, int row, int head) const {
+    return MaskLine::of_key(attention, sequence_number, batch, head, token + row, own_key);
   }
 
   // How many earlier tiles have this block of queries too.
@@ -75,10 +105,12 @@ struct KeyTile {
     return (int64_t(batch) * attention.heads + head) * slots + first_slot + block;
   }
 
+  template <int Dim>
   __device__ void store(const Heads<Element>& array, int row, int head_size,
-                        const HeadFragment& gradient, float factor, FiniteCheck& check) const {
+                        const AccumulatorFragment<Dim>& gradient, float factor,
+                        FiniteCheck& check) const {
 #pragma unroll
-    for (int i = 0; i < HEAD_DIM / 16; ++i) {
+    for (int i = 0; i < Dim / 16; ++i) {
       const int half = i % 2;
       const int first_column = i / 2 * 32;
       const int column = first_column + threadIdx.x % 4 * 8;
@@ -93,37 +125,60 @@ struct KeyTile {
   }
 };
 
-// Numbers the tiles, with a head's next to each other. The slots of a PACKED batch are as in
-// TileOrder.
+// Numbers the tiles. A head's first keys go first, since under a causal mask they take longest.
 struct KeyOrder {
   Sequences sequences;
-  unsigned key_slots;
+  // Of the KV heads.
+  Sections sections;
+  // The blocks of queries that one head of one batch has at most.
   unsigned query_slots;
-  ROOFTILE_MEMBERS(sequences, key_slots, query_slots)
+  BlockLists lists;
+  ROOFTILE_MEMBERS(sequences, sections, query_slots, lists)
 
-  __device__ KeyTile locate(const Attention& attention, unsigned number) const {
-    const unsigned head = number / key_slots;
+  // Takes the tiles of block `number`. That is one, unless RAGGED: the host then knows only a bound
+  // on their count, and launches no more blocks than are likely to be needed. A block's tiles are
+  // neighbours, so none waits for its turn behind a block that has not started.
+  __device__ void each_tile(const Attention& attention, unsigned number, auto take) const {
+    const Sections counted = sections.counted(sequences);
+    if (!RAGGED) return take(locate(attention, counted, number));
+    const unsigned run = (counted.count() + gridDim.x - 1) / gridDim.x;
+    const unsigned end = min(counted.count(), (number + 1) * run);
+#pragma unroll 1
+    for (unsigned index = number * run; index < end; ++index)
+      take(locate(attention, counted, index));
+  }
+
+  __device__ KeyTile locate(const Attention& attention, const Sections& counted,
+                            unsigned index) const {
+    const auto [all_head, slot] = counted.place(index);
     const unsigned kv_heads = attention.heads / attention.group;
-    const int slot = number % key_slots;
-    const int sequence_number =
-        sequences.last([&](int each) { return sequences.k_starts[each] / TILE_N + each <= slot; });
-    const auto [first_query, queries, first_key, keys] = sequences.at(attention, sequence_number);
-    const int index = slot - first_key / TILE_N - sequence_number;
-    const int diagonal = attention.diagonal(queries, keys);
+    KeyTile tile = in_slot(attention, all_head / kv_heads, all_head % kv_heads, slot);
+    if (MASK) tile.list = lists.of(all_head / kv_heads, tile.kv_head, slot);
+    return tile;
+  }
+
+  __device__ KeyTile in_slot(const Attention& attention, int batch, int kv_head, int slot) const {
+    const Sequence sequence = sequences.at(attention, sequences.with_slot(batch, slot));
+    const int index = slot - sequences.first_slot(sequence.number);
+    const int diagonal = attention.diagonal(sequence.queries, sequence.keys);
     const int first = index * TILE_N - diagonal;
-    const int end = WINDOW ? min(queries, first + TILE_N - 1 + attention.window) : queries;
-    return {.batch = int(head / kv_heads),
-            .kv_head = int(head % kv_heads),
-            .token = first_key + index * TILE_N,
-            .rows = min(TILE_N, keys - index * TILE_N),
+    const int end = WINDOW ? min(sequence.queries, first + TILE_N - 1 + attention.window_keys())
+                           : sequence.queries;
+    // Packed sequences may each end in a part of a block.
+    const int earlier_sequences = RAGGED && !sequences.is_padded ? sequence.number : 0;
+    return {.batch = sequence.batch,
+            .kv_head = kv_head,
+            .token = sequence.first_key + index * TILE_N,
+            .rows = min(TILE_N, sequence.keys - index * TILE_N),
             .index = index,
             .diagonal = diagonal,
-            .first_query = first_query,
-            .queries = queries,
+            .first_query = sequence.first_query,
+            .queries = sequence.queries,
             .first_block = max(0, first) / TILE_M,
             .end_block = (max(0, end) + TILE_M - 1) / TILE_M,
-            .first_slot = first_query / TILE_M + sequence_number,
+            .first_slot = sequence.first_query / TILE_M + earlier_sequences,
             .slots = int(query_slots),
-            .sequence_number = sequence_number};
+            .sequence_number = sequence.number,
+            .own_key = MaskLine::own_key(attention, sequence)};
   }
 };

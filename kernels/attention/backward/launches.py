@@ -1,166 +1,272 @@
-"""The backward pass's three launches: the row terms, the GEMMs, and the rounding of dQ."""
+"""The backward pass's launches: the row terms, the GEMMs, the rounding of dQ, and the sinks' gradient."""
 
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
-from rooftile.spec import WORKSPACE, Launch, Plan, Pointer, Struct, TensorMap, Unsupported, ceil_div
+from rooftile.spec import Launch, Plan, Pointer, Struct, Unsupported, ceil_div
 
-from ..shared_memory import STAGE_BARRIER_BYTES, SharedMemory
-from ..work import Work
-from .problems import LARGEST_HEAD
+from ..forward.launches import LAST_SECTION_WAVES
+from ..head_maps import plain_map, ragged_map
+from ..preparation import Preparation, Tiling
+from ..shared_memory import SharedMemory
+from ..work import DIMS, Dims, MaskPath, Work
 
 HERE = Path(__file__).parent
-TILE_KEYS = 128
 STAGES = 2
 CONSUMER_WARPS = 8
 # For query_rows.cu, in which a thread has 8 elements.
 ROW_THREADS = 256
+SINKS_THREADS = 1024
+# A cluster of so many blocks may share a tile's steps.
+SPLITS = (1, 2, 4, 8)
+# In steps: the time for a block to start and end, and that for a cluster to join its sums.
+BLOCK_STEPS = 2.0
+JOIN_STEPS = 1.5
 
 
-class Workspace(NamedTuple):
-    """dQ's FP32 accumulators, each query's row term, and the counters that the blocks take turns by."""
-
-    dq_sums: Pointer
-    row_terms: Pointer
-    turns: Pointer
-    turn_count: int
-
-    @property
-    def size_bytes(self) -> int:
-        return self.turns.offset_bytes + 4 * self.turn_count
+def _is_wide(dims: Dims) -> bool:
+    return dims.head > 128
 
 
-def _rows(work: Work) -> int:
-    return work.batches * work.case["heads"] * work.case["queries"]
+def _tiling(dims: Dims) -> Tiling:
+    if _is_wide(dims):
+        return Tiling(queries=64, keys=64, keeps_keys=True)
+    # Each of the two consumers makes 64 x 64 of dQ.
+    return Tiling(queries=2 * 64 * 64 // dims.head, keys=128, keeps_keys=True)
 
 
-def _tile_queries(work: Work) -> int:
-    """Each of the two consumers makes 64 x 64 of dQ."""
-    return 2 * 64 * 64 // work.head_dim
+def _mask_stages(dims: Dims) -> int:
+    """As many as shared memory has room for."""
+    return 1 if dims.head == 64 else 2
 
 
-def _workspace(work: Work, deterministic: bool) -> Workspace:
-    dq_bytes = 4 * _rows(work) * work.head_dim
-    terms_bytes = 4 * _rows(work)
-    return Workspace(
-        dq_sums=Pointer(WORKSPACE),
-        row_terms=Pointer(WORKSPACE, dq_bytes),
-        turns=Pointer(WORKSPACE, dq_bytes + terms_bytes),
-        turn_count=work.tiles(_tile_queries(work)) * CONSUMER_WARPS if deterministic else 0,
-    )
-
-
-def _shared_memory(work: Work) -> SharedMemory:
-    tile_queries = _tile_queries(work)
-    token_bytes = 2 * work.head_dim
+@cache
+def _shared_memory(dims: Dims, mask_path: MaskPath) -> SharedMemory:
+    tiling = _tiling(dims)
+    scores = tiling.queries * tiling.keys
+    mask_stages = _mask_stages(dims) if mask_path == MaskPath.STAGED else 0
     shared = SharedMemory()
-    shared.add("K", TILE_KEYS * token_bytes)
-    shared.add("V", TILE_KEYS * token_bytes)
+    shared.add("K", 2 * tiling.keys * dims.head)
+    shared.add("V", 2 * tiling.keys * dims.v)
     # Q, the output's gradient, and 1 KiB for each query's lse and row term.
-    shared.add("STAGES", 2 * tile_queries * token_bytes + 1024, STAGES)
-    shared.add("DS", 2 * TILE_KEYS * tile_queries, count=2)
-    # A warp's 16 x 64 of dQ, in FP32.
-    shared.add("DQ", 4 * 16 * 64, CONSUMER_WARPS)
-    shared.add("STAGE_BARRIERS", STAGE_BARRIER_BYTES, STAGES)
-    shared.add("KEYS_BARRIER", 8)
+    shared.add("STAGES", 2 * tiling.queries * sum(dims) + 1024, STAGES)
+    if _is_wide(dims):
+        shared.add("DS", 2 * scores)
+        shared.add("P", 4 * scores)
+    else:
+        shared.add("DS", 2 * scores, count=2)
+        # A warp's 16 x 64 of dQ, in FP32.
+        shared.add("DQ", 4 * 16 * 64, CONSUMER_WARPS)
+    shared.add("MASK", 2 * scores, mask_stages)
+    shared.add_pipeline_barriers(STAGE=STAGES, KEYS=1, MASK=mask_stages)
+    shared.add("COARSE", 4, STAGES)
     return shared
 
 
-def _over_rows(work: Work, symbol: str, params: Struct) -> Launch:
-    function = work.function(
-        symbol, HERE / "query_rows.cu", "EXIT", THREADS=ROW_THREADS, PACKED=int(work.is_packed)
-    )
-    threads = _rows(work) * work.head_dim // 8
-    return Launch(
-        function,
-        grid=(ceil_div(threads, ROW_THREADS),),
-        block=(ROW_THREADS,),
-        arguments=(params,),
-        dependent=True,
-    )
+def can_split(work: Work, deterministic: bool) -> bool:
+    is_plain = not (work.is_ragged or work.problem.capped or work.mask_path)
+    return is_plain and not deterministic and not _is_wide(work.dims)
 
 
-def _row_terms(work: Work, workspace: Workspace) -> Launch:
-    params = Struct(
-        row_terms=workspace.row_terms,
-        dq_sums=workspace.dq_sums,
-        turns=workspace.turns,
-        turn_count=workspace.turn_count,
-        grad=work.heads("grad"),
-        attention=work.attention(out="o"),
-    )
-    return _over_rows(work, "attention_row_terms", params)
+def _splits(work: Work, tiles: int) -> int:
+    """With few KV heads, a block for each tile would leave SMs idle, or waiting for the longest tiles."""
+    longest = work.group * ceil_div(work.case["queries"], _tiling(work.dims).queries)
+    # A causal mask cuts the tiles that its diagonal crosses, by half in the mean.
+    cut_share = 0.0
+    if work.problem.corner != "none":
+        cut_share = min(1.0, work.case["queries"] / work.case["keys"])
+
+    def steps(splits: int) -> float:
+        clusters = work.hardware.resident_clusters(splits)
+        overhead = BLOCK_STEPS + (JOIN_STEPS if splits > 1 else 0)
+        of_longest = ceil_div(longest, splits) + overhead
+        if not cut_share:
+            return ceil_div(tiles, clusters) * of_longest
+        of_mean = longest * (1 - cut_share / 2) / splits + overhead
+        return max(of_longest, tiles / clusters * of_mean)
+
+    return min(SPLITS, key=steps)
 
 
-def _gemms(work: Work, workspace: Workspace, deterministic: bool) -> Launch:
-    tile_queries = _tile_queries(work)
-    shared = _shared_memory(work)
-    function = work.function(
-        "attention_backward",
-        HERE / "backward.cu",
-        f"HGMMA.64x{tile_queries}x16.F32",
-        TILE_M=tile_queries,
-        TILE_N=TILE_KEYS,
-        STAGES=STAGES,
-        PACKED=int(work.is_packed),
-        DETERMINISTIC=int(deterministic),
-        **shared.defines,
-    )
-    dq_sums = TensorMap(
-        WORKSPACE,
-        "f32",
-        shape=(work.batches, work.case["heads"], work.case["queries"], work.head_dim),
-        box=(1, 1, 16, 32),
-    )
-    key_slots = work.slots(TILE_KEYS, "keys")
-    order = Struct(
-        sequences=work.sequences(), key_slots=key_slots, query_slots=work.slots(tile_queries)
-    )
-    params = Struct(
-        q_map=work.tensor_map("q", tile_queries),
-        k_map=work.tensor_map("k", TILE_KEYS),
-        v_map=work.tensor_map("v", TILE_KEYS),
-        grad_map=work.tensor_map("grad", tile_queries),
-        dq_sums=dq_sums,
-        row_terms=workspace.row_terms,
-        turns=workspace.turns,
-        grad=work.heads("grad"),
-        dv=work.heads("dv"),
-        order=order,
-        attention=work.attention(out="dk"),
-    )
-    return Launch(
-        function,
-        grid=(work.batches * work.case["kv_heads"] * key_slots,),
-        block=(32 * CONSUMER_WARPS + 128,),
-        arguments=(params,),
-        shared_bytes=shared.size_bytes,
-        dependent=True,
-    )
+class _Backward:
+    """One call's workspace and launches."""
 
+    def __init__(self, work: Work, deterministic: bool) -> None:
+        self._work = work
+        self._deterministic = deterministic
+        self._tiling = _tiling(work.dims)
+        self._rows = work.batches * work.case["heads"] * work.case["queries"]
+        self._before = Preparation(work, self._tiling, work.mask_path)
+        # dQ's FP32 accumulators, each query's row term, and the counters that the blocks take turns by.
+        self._turn_count = work.tiles(self._tiling.queries) * CONSUMER_WARPS if deterministic else 0
+        self._dq_sums = self._before.allocate(4 * self._rows * work.even_dims.head)
+        self._row_terms = self._before.allocate(4 * self._rows)
+        self._turns = self._before.allocate(4 * self._turn_count)
+        self._grad = work.heads("grad")
 
-def _round_dq(work: Work, workspace: Workspace) -> Launch:
-    params = Struct(
-        dq_sums=workspace.dq_sums,
-        row_terms=workspace.row_terms,
-        grad=work.heads("grad"),
-        sequences=work.sequences(),
-        attention=work.attention(out="dq"),
-    )
-    return _over_rows(work, "attention_round_dq", params)
+    def plan(self) -> Plan:
+        launches = [self._make_row_terms(), self._gemms(), self._round_dq()]
+        if self._work.problem.has_sinks:
+            launches.append(self._sinks_gradient())
+        return self._before.plan(*launches)
+
+    def _over_rows(self, symbol: str, params: Struct) -> Launch:
+        work = self._work
+        dims = work.even_dims
+        function = work.function(
+            symbol, HERE / "query_rows.cu", "EXIT", dims, work.direct_mask, THREADS=ROW_THREADS
+        )
+        return Launch(
+            function,
+            grid=(ceil_div(self._rows * dims.head // 8, ROW_THREADS),),
+            block=(ROW_THREADS,),
+            arguments=(params,),
+            dependent=True,
+        )
+
+    def _make_row_terms(self) -> Launch:
+        params = Struct(
+            row_terms=self._row_terms,
+            dq_sums=self._dq_sums,
+            turns=self._turns,
+            turn_count=self._turn_count,
+            grad=self._grad,
+            sequences=self._before.sequences,
+            attention=self._work.attention(out="o"),
+        )
+        return self._over_rows("attention_row_terms", params)
+
+    def _round_dq(self) -> Launch:
+        params = Struct(
+            dq_sums=self._dq_sums,
+            row_terms=self._row_terms,
+            grad=self._grad,
+            sequences=self._before.sequences,
+            attention=self._work.attention(out="dq"),
+        )
+        return self._over_rows("attention_round_dq", params)
+
+    def _sinks_gradient(self) -> Launch:
+        work = self._work
+        # It reads no head, and adds no mask.
+        function = work.function(
+            "attention_sinks_gradient",
+            HERE / "sinks.cu",
+            "MUFU.EX2",
+            DIMS[0],
+            MaskPath.NONE,
+            THREADS=SINKS_THREADS,
+        )
+        params = Struct(
+            dsinks=Pointer("dsinks"),
+            row_terms=self._row_terms,
+            sequences=self._before.sequences,
+            attention=work.attention(out="o"),
+        )
+        return Launch(
+            function,
+            grid=(work.case["heads"],),
+            block=(SINKS_THREADS,),
+            arguments=(params,),
+            dependent=True,
+        )
+
+    def _order(self) -> Struct:
+        """The KeyOrder of key_tile.cuh. A head's tiles run together, and so share Q and dQ in L2."""
+        work = self._work
+        before = self._before
+        last_heads = 1
+        if work.problem.corner != "none" and not work.is_ragged and not self._deterministic:
+            last_heads = ceil_div(int(LAST_SECTION_WAVES * work.hardware.sm_count), before.slots)
+        sections = Struct(
+            slots=before.slots,
+            section_heads=1,
+            last_section=max(0, before.heads - last_heads),
+            heads=before.heads,
+        )
+        return Struct(
+            sequences=before.sequences,
+            sections=sections,
+            query_slots=work.slots_per_batch(self._tiling.queries),
+            lists=before.lists,
+        )
+
+    def _blocks(self) -> int:
+        """One for each tile. Very many packed sequences are mostly empty, and blocks then take several."""
+        slots = self._before.slots
+        if self._work.is_packed:
+            whole_tiles = self._work.case["keys"] // self._tiling.keys
+            slots = min(
+                slots, 2 * whole_tiles + self._work.hardware.sm_count // self._before.heads + 1
+            )
+        return slots * self._before.heads
+
+    def _dq_map(self) -> Struct:
+        work = self._work
+        queries = work.case["queries"]
+        heads = work.case["heads"]
+        pitch = work.even_dims.head
+        make = ragged_map if work.is_ragged else plain_map
+        shape = (work.batches, queries, heads, pitch)
+        strides = (heads * queries * pitch, pitch, queries * pitch)
+        return make(self._dq_sums, "f32", shape, strides, (16, 32))
+
+    def _gemms(self) -> Launch:
+        work = self._work
+        tiling = self._tiling
+        blocks = self._blocks()
+        splits = _splits(work, blocks) if can_split(work, self._deterministic) else 1
+        shared = _shared_memory(work.dims, work.mask_path)
+        is_wide = _is_wide(work.dims)
+        function = work.function(
+            "attention_backward_wide" if is_wide else "attention_backward",
+            HERE / ("wide.cu" if is_wide else "backward.cu"),
+            f"HGMMA.64x{tiling.queries}x16.F32",
+            work.dims,
+            work.mask_path,
+            TILE_M=tiling.queries,
+            TILE_N=tiling.keys,
+            STAGES=STAGES,
+            MASK_STAGES=_mask_stages(work.dims),
+            DETERMINISTIC=int(self._deterministic),
+            SPLIT=int(splits > 1),
+            **shared.defines,
+        )
+        order = self._order()
+        attention = work.attention(out="dk")
+        self._before.list_blocks(
+            HERE / "list_queries.cu", order, attention, keeps_hidden=self._deterministic
+        )
+        params = Struct(
+            q_map=work.head_map("q", tiling.queries),
+            k_map=work.head_map("k", tiling.keys),
+            v_map=work.head_map("v", tiling.keys),
+            grad_map=work.head_map("grad", tiling.queries),
+            dq_map=self._dq_map(),
+            mask_map=self._before.mask_map,
+            dq_sums=self._dq_sums,
+            row_terms=self._row_terms,
+            turns=self._turns,
+            grad=self._grad,
+            dv=work.heads("dv"),
+            order=order,
+            splits=splits,
+            attention=attention,
+        )
+        return Launch(
+            function,
+            grid=(blocks * splits,),
+            block=(32 * CONSUMER_WARPS + 128,),
+            arguments=(params,),
+            shared_bytes=shared.size_bytes,
+            cluster=(splits,) if splits > 1 else None,
+            dependent=True,
+        )
 
 
 def backward(work: Work, *, deterministic: bool = False) -> Plan | Unsupported:
     if work.hardware.target != "sm_90a":
         return Unsupported(f"the backward pass needs sm_90a, not {work.hardware.target}")
-    if work.head_dim > LARGEST_HEAD:
-        return Unsupported(f"the backward pass takes heads of up to {LARGEST_HEAD}")
     if work.case["queries"] == 0 or work.case["keys"] == 0:
         return Unsupported("the backward pass needs at least one query and one key")
-    workspace = _workspace(work, deterministic)
-    launches = (
-        _row_terms(work, workspace),
-        _gemms(work, workspace, deterministic),
-        _round_dq(work, workspace),
-    )
-    return Plan(launches, workspace_bytes=workspace.size_bytes, zeroed_bytes=0)
+    return _Backward(work, deterministic).plan()

@@ -1,6 +1,7 @@
-// The passes over the queries before and after backward.cu. A thread has 8 elements of a row, and
+// The passes over the queries before and after the GEMMs. A thread has 8 elements of a row, and
 // the rows are in the order of lse. dQ's FP32 accumulators have HEAD_DIM elements in each.
 
+#include "../sequences.cuh"
 #include "slow_gradients.cuh"
 
 constexpr int LANES = HEAD_DIM / 8;
@@ -13,7 +14,6 @@ struct Place {
   int token;
   int column;
   bool has_row;
-  bool has_elements;
 
   // That of the block's thread number `in_block`.
   __device__ Place(const Attention& attention, int in_block)
@@ -23,8 +23,12 @@ struct Place {
         head(row / attention.queries % attention.heads),
         token(row % attention.queries),
         column(thread % LANES * 8),
-        has_row(batch < attention.batches),
-        has_elements(has_row && column < attention.head_size) {}
+        has_row(batch < attention.batches) {}
+
+  // Whether the row is a query of some sequence.
+  __device__ bool is_query(const Sequences& sequences) const {
+    return has_row && !sequences.is_padding(sequences.q_bounds, batch, token);
+  }
 
   template <typename T>
   __device__ T* in(const Heads<T>& array) const {
@@ -38,9 +42,10 @@ struct RowTermsParams {
   unsigned* turns;
   int64_t turn_count;
   Heads<const Element> grad;
+  Sequences sequences;
   // Its `out` is the forward pass's output.
   Attention attention;
-  ROOFTILE_MEMBERS(row_terms, dq_sums, turns, turn_count, grad, attention)
+  ROOFTILE_MEMBERS(row_terms, dq_sums, turns, turn_count, grad, sequences, attention)
 };
 
 // Gives each row's term, the dot product of the output and its gradient, and zeroes dQ's
@@ -51,15 +56,16 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   const Place place(attention, threadIdx.x);
   grid_dependency_wait();
   grid_launch_dependents();
+  const bool is_query = place.is_query(params.sequences);
   float term = 0.f;
-  if (place.has_elements) {
+  if (is_query && place.column < attention.v_head_size) {
     const auto result = Packed<Element, 8>::load(place.in(attention.out));
     const auto gradient = Packed<Element, 8>::load(place.in(params.grad));
 #pragma unroll
     for (int i = 0; i < 8; ++i) term = fmaf(result.number(i), gradient.number(i), term);
   }
   for (int lanes = 1; lanes < LANES; lanes *= 2) term += __shfl_xor_sync(~0u, term, lanes);
-  if (place.has_row) {
+  if (is_query) {
     if (place.column == 0) params.row_terms[place.row] = term;
     for (int half = 0; half < 2; ++half)
       store_vector(params.dq_sums + place.row * HEAD_DIM + half * HEAD_DIM / 2 + place.column / 2,
@@ -86,6 +92,16 @@ __device__ inline Vector<float, 8> load_sums(const float* dq_sums, const Attenti
   const int64_t rows = int64_t(attention.batches) * attention.heads * attention.queries;
   Vector<float, 8> sums{};
   if (thread >= rows * LANES) return sums;
+  if constexpr (HEAD_DIM > 128) {
+    // wide.cu leaves the pairs of every two groups of 8 columns interleaved.
+    const float* first = dq_sums + thread / 2 * 16 + thread % 2 * 2;
+    for (int i = 0; i < 8; i += 2) {
+      const Vector<float, 2> pair = load_vector<2>(first + 2 * i);
+      sums.at[i] = pair.at[0];
+      sums.at[i + 1] = pair.at[1];
+    }
+    return sums;
+  }
   // backward.cu leaves the two halves of every 8 columns 16 apart, within each 32.
   const float* first = dq_sums + thread / 4 * 32 + thread % 4 * 4;
   const Vector<float, 4> halves[] = {load_vector<4>(first), load_vector<4>(first + 16)};
@@ -99,10 +115,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
   grid_dependency_wait();
   grid_launch_dependents();
   // The slow path's registers halve the occupancy, so the loads go before Place's divisions.
-  Vector<float, 8> sums = load_sums(params.dq_sums, attention);
+  Vector<float, 8> sums{};
+  const bool has_padding = RAGGED && params.sequences.is_padded;
+  if (!has_padding) sums = load_sums(params.dq_sums, attention);
   const Place place(attention, threadIdx.x);
+  if (has_padding && place.is_query(params.sequences)) sums = load_sums(params.dq_sums, attention);
   FiniteCheck check;
-  if (place.has_elements) {
+  if (place.has_row && place.column < attention.head_size) {
     for (float& sum : sums.at) sum *= attention.scale;
     const auto gradient = rounded<TYPE>(sums);
     store_vector(place.in(attention.out), gradient);
@@ -110,17 +129,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
   }
 
   // With no mask, every NaN in a gradient belongs there.
-  if (attention.corner == NO_MASK || !warp_needs_slow_path(check.failed())) return;
+  if (!attention.hides_keys() || !warp_needs_slow_path(check.failed())) return;
 #pragma unroll 1
   for (int lane = 0; lane < 32; lane += LANES) {
     const Place row(attention, threadIdx.x / 32 * 32 + lane);
     if (!row.has_row) return;
-    const Sequences sequences = params.sequences;
-    const int number =
-        sequences.last([&](int each) { return sequences.q_starts[each] <= row.token; });
-    const Sequence sequence = sequences.at(attention, number);
-    const SlowGradients slow{attention, params.grad, params.row_terms, row.batch, sequence};
-    slow.repair_dq(attention.out, row.token - sequence.first_query, row.head);
+    const int number = params.sequences.with_query(row.batch, row.token);
+    const SlowGradients slow{attention, params.grad, params.row_terms,
+                             params.sequences.at(attention, number)};
+    slow.repair_dq(attention.out, row.token, row.head);
   }
 }
 ROOFTILE_EXPORT_PARAMS(attention_round_dq);

@@ -2,83 +2,94 @@
 // slow_path.cuh says when they are needed.
 #pragma once
 
-#include "../sequences.cuh"
 #include "../slow_path.cuh"
 
-// A whole warp calls each function, which leaves a finite gradient as it is. Tokens count from the
-// start of the sequence.
+// A whole warp calls each function, which leaves a finite gradient as it is. Tokens are numbered as
+// in the arrays.
 struct SlowGradients {
   const Attention& attention;
   Heads<const Element> grad;
   const float* row_terms;
-  int batch;
   Sequence sequence;
 
   __device__ void repair_dq(const Heads<Element>& dq, int query, int head) const {
-    Element* to = of_query(dq, query, head);
+    Element* to = dq.at(sequence.batch, query, head);
     if (is_finite(to, attention.head_size)) return;
-    const int last = query + diagonal();
-    const int first = WINDOW ? max(0, last + 1 - attention.window) : 0;
-    const int kv_head = head / attention.group;
+    const int end = query + diagonal() + 1;
+    const int first = WINDOW ? end - attention.window_keys() : 0;
+    const TokenRange keys{max(sequence.first_key, first),
+                          min(sequence.first_key + sequence.keys, end)};
     WeightedSum sum(attention.head_size);
     sum.add(
-        {first, min(sequence.keys, last + 1)}, [&](int key) { return ds(query, key, head); },
-        [&](int key) { return of_key(attention.k, key, kv_head); });
+        keys, MaskLine::of_query(attention, sequence, head, query),
+        [&](int key) { return ds(query, key, head); },
+        [&](int key) { return attention.k.at(sequence.batch, key, head / attention.group); });
     sum.store(to, attention.scale);
   }
 
   __device__ void repair_dk(const Heads<Element>& dk, int key, int kv_head) const {
-    Element* to = of_key(dk, key, kv_head);
+    Element* to = dk.at(sequence.batch, key, kv_head);
     if (is_finite(to, attention.head_size)) return;
     const auto weight_of = [&](int query, int head) { return ds(query, key, head); };
-    sum_over_queries(key, kv_head, weight_of, attention.q).store(to, attention.scale);
+    sum_over_queries(key, kv_head, weight_of, attention.q, attention.head_size)
+        .store(to, attention.scale);
   }
 
   __device__ void repair_dv(const Heads<Element>& dv, int key, int kv_head) const {
-    Element* to = of_key(dv, key, kv_head);
-    if (is_finite(to, attention.head_size)) return;
-    const auto weight_of = [&](int query, int head) { return p(query, key, head); };
-    sum_over_queries(key, kv_head, weight_of, grad).store(to, 1.f);
+    Element* to = dv.at(sequence.batch, key, kv_head);
+    if (is_finite(to, attention.v_head_size)) return;
+    const auto weight_of = [&](int query, int head) {
+      return p(query, key, head, dot_product(query, key, head));
+    };
+    sum_over_queries(key, kv_head, weight_of, grad, attention.v_head_size).store(to, 1.f);
   }
 
  private:
-  __device__ int diagonal() const { return attention.diagonal(sequence.queries, sequence.keys); }
-
-  template <typename T>
-  __device__ T* of_query(const Heads<T>& array, int query, int head) const {
-    return array.at(batch, sequence.first_query + query, head);
+  // A query sees the keys up to its own number and this.
+  __device__ int diagonal() const {
+    return sequence.first_key + attention.diagonal(sequence.queries, sequence.keys) -
+           sequence.first_query;
   }
 
-  template <typename T>
-  __device__ T* of_key(const Heads<T>& array, int key, int kv_head) const {
-    return array.at(batch, sequence.first_key + key, kv_head);
+  __device__ float dot_product(int query, int key, int head) const {
+    return dot(attention.q.at(sequence.batch, query, head),
+               attention.k.at(sequence.batch, key, head / attention.group), attention.head_size);
   }
 
-  __device__ float p(int query, int key, int head) const {
-    const float lse = attention.lse[attention.row(batch, sequence.first_query + query, head)];
-    const float score = dot(of_query(attention.q, query, head),
-                            of_key(attention.k, key, head / attention.group), attention.head_size);
-    return lse == -INFINITY ? 0.f : fast_exp2(fmaf(score, attention.log2_scale(), -lse * LOG2_E));
+  __device__ float p(int query, int key, int head, float product) const {
+    const int64_t row = attention.row(sequence.batch, query, head);
+    const float lse = attention.lse[row];
+    const float error = MASK && attention.lse_error ? attention.lse_error[row] : 0.f;
+    const MaskLine line = MaskLine::of_query(attention, sequence, head, query);
+    const float exponent = fmaf(line.score(attention, product, key), attention.unit(), -lse);
+    return lse == -INFINITY ? 0.f : fast_exp2((exponent - error) * LOG2_E);
   }
 
   __device__ float ds(int query, int key, int head) const {
-    const float row_term = row_terms[attention.row(batch, sequence.first_query + query, head)];
-    const float dp = dot(of_query(grad, query, head),
-                         of_key(attention.v, key, head / attention.group), attention.head_size);
-    return p(query, key, head) * (dp - row_term);
+    const float row_term = row_terms[attention.row(sequence.batch, query, head)];
+    const float dp =
+        dot(grad.at(sequence.batch, query, head),
+            attention.v.at(sequence.batch, key, head / attention.group), attention.v_head_size);
+    const float product = dot_product(query, key, head);
+    const float tanh = CAPPED ? attention.capped(product) : 0.f;
+    return p(query, key, head, product) * (dp - row_term) * fmaf(-tanh, tanh, 1.f);
   }
 
   // Over the queries that see this key, in every head of its group.
   __device__ WeightedSum sum_over_queries(int key, int kv_head, auto weight_of,
-                                          const Heads<const Element>& array) const {
+                                          const Heads<const Element>& array, int head_size) const {
     const int first = key - diagonal();
-    const int end = WINDOW ? min(sequence.queries, first + attention.window) : sequence.queries;
-    WeightedSum sum(attention.head_size);
+    const int end_of_all = sequence.first_query + sequence.queries;
+    const TokenRange queries{
+        max(sequence.first_query, first),
+        WINDOW ? min(end_of_all, first + attention.window_keys()) : end_of_all};
+    WeightedSum sum(head_size);
 #pragma unroll 1
     for (int head = kv_head * attention.group; head < (kv_head + 1) * attention.group; ++head)
       sum.add(
-          {max(0, first), end}, [&](int query) { return weight_of(query, head); },
-          [&](int query) { return of_query(array, query, head); });
+          queries, MaskLine::of_key(attention, sequence.number, sequence.batch, head, key, 0),
+          [&](int query) { return weight_of(query, head); },
+          [&](int query) { return array.at(sequence.batch, query, head); });
     return sum;
   }
 };

@@ -31,7 +31,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   grid_launch_dependents();
 #pragma unroll 4
   for (int split = team; split < params.splits; split += TEAMS)
-    whole.join(Partial::read(partials + split * PARTIAL_FLOATS, column), attention.log2_scale());
+    whole.join(Partial::read(partials + split * PARTIAL_FLOATS, column), attention.log2_unit());
   whole.write(joined[team], column);
   __syncthreads();
   const int batch = blockIdx.x / attention.heads / attention.queries;
@@ -41,7 +41,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   if (team == 0) {
 #pragma unroll
     for (int other = 1; other < TEAMS; ++other)
-      whole.join(Partial::read(joined[other], column), attention.log2_scale());
+      whole.join(Partial::read(joined[other], column), attention.log2_unit());
     needs_slow_path = whole.finish(attention, batch, token, head, column);
   }
   if (__syncthreads_or(needs_slow_path) && threadIdx.x < 32)

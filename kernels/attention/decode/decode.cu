@@ -5,7 +5,8 @@
 // a cp.async pipeline of its own, so that they meet only at the end. With several splits,
 // combine.cu joins their results.
 //
-// Nothing past a sequence's length is read. PAGE_STEPS is the steps in a page, or 0 with no pages.
+// Nothing outside a sequence or its window is read, and no step that a mask wholly hides.
+// PAGE_STEPS is the steps in a page, or 0 with no pages.
 
 #include "../warp_gemms.cuh"
 #include "kv_cache.cuh"
@@ -27,6 +28,12 @@ struct DecodeParams {
   ROOFTILE_MEMBERS(partials, cache, attention)
 };
 
+// What a lane has looked up for one step.
+struct StepPlace {
+  int page;
+  bool is_hidden;
+};
+
 extern "C" __global__ void __launch_bounds__(32 * WARPS)
     attention_decode(const DecodeParams params) {
   extern __shared__ __align__(128) uint8_t shared[];
@@ -36,6 +43,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
   const int heads = attention.heads;
   const int group = attention.group;
   const Heads<const Element> operands[] = {attention.k, attention.v};
+  const int head_sizes[] = {attention.head_size, attention.v_head_size};
   const int kv_head = blockIdx.x % (heads / group);
   const int batch = blockIdx.x / (heads / group);
   const int first_row = 16 * blockIdx.z;
@@ -47,33 +55,54 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
   grid_dependency_wait();
   grid_launch_dependents();
 
+  const Sequence sequence = cache.sequence(attention, batch);
+  const TokenRange seen{KvCache::seen(attention, sequence, 0).first,
+                        max(0, KvCache::seen(attention, sequence, queries - 1).end)};
+  const auto line_of = [&](int row) {
+    row = min(row, rows - 1);
+    return MaskLine::of_query(attention, sequence, head_of(row), token_of(row));
+  };
+  const auto is_hidden = [&](int64_t step) {
+    if (attention.mask.type == NO_VALUES || step * STEP >= seen.end) return false;
+    const bool rows_differ = attention.mask.query_stride || attention.mask.head_stride;
+    bool is_seen = false;
+#pragma unroll 1
+    for (int row = 0; row < (rows_differ ? rows : 1) && !is_seen; ++row)
+#pragma unroll
+      for (int key = 0; key < STEP; ++key) is_seen |= !line_of(row).hides(step * STEP + key);
+    return !is_seen;
+  };
+  // A negative start would take the look-ups outside their arrays.
+  if (GENERAL) KvCache::check(attention, sequence);
+
   // The warps of all the splits take steps in turn, so a warp's pages do not depend on the length.
   // Each lane looks up one of them, a round of 32 ahead, so that no copy waits for that load.
-  const int first = blockIdx.y * WARPS + warp;
+  const int first = seen.first / STEP + blockIdx.y * WARPS + warp;
   const int stride = gridDim.y * WARPS;
   const auto look_up = [&](int first_turn) {
-    const int64_t entry = (first + int64_t(first_turn + lane) * stride) / DIVISOR;
-    return PAGE_STEPS && entry < cache.table_pitch ? cache.page(batch, entry) : 0;
+    const int64_t step = first + int64_t(first_turn + lane) * stride;
+    const int64_t entry = step / DIVISOR;
+    return StepPlace{.page = PAGE_STEPS && entry < cache.table_pitch ? cache.page(batch, entry) : 0,
+                     .is_hidden = MASK && is_hidden(step)};
   };
-  int own_page = look_up(0);
-  int next_page = look_up(32);
+  StepPlace own_place = look_up(0);
+  StepPlace next_place = look_up(32);
   int turn = 0;
-  const int length = cache.length(attention, batch);
-  const int diagonal = attention.diagonal(queries, length);
-  const int seen = max(0, min(length, diagonal + queries));
-  const int end = (seen + STEP - 1) / STEP;
-  KvCache::check_length(attention, length);
+  const int end = WINDOW && seen.first >= seen.end ? 0 : (seen.end + STEP - 1) / STEP;
+  if (!GENERAL) KvCache::check(attention, sequence);
   const uint32_t base = shared_address(shared) + warp * WARP_BYTES;
   const auto after = [&](uint32_t stage) {
     return stage + 2 * STEP_BYTES == base + WARP_BYTES ? base : stage + 2 * STEP_BYTES;
   };
   const auto start_next = [&](uint32_t stage) {
     const int step = first + turn * stride;
-    const int page = PAGE_STEPS ? __shfl_sync(~0u, own_page, turn % 32) : batch;
+    const int page = PAGE_STEPS ? __shfl_sync(~0u, own_place.page, turn % 32) : batch;
+    const bool is_skipped = MASK && __shfl_sync(~0u, own_place.is_hidden, turn % 32);
+    const TokenRange valid{seen.first - step * STEP, is_skipped ? 0 : seen.end - step * STEP};
     ++turn;
     if (turn % 32 == 0) {
-      own_page = next_page;
-      next_page = look_up(turn + 32);
+      own_place = next_place;
+      next_place = look_up(turn + 32);
     }
     if (PAGE_STEPS && step < end) cache.check_page(page);
     if (step < end)
@@ -82,7 +111,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
         copy_keys<STEP, 32>(
             stage + i * STEP_BYTES,
             operands[i].at(page, (PAGE_STEPS ? step % DIVISOR : step) * STEP, kv_head),
-            operands[i].token_stride, seen - step * STEP, attention.head_size);
+            operands[i].token_stride, valid, head_sizes[i]);
     cp_async_commit();
   };
 
@@ -96,9 +125,12 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
     gemms.load_query(half,
                      row < rows ? attention.q.at(batch, token_of(row), head_of(row)) : nullptr,
                      attention.head_size);
-    visible.last[half] = min(seen - 1, diagonal + token_of(row));
+    const TokenRange own = KvCache::seen(attention, sequence, token_of(row));
+    visible.before[half] = own.first - 1;
+    visible.last[half] = min(seen.end, own.end) - 1;
   }
-  Softmax softmax{attention.log2_scale()};
+  Softmax softmax{attention.log2_unit()};
+  const MaskLine lines[] = {line_of(lane / 4), line_of(lane / 4 + 8)};
   uint32_t read = base;
   uint32_t free = base + WARP_BYTES - 2 * STEP_BYTES;
 #pragma unroll 1
@@ -107,7 +139,11 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
     start_next(free);
     cp_async_wait<STAGES - 1>();
     __syncwarp();
-    gemms.attend<STEP>(read, read + STEP_BYTES, step * STEP, visible, softmax);
+    gemms.attend<STEP>(read, read + STEP_BYTES, softmax, [&](auto& scores) {
+      apply_cap(attention, scores);
+      if (MASK) add_lines(attention, scores, lines, step * STEP);
+      visible.mask(scores, step * STEP);
+    });
     free = read;
     read = after(read);
   }
@@ -122,9 +158,9 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
     const float unit = softmax.unit(half);
     const float sum = softmax.total(half) * unit;
 #pragma unroll
-    for (int j = 0; j < HeadFragment::COUNT_IN_ROW; ++j) {
-      const int i = HeadFragment::index(half, j);
-      own[HeadFragment::column(i) + lane % 4 * 2] = gemms.output[i] * unit;
+    for (int j = 0; j < OutputFragment::COUNT_IN_ROW; ++j) {
+      const int i = OutputFragment::index(half, j);
+      own[OutputFragment::column(i) + lane % 4 * 2] = gemms.output[i] * unit;
     }
     if (lane % 4 == 0) {
       own[HEAD_DIM] = softmax.largest[half];

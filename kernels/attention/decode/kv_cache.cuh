@@ -14,15 +14,29 @@ struct KvCache {
   int table_pitch;
   int pages;
   int page_tokens;
-  ROOFTILE_MEMBERS(lengths, page_table, table_pitch, pages, page_tokens)
+  // Null, or each sequence's first key, after its padding.
+  const int* starts;
+  ROOFTILE_MEMBERS(lengths, page_table, table_pitch, pages, page_tokens, starts)
 
-  __device__ int length(const Attention& attention, int batch) const {
-    return lengths ? lengths[batch] : attention.keys;
+  __device__ Sequence sequence(const Attention& attention, int batch) const {
+    const int end = lengths ? lengths[batch] : attention.keys;
+    const int first = GENERAL && starts ? min(starts[batch], end) : 0;
+    return {batch, batch, 0, attention.queries, first, end - first};
   }
 
-  __device__ static void check_length(const Attention& attention, int length) {
+  __device__ static void check(const Attention& attention, const Sequence& sequence) {
+    const int length = sequence.first_key + sequence.keys;
     ROOFTILE_REQUIRE(0 <= length && length <= attention.keys,
                      "attention: a length is negative, or more than the cache holds");
+    ROOFTILE_REQUIRE(sequence.first_key >= 0, "attention: a start is negative");
+  }
+
+  // The keys that one query sees, but for a mask's values. There may be none.
+  __device__ static TokenRange seen(const Attention& attention, const Sequence& sequence,
+                                    int token) {
+    const int end = attention.diagonal(sequence.queries, sequence.keys) + token + 1;
+    const int first = WINDOW ? max(0, end - attention.window_keys()) : 0;
+    return {sequence.first_key + first, sequence.first_key + min(sequence.keys, end)};
   }
 
   __device__ int page(int batch, int entry) const {
@@ -37,13 +51,13 @@ struct KvCache {
 
   // A whole warp takes the slow path for one query, if it needs it.
   __device__ void repair(const Attention& attention, int batch, int token, int head) const {
-    const int keys = length(attention, batch);
-    const int end = min(keys, attention.diagonal(attention.queries, keys) + token + 1);
+    const Sequence own = sequence(attention, batch);
     const int kv_head = head / attention.group;
     const auto head_in = [&](const Heads<const Element>& array, int key) {
       if (!page_table) return array.at(batch, key, kv_head);
       return array.at(page(batch, key / page_tokens), key % page_tokens, kv_head);
     };
-    repair_output(attention, batch, token, head, {0, end}, head_in);
+    repair_output(attention, batch, token, head, seen(attention, own, token),
+                  MaskLine::of_query(attention, own, head, token), head_in);
   }
 };

@@ -32,11 +32,12 @@ def _kv_cache(work: Work) -> Struct:
         table_pitch=work.case["keys"] // page_tokens if page_tokens else 0,
         pages=work.tensors["k"].shape[0],
         page_tokens=page_tokens,
+        starts=work.pointer("starts"),
     )
 
 
 def _warps(work: Work, tiles: int, warp_bytes: int) -> int:
-    if work.head_dim > 128:
+    if work.even_dims.head > 128:
         return 2
     # Over several waves, a block that fills its SM is the quickest to end the last.
     has_many_waves = tiles > 4 * work.hardware.sm_count
@@ -59,7 +60,7 @@ def decode(work: Work) -> Plan:
     kv_heads = work.batches * work.case["kv_heads"]
     row_tiles = ceil_div(work.case["queries"] * work.group, TILE_ROWS)
     # A stage has a step of K and one of V.
-    warp_bytes = STAGES * 2 * STEP_KEYS * 2 * work.head_dim
+    warp_bytes = STAGES * 2 * STEP_KEYS * 2 * work.even_dims.head
     warps = _warps(work, kv_heads * row_tiles, warp_bytes)
     splits = _splits(work, kv_heads * row_tiles, warps)
     shared_bytes = warps * warp_bytes
@@ -67,6 +68,8 @@ def decode(work: Work) -> Plan:
         "attention_decode",
         HERE / "decode.cu",
         "HMMA.16816.F32",
+        work.even_dims,
+        work.direct_mask,
         WARPS=warps,
         PAGE_STEPS=_page_tokens(work) // STEP_KEYS,
         STAGES=STAGES,
@@ -89,7 +92,12 @@ def decode(work: Work) -> Plan:
     rows = work.batches * work.case["queries"] * work.case["heads"]
     combine = Launch(
         work.function(
-            "attention_combine", HERE / "combine.cu", "MUFU.EX2", THREADS=COMBINE_THREADS
+            "attention_combine",
+            HERE / "combine.cu",
+            "MUFU.EX2",
+            work.even_dims,
+            work.direct_mask,
+            THREADS=COMBINE_THREADS,
         ),
         grid=(rows,),
         block=(COMBINE_THREADS,),
@@ -97,5 +105,5 @@ def decode(work: Work) -> Plan:
         dependent=work.is_dependent,
     )
     # PARTIAL_FLOATS in partial.cuh.
-    partial_bytes = 4 * (work.head_dim + 4)
+    partial_bytes = 4 * (work.even_dims.head + 4)
     return Plan((attend, combine), workspace_bytes=rows * splits * partial_bytes, zeroed_bytes=0)

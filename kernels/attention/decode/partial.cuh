@@ -39,16 +39,17 @@ struct Partial {
 
   // Stores the result, and says whether the row needs the slow path.
   __device__ bool finish(const Attention& attention, int batch, int token, int head, int column) {
+    const RowTotal total = attention.total(head, largest, sum);
     bool is_finite = true;
 #pragma unroll
     for (float& each : output.at) {
-      each *= normaliser(sum);
+      each *= normaliser(sum) * total.share_of_keys;
       is_finite &= isfinite(each);
     }
-    if (column < attention.head_size)
+    if (column < attention.v_head_size)
       *reinterpret_cast<Vector<Element, 4>*>(attention.out.at(batch, token, head) + column) =
           rounded<TYPE>(output);
-    if (column == 0) attention.store_lse(batch, token, head, largest, sum);
+    if (column == 0) attention.store_lse(batch, token, head, total);
     return !is_finite && !isnan(sum);
   }
 };

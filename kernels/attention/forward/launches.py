@@ -1,16 +1,19 @@
 """Each forward kernel's variant and launch."""
 
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from rooftile.spec import WORKSPACE, Function, Launch, Plan, Pointer, Struct, ceil_div
+from rooftile.spec import Function, Launch, Plan, Struct, ceil_div
 
-from ..shared_memory import STAGE_BARRIER_BYTES, SharedMemory
-from ..work import Work
+from ..preparation import Preparation, Tiling
+from ..shared_memory import SharedMemory
+from ..work import Dims, MaskPath, Work
 
 HERE = Path(__file__).parent
 # sizeof(QueryTile), which specialised.cu checks.
-QUERY_TILE_BYTES = 32
+QUERY_TILE_BYTES = 48
+MASK_STAGES = 2
 # What a section's K and V may take of L2. Q and the output pass through it too.
 L2_SHARE = 0.35
 # The last section has at least so many waves of tiles.
@@ -26,61 +29,73 @@ class Tile(NamedTuple):
     stages: int
 
 
-def _tile_order(work: Work, tile_queries: int) -> Struct:
-    """The TileOrder of query_tile.cuh."""
-    slots = work.slots(tile_queries)
-    if work.problem.corner == "none":
+def _sections(work: Work, before: Preparation, tile_queries: int) -> Struct:
+    """The Sections of sequences.cuh."""
+    if work.problem.corner == "none" and not work.direct_mask:
         section_heads = work.group
         least_last_heads = section_heads
     else:
-        kv_head_bytes = 4 * work.case["keys"] * work.head_dim
+        # A ragged batch's sections span its sequences. Its bound on slots may be far too high.
+        batches = work.batches if work.is_ragged else 1
+        slots = batches * ceil_div(work.case["queries"], tile_queries)
+        kv_head_bytes = 2 * batches * work.case["keys"] * sum(work.dims)
         kv_heads_in_l2 = int(L2_SHARE * work.hardware.l2_bytes) // max(1, kv_head_bytes)
         section_heads = work.group * max(1, kv_heads_in_l2)
         least_last_heads = ceil_div(int(LAST_SECTION_WAVES * work.hardware.sm_count), slots)
-    earlier_heads = max(0, work.batches * work.case["heads"] - least_last_heads)
+    earlier_heads = max(0, before.heads - least_last_heads)
     return Struct(
-        sequences=work.sequences(),
-        slots=slots,
-        section_heads=section_heads,
+        slots=before.slots,
+        section_heads=min(section_heads, before.heads),
         last_section=earlier_heads // section_heads * section_heads,
-        count=work.tiles(tile_queries),
+        heads=before.heads,
     )
 
 
+def _prepared(work: Work, tiling: Tiling, mask_path: MaskPath) -> tuple[Preparation, Struct]:
+    """With the members `order` and `attention`, which every kernel has."""
+    before = Preparation(work, tiling, mask_path)
+    sections = _sections(work, before, tiling.queries)
+    order = Struct(sequences=before.sequences, sections=sections, lists=before.lists)
+    attention = work.attention()
+    before.list_blocks(HERE / "list_keys.cu", order, attention)
+    return before, Struct(order=order, attention=attention)
+
+
 def mma(work: Work) -> Plan:
-    tile_queries = 128
+    dims = work.even_dims
     # Two stages of K and V stay within 64 KiB, which every target has.
-    tile_keys = 32 if work.head_dim > 128 else 64
-    shared_bytes = 8 * tile_keys * work.head_dim
+    tiling = Tiling(queries=128, keys=32 if dims.head > 128 else 64)
+    shared_bytes = 8 * tiling.keys * dims.head
     function = work.function(
         "attention_mma",
         HERE / "mma.cu",
         "HMMA.16816.F32",
-        PACKED=int(work.is_packed),
-        TILE_M=tile_queries,
-        TILE_N=tile_keys,
+        dims,
+        work.direct_mask,
+        TILE_M=tiling.queries,
+        TILE_N=tiling.keys,
         SHARED_BYTES=shared_bytes,
     )
-    params = Struct(order=_tile_order(work, tile_queries), attention=work.attention())
+    before, params = _prepared(work, tiling, work.direct_mask)
     launch = Launch(
         function,
-        grid=(work.tiles(tile_queries),),
-        block=(2 * tile_queries,),
+        grid=(work.tiles(tiling.queries),),
+        block=(2 * tiling.queries,),
         arguments=(params,),
         shared_bytes=shared_bytes,
     )
-    return Plan((launch,))
+    return before.plan(launch)
 
 
-def _shared_memory(work: Work, tile: Tile) -> SharedMemory:
-    token_bytes = 2 * work.head_dim
+@cache
+def _shared_memory(dims: Dims, tile: Tile, mask_path: MaskPath) -> SharedMemory:
+    mask_stages = MASK_STAGES if mask_path == MaskPath.STAGED else 0
     shared = SharedMemory()
-    shared.add("Q", tile.queries * token_bytes, tile.q_stages)
-    shared.add("K", tile.keys * token_bytes, tile.stages)
-    shared.add("V", tile.keys * token_bytes, tile.stages)
-    shared.add("Q_BARRIERS", STAGE_BARRIER_BYTES, tile.q_stages)
-    shared.add("K_BARRIERS", STAGE_BARRIER_BYTES, tile.stages)
-    shared.add("V_BARRIERS", STAGE_BARRIER_BYTES, tile.stages)
+    shared.add("Q", 2 * tile.queries * dims.head, tile.q_stages)
+    shared.add("K", 2 * tile.keys * dims.head, tile.stages)
+    shared.add("V", 2 * tile.keys * dims.v, tile.stages)
+    shared.add("MASK", 2 * tile.queries * tile.keys, mask_stages)
+    shared.add_pipeline_barriers(Q=tile.q_stages, K=tile.stages, V=tile.stages, MASK=mask_stages)
     shared.add("TILES", QUERY_TILE_BYTES, tile.q_stages)
     return shared
 
@@ -90,38 +105,37 @@ def _hopper_function(work: Work, name: str, tile: Tile, **defines: int) -> Funct
         f"attention_{name}",
         HERE / f"{name}.cu",
         f"HGMMA.64x{tile.keys}x16.F32",
-        PACKED=int(work.is_packed),
+        work.dims,
+        work.mask_path,
         TILE_M=tile.queries,
         TILE_N=tile.keys,
         STAGES=tile.stages,
         Q_STAGES=tile.q_stages,
+        MASK_STAGES=MASK_STAGES,
         **defines,
     )
 
 
-def _maps(work: Work, tile: Tile) -> Struct:
+def _maps(work: Work, tile: Tile, before: Preparation) -> Struct:
     return Struct(
-        q=work.tensor_map("q", tile.queries),
-        k=work.tensor_map("k", tile.keys),
-        v=work.tensor_map("v", tile.keys),
+        q=work.head_map("q", tile.queries),
+        k=work.head_map("k", tile.keys),
+        v=work.head_map("v", tile.keys),
+        mask=before.mask_map,
     )
 
 
 def wgmma_tma(work: Work, tile: Tile) -> Plan:
-    shared = _shared_memory(work, tile)
-    params = Struct(
-        maps=_maps(work, tile),
-        order=_tile_order(work, tile.queries),
-        attention=work.attention(),
-    )
+    shared = _shared_memory(work.dims, tile, work.mask_path)
+    before, params = _prepared(work, Tiling(tile.queries, tile.keys), work.mask_path)
     launch = Launch(
         _hopper_function(work, "wgmma_tma", tile, **shared.defines),
         grid=(work.tiles(tile.queries),),
         block=(2 * tile.queries,),
-        arguments=(params,),
+        arguments=(Struct(maps=_maps(work, tile, before)) | params,),
         shared_bytes=shared.size_bytes,
     )
-    return Plan((launch,))
+    return before.plan(launch)
 
 
 def specialised(
@@ -133,7 +147,7 @@ def specialised(
     persistent: bool = True,
     lazy: bool = True,
 ) -> Plan:
-    shared = _shared_memory(work, tile)
+    shared = _shared_memory(work.dims, tile, work.mask_path)
     function = _hopper_function(
         work,
         "specialised",
@@ -143,26 +157,20 @@ def specialised(
         LAZY=int(lazy),
         **shared.defines,
     )
+    before, params = _prepared(work, Tiling(tile.queries, tile.keys), work.mask_path)
     tiles = work.tiles(tile.queries)
     blocks = min(tiles, work.hardware.sm_count) if persistent else tiles
-    is_ragged = work.case["queries"] % tile.queries > 0
-    is_uneven = work.is_packed or work.problem.corner != "none" or is_ragged
-    has_counter = blocks < tiles and is_uneven
-    params = Struct(
-        maps=_maps(work, tile),
-        counter=Pointer(WORKSPACE) if has_counter else None,
-        order=_tile_order(work, tile.queries),
-        attention=work.attention(),
-    )
+    has_short_tiles = work.is_ragged or work.case["queries"] % tile.queries > 0
+    is_uneven = has_short_tiles or work.problem.corner != "none" or work.problem.mask_type
+    # The layout of TileCounter.
+    counter = before.allocate(12 + 4 * tiles) if blocks < tiles and is_uneven else None
     launch = Launch(
         function,
         grid=(blocks,),
         # A warpgroup for every 64 queries, and the producer's.
         block=(2 * tile.queries + 128,),
-        arguments=(params,),
+        arguments=(Struct(maps=_maps(work, tile, before), counter=counter) | params,),
         shared_bytes=shared.size_bytes,
         dependent=True,
     )
-    # The layout of TileCounter.
-    counter_bytes = 12 + 4 * tiles if has_counter else 0
-    return Plan((launch,), workspace_bytes=counter_bytes, zeroed_bytes=0)
+    return before.plan(launch)

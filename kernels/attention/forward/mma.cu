@@ -19,17 +19,21 @@ struct MmaParams {
 extern "C" __global__ void __launch_bounds__(THREADS) attention_mma(const MmaParams params) {
   extern __shared__ __align__(128) uint8_t shared[];
   const Attention attention = params.attention;
-  const QueryTile tile = params.order.locate(attention, blockIdx.x);
-  if (tile.rows <= 0) return;
+  const TileOrder order = params.order.counted();
+  order.fill_padding(attention, threadIdx.x / 32, THREADS / 32);
+  if (blockIdx.x >= order.count()) return;
+  const QueryTile tile = order.locate(attention, blockIdx.x);
   const Heads<const Element> operands[] = {attention.k, attention.v};
+  const int head_sizes[] = {attention.head_size, attention.v_head_size};
   const auto stage = [](int block) { return shared_address(shared) + block % 2 * 2 * BLOCK_BYTES; };
   const auto start = [&](int block) {
+    const int first = tile.start_of(block);
 #pragma unroll
     for (int i = 0; i < 2; ++i)
       copy_keys<TILE_N, THREADS>(
           stage(block) + i * BLOCK_BYTES,
-          operands[i].at(tile.batch, tile.first_key + block * TILE_N, tile.head / attention.group),
-          operands[i].token_stride, tile.keys - block * TILE_N, attention.head_size);
+          operands[i].at(tile.batch, tile.first_key + first, tile.head / attention.group),
+          operands[i].token_stride, {0, tile.keys - first}, head_sizes[i]);
     cp_async_commit();
   };
 
@@ -43,14 +47,18 @@ extern "C" __global__ void __launch_bounds__(THREADS) attention_mma(const MmaPar
         own_row < tile.rows ? attention.q.at(tile.batch, tile.token + own_row, tile.head) : nullptr;
     warp.load_query(half, query, attention.head_size);
   }
-  Softmax softmax{attention.log2_scale()};
-  const Visible visible = tile.visible(row, attention.window);
+  Softmax softmax{attention.log2_unit()};
+  const Visible visible = tile.visible(row, attention.window_keys());
 #pragma unroll 1
   for (int block = 0; block < tile.blocks; ++block) {
     cp_async_wait<0>();
     __syncthreads();
     if (block + 1 < tile.blocks) start(block + 1);
-    warp.attend<TILE_N>(stage(block), stage(block) + BLOCK_BYTES, block * TILE_N, visible, softmax);
+    warp.attend<TILE_N>(stage(block), stage(block) + BLOCK_BYTES, softmax, [&](auto& scores) {
+      apply_cap(attention, scores);
+      tile.add_mask(attention, scores, row, tile.block(block));
+      visible.mask(scores, tile.start_of(block));
+    });
   }
   FiniteCheck check;
   tile.store(attention, row, softmax, warp.output, check);

@@ -6,7 +6,7 @@
 #include "../softmax.cuh"
 
 // `token` and `first_key` index the arrays. `keys` and `diagonal` count from `first_key`. A tile
-// with no rows is skipped, and any other has at least one block of TILE_N keys.
+// has at least one row, and at least one block of TILE_N keys.
 struct QueryTile {
   int batch;
   int head;
@@ -16,6 +16,19 @@ struct QueryTile {
   int keys;
   int diagonal;
   int blocks;
+  // The rest is for a MASK. `own_key` is as in MaskLine.
+  const uint32_t* list;
+  int sequence_number;
+  int own_key;
+
+  __device__ Block block(int number) const {
+    return {MASK ? list[1 + number] : number << Block::FLAG_BITS};
+  }
+
+  // Where that block starts, counted from `first_key`.
+  __device__ int start_of(int number) const {
+    return (MASK ? block(number).index() : number) * TILE_N;
+  }
 
   // `row` is the tile's row that is this thread's first half.
   __device__ Visible visible(int row, int window) const {
@@ -23,8 +36,21 @@ struct QueryTile {
     return {{last - window, last + 8 - window}, {min(last, keys - 1), min(last + 8, keys - 1)}};
   }
 
+  __device__ MaskLine line(const Attention& attention, int row) const {
+    return MaskLine::of_query(attention, sequence_number, batch, head, token + row, own_key);
+  }
+
+  // Adds the mask to a block's scores, with each thread loading its own values.
+  __device__ void add_mask(const Attention& attention, AccumulatorFragment<TILE_N>& scores, int row,
+                           Block to) const {
+    if (!to.has_values()) return add_nothing(attention, scores);
+    add_lines(attention, scores, {line(attention, row), line(attention, row + 8)},
+              first_key + to.index() * TILE_N);
+  }
+
   // Those that the 64 rows from `row` on need. It is at least one, which keeps their code simple.
   __device__ int blocks_for(int row) const {
+    if (MASK) return blocks;
     return row < rows ? max(1, (min(keys, diagonal + row + 64) + TILE_N - 1) / TILE_N) : 1;
   }
 
@@ -36,22 +62,21 @@ struct QueryTile {
 
   // Normalises the warp's rows and stores them, straight from its registers.
   __device__ void store(const Attention& attention, int row, const Softmax& softmax,
-                        const HeadFragment& output, FiniteCheck& check) const {
+                        const OutputFragment& output, FiniteCheck& check) const {
     const int lane = threadIdx.x % 4;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const float sum = softmax.total(half);
-      const float factor = normaliser(sum);
+      const RowTotal total = attention.total(head, softmax.largest[half], sum * softmax.unit(half));
+      const float factor = normaliser(sum) * total.share_of_keys;
       Element* to = attention.out.at(batch, token + row, head) + 8 * lane;
-      if (row < rows && lane == 0)
-        attention.store_lse(batch, token + row, head, softmax.largest[half],
-                            sum * softmax.unit(half));
+      if (row < rows && lane == 0) attention.store_lse(batch, token + row, head, total);
 #pragma unroll
-      for (int column = 0; column < HEAD_DIM; column += 32) {
+      for (int column = 0; column < V_DIM; column += 32) {
         Vector<uint32_t, 4> words = rounded_pairs(output, half, column, factor);
         check.see(words);
         transpose_among_four(words.at);
-        if (row < rows && column + 8 * lane < attention.head_size)
+        if (row < rows && column + 8 * lane < attention.v_head_size)
           *reinterpret_cast<Vector<uint32_t, 4>*>(to + column) = words;
       }
       row += 8;
@@ -62,54 +87,74 @@ struct QueryTile {
   __device__ void repair(const Attention& attention, int warp) const {
     const int kv_head = head / attention.group;
     const auto head_in = [&](const Heads<const Element>& array, int key) {
-      return array.at(batch, first_key + key, kv_head);
+      return array.at(batch, key, kv_head);
     };
 #pragma unroll 1
     for (int row = 16 * warp; row < min(rows, 16 * warp + 16); ++row) {
       const int last = diagonal + row;
-      const TokenRange seen{WINDOW ? max(0, last + 1 - attention.window) : 0, min(keys, last + 1)};
-      repair_output(attention, batch, token + row, head, seen, head_in);
+      const int first = WINDOW ? max(0, last + 1 - attention.window_keys()) : 0;
+      const TokenRange seen{first_key + first, first_key + min(keys, last + 1)};
+      repair_output(attention, batch, token + row, head, seen, line(attention, row), head_in);
     }
   }
 };
 
-// Numbers the tiles. Heads go in sections whose K and V fit in L2 together, and a section's last
-// queries go first, since under a causal mask they take longest. The last section, from head
-// `last_section`, is large enough for its short tiles to even out the SMs' work.
-//
-// If PACKED, sequence s has the slots from q_starts[s] / TILE_M + s on. That leaves a few slots
-// empty, and needs no prefix sum.
+// Numbers the tiles. A section's K and V fit in L2 together, and its last queries go first, since
+// under a causal mask they take longest.
 struct TileOrder {
   Sequences sequences;
-  unsigned slots;
-  unsigned section_heads;
-  unsigned last_section;
-  unsigned count;
-  ROOFTILE_MEMBERS(sequences, slots, section_heads, last_section, count)
+  Sections sections;
+  BlockLists lists;
+  ROOFTILE_MEMBERS(sequences, sections, lists)
+
+  // Call this once the kernel before has ended, and use only what it gives.
+  __device__ TileOrder counted() const { return {sequences, sections.counted(sequences), lists}; }
+
+  __device__ unsigned count() const { return sections.count(); }
 
   __device__ QueryTile locate(const Attention& attention, unsigned index) const {
-    const unsigned first_head = min(index / (slots * section_heads) * section_heads, last_section);
-    const unsigned within = index - first_head * slots;
-    const unsigned heads_in_section = first_head < last_section
-                                          ? section_heads
-                                          : attention.batches * attention.heads - first_head;
-    const unsigned head = first_head + within % heads_in_section;
-    int slot = slots - 1 - within / heads_in_section;
-    const int number =
-        sequences.last([&](int each) { return sequences.q_starts[each] / TILE_M + each <= slot; });
-    const Sequence sequence = sequences.at(attention, number);
-    slot -= sequence.first_query / TILE_M + number;
-    const int rows = min(TILE_M, sequence.queries - slot * TILE_M);
-    const int diagonal = attention.diagonal(sequence.queries, sequence.keys) + slot * TILE_M;
-    const int skipped = WINDOW ? max(0, diagonal + 1 - attention.window) : 0;
+    const auto [all_head, rank] = sections.place(index);
+    const int batch = all_head / attention.heads;
+    const int head = all_head % attention.heads;
+    const int slot = sections.slots - 1 - rank;
+    QueryTile tile = in_slot(attention, batch, head, slot);
+    if (MASK) {
+      tile.list = lists.of(batch, head, slot);
+      tile.blocks = tile.list[0];
+    }
+    return tile;
+  }
+
+  // With all its blocks, whatever a mask hides.
+  __device__ QueryTile in_slot(const Attention& attention, int batch, int head, int slot) const {
+    const Sequence sequence = sequences.at(attention, sequences.with_slot(batch, slot));
+    const int first_row = (slot - sequences.first_slot(sequence.number)) * TILE_M;
+    const int rows = min(TILE_M, sequence.queries - first_row);
+    const int diagonal = attention.diagonal(sequence.queries, sequence.keys) + first_row;
+    int skipped = WINDOW ? max(0, diagonal + 1 - attention.window_keys()) : 0;
+    // TMA's boxes of the mask must start at a multiple of 16 bytes.
+    if (STAGED_MASK) skipped -= skipped % 8;
     const int keys = min(sequence.keys, diagonal + rows) - skipped;
-    return {.batch = int(head / attention.heads),
-            .head = int(head % attention.heads),
-            .token = sequence.first_query + slot * TILE_M,
+    return {.batch = sequence.batch,
+            .head = head,
+            .token = sequence.first_query + first_row,
             .rows = rows,
             .first_key = sequence.first_key + skipped,
             .keys = keys,
             .diagonal = diagonal - skipped,
-            .blocks = max(1, (keys + TILE_N - 1) / TILE_N)};
+            .blocks = max(1, (keys + TILE_N - 1) / TILE_N),
+            .sequence_number = MASK ? sequence.number : 0,
+            .own_key = MASK ? MaskLine::own_key(attention, sequence) : 0};
+  }
+
+  // Writes the results of a padded batch's padding. `warps` warps of every block share that.
+  __device__ void fill_padding(const Attention& attention, int warp, int warps) const {
+    const auto fill = [&](int batch, int token) {
+      zero_token<V_DIM>(attention.out, batch, token, attention.heads, attention.v_head_size);
+#pragma unroll 1
+      for (int head = threadIdx.x % 32; head < attention.heads; head += 32)
+        attention.store_lse(batch, token, head, {-INFINITY, 0.f});
+    };
+    sequences.each_padding(sequences.q_bounds, attention.queries, warp, warps, fill);
   }
 };

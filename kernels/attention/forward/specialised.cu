@@ -17,6 +17,7 @@ constexpr int THREADS = 128 * (CONSUMERS + 1);
 // More consumers hide each other's first and last blocks, and gain more by skipping.
 constexpr bool CHAINED = OVERLAP && CONSUMERS == 2 && Q_STAGES > 1;
 static_assert(2 <= CONSUMERS && CONSUMERS <= 4, "the registers are shared out for these");
+static_assert(GENERAL || !MASK, "a masked block must not take the lazy step");
 static_assert(sizeof(QueryTile) == SMEM_TILES_BYTES);
 
 struct Registers {
@@ -52,39 +53,43 @@ __device__ inline void produce(const Maps& maps, const TileOrder& order, const A
   QStage q_stage;
   KStages k_stages;
   VStages v_stages;
+  MaskStages mask_stages;
   // If CHAINED, a tile's last V is needed after the next one's first K.
   QueryTile before{};
   const auto finish_before = [&] {
     if (CHAINED && before.blocks)
-      load_block(v_stages, maps.v, before, before.head / attention.group, before.blocks - 1);
+      load_block<V_DIM>(v_stages, maps.v, before, before.head / attention.group, before.blocks - 1);
   };
   const auto after = [&](unsigned index) {
     if (!counter) return gridDim.x + index;
     if (index == blockIdx.x) counter->await_open();
-    return counter->take_after(index, order.count);
+    return counter->take_after(index, order.count());
   };
 #pragma unroll 1
-  for (unsigned index = blockIdx.x; index < order.count; index = after(index)) {
+  for (unsigned index = blockIdx.x; index < order.count(); index = after(index)) {
     const QueryTile tile = order.locate(attention, index);
-    if (tile.rows <= 0) continue;
     const int kv_head = tile.head / attention.group;
+    const auto load_keys = [&](int block) {
+      load_block<HEAD_DIM>(k_stages, maps.k, tile, kv_head, block);
+      if (STAGED_MASK && tile.block(block).has_values())
+        mask_stages.load(maps.mask, attention.mask, tile.batch, tile.head, tile.token,
+                         tile.first_key + tile.start_of(block));
+    };
     // K's stage is free sooner than Q's, if that has only one.
-    if (Q_STAGES == 1) load_block(k_stages, maps.k, tile, kv_head, 0);
+    if (Q_STAGES == 1) load_keys(0);
     barrier_wait(q_stage.empty(), q_stage.phase ^ 1);
     shared_tile(q_stage) = tile;
     barrier_expect(q_stage.full(), SMEM_Q_BYTES);
     load_queries(q_stage, maps.q, tile);
-    if (Q_STAGES > 1) load_block(k_stages, maps.k, tile, kv_head, 0);
+    if (Q_STAGES > 1) load_keys(0);
     finish_before();
     before = tile;
     const int blocks_of_v = CHAINED ? tile.blocks - 1 : tile.blocks;
 #pragma unroll 1
     for (int block = 0; block < blocks_of_v; ++block) {
-      if (OVERLAP && block + 1 < tile.blocks)
-        load_block(k_stages, maps.k, tile, kv_head, block + 1);
-      load_block(v_stages, maps.v, tile, kv_head, block);
-      if (!OVERLAP && block + 1 < tile.blocks)
-        load_block(k_stages, maps.k, tile, kv_head, block + 1);
+      if (OVERLAP && block + 1 < tile.blocks) load_keys(block + 1);
+      load_block<V_DIM>(v_stages, maps.v, tile, kv_head, block);
+      if (!OVERLAP && block + 1 < tile.blocks) load_keys(block + 1);
     }
   }
   finish_before();
@@ -119,15 +124,15 @@ class Consumer {
     while (const int all_blocks = await_tile()) {
       const int blocks =
           __shfl_sync(~0u, shared_tile(q_stage_).blocks_for(64 * turns_.consumer), 0);
-      Softmax softmax{attention_.log2_scale()};
-      HeadFragment output = {};
+      Softmax softmax{attention_.log2_unit()};
+      OutputFragment output = {};
       if constexpr (OVERLAP) {
         first_block(softmax);
         later_blocks(blocks, softmax, output);
       } else {
 #pragma unroll 1
         for (int block = 0; block < blocks; ++block)
-          gemms_.attend(output, block * TILE_N, visible_, softmax);
+          gemms_.attend(output, softmax, [&](auto& scores) { hook<true>(scores, block); });
       }
       const QueryTile tile = release_tile();
       if (OVERLAP) gemms_.add_output(output, weights_);
@@ -148,13 +153,13 @@ class Consumer {
   __device__ void run_chained() {
     int blocks = await_tile();
     if (!blocks) return;
-    Softmax softmax{attention_.log2_scale()};
+    Softmax softmax{attention_.log2_unit()};
     // One check serves all the tiles, since the store is on this loop's critical path.
     FiniteCheck check;
     first_block(softmax);
 #pragma unroll 1
     for (;;) {
-      HeadFragment output = {};
+      OutputFragment output = {};
       later_blocks(blocks, softmax, output);
       const QueryTile tile = release_tile();
       blocks = await_tile();
@@ -177,7 +182,7 @@ class Consumer {
   // Gives its blocks, or 0 after the last tile.
   __device__ int await_tile() {
     q_stage_.consumer_wait();
-    visible_ = shared_tile(q_stage_).visible(row_, attention_.window);
+    visible_ = shared_tile(q_stage_).visible(row_, attention_.window_keys());
     gemms_.take_queries(q_stage_, turns_.consumer);
     // The shuffle tells the compiler that the loops are the same across the warp.
     return __shfl_sync(~0u, shared_tile(q_stage_).blocks, 0);
@@ -191,15 +196,47 @@ class Consumer {
     return tile;
   }
 
+  // Turns a block's dot products into scores. Unless it is Masked, every query sees every key as it
+  // is.
+  template <bool Masked>
+  __device__ __forceinline__ void hook(ScoreFragment& scores, int number) {
+    apply_cap(attention_, scores);
+    if (!Masked) return add_nothing(attention_, scores);
+    if (!MASK) return visible_.mask(scores, number * TILE_N);
+    const Block block = listed_block(number);
+    if (!block.has_values())
+      add_nothing(attention_, scores);
+    else if constexpr (STAGED_MASK)
+      mask_stages_.add_by_query(attention_, scores, row_ / 16);
+    else
+      shared_tile(q_stage_).add_mask(attention_, scores, row_, block);
+    visible_.mask(scores, block.index() * TILE_N);
+  }
+
+  __device__ Block listed_block(int number) const {
+    return {__shfl_sync(~0u, shared_tile(q_stage_).block(number).entry, 0)};
+  }
+
   __device__ __forceinline__ void first_block(Softmax& softmax) {
     gemms_.make_scores(scores_);
-    visible_.mask(scores_, 0);
+    hook<true>(scores_, 0);
     softmax.exponentiate(scores_);
     weights_.round(scores_);
   }
 
-  __device__ __forceinline__ void later_blocks(int blocks, Softmax& softmax, HeadFragment& output) {
-    int2 whole = shared_tile(q_stage_).whole_blocks(64 * turns_.consumer, attention_.window);
+  __device__ __forceinline__ void later_blocks(int blocks, Softmax& softmax,
+                                               OutputFragment& output) {
+    if constexpr (MASK) {
+#pragma unroll 1
+      for (int block = 1; block < blocks; ++block) {
+        if (listed_block(block).is_plain())
+          later_block<false>(block, softmax, output);
+        else
+          later_block<true>(block, softmax, output);
+      }
+      return;
+    }
+    int2 whole = shared_tile(q_stage_).whole_blocks(64 * turns_.consumer, attention_.window_keys());
     whole = {__shfl_sync(~0u, whole.x, 0), __shfl_sync(~0u, min(blocks, whole.y), 0)};
 #pragma unroll 1
     for (int block = 1; block < blocks; ++block) {
@@ -213,8 +250,8 @@ class Consumer {
   }
 
   template <bool Masked>
-  __device__ __forceinline__ void later_block(int block, Softmax& softmax, HeadFragment& output) {
-    // On a window's edge, many rows have no maximum yet.
+  __device__ __forceinline__ void later_block(int block, Softmax& softmax, OutputFragment& output) {
+    // On the edge of a window or a mask, many rows have no maximum yet.
     if constexpr (LAZY && !(Masked && WINDOW)) {
       lazy_step<Masked>(block, softmax, output);
     } else {
@@ -226,18 +263,18 @@ class Consumer {
 
   // Makes this block's scores, and leaves the block before being added to `output`.
   template <bool Masked>
-  __device__ __forceinline__ void start_step(int block, HeadFragment& output) {
+  __device__ __forceinline__ void start_step(int block, OutputFragment& output) {
     gemms_.k.consumer_wait();
     turns_.wait();
     gemms_.start_scores(scores_);
     gemms_.start_output(output, weights_);
     turns_.pass();
     gemms_.finish_scores<1>(scores_);
-    if (Masked) visible_.mask(scores_, block * TILE_N);
+    hook<Masked>(scores_, block);
   }
 
   template <bool Masked>
-  __device__ __forceinline__ void step(int block, Softmax& softmax, HeadFragment& output) {
+  __device__ __forceinline__ void step(int block, Softmax& softmax, OutputFragment& output) {
     start_step<Masked>(block, output);
     softmax.exponentiate(scores_);
     // The wait for the output should come as that ends, with enough exponentials left to hide the
@@ -253,7 +290,7 @@ class Consumer {
   }
 
   template <bool Masked>
-  __device__ __forceinline__ void lazy_step(int block, Softmax& softmax, HeadFragment& output) {
+  __device__ __forceinline__ void lazy_step(int block, Softmax& softmax, OutputFragment& output) {
     start_step<Masked>(block, output);
     const bool fits = softmax.exponentiate_as_before(scores_);
     // As in `step`, this places the wait: after all the exponentials, or with more consumers after
@@ -263,7 +300,7 @@ class Consumer {
     weights_.round(scores_);
     if (!fits) {
       gemms_.remake_scores(scores_);
-      if (Masked) visible_.mask(scores_, block * TILE_N);
+      hook<Masked>(scores_, block);
       softmax.exponentiate(scores_);
       softmax.rescale(output);
       weights_.round(scores_);
@@ -277,6 +314,7 @@ class Consumer {
   const Turns turns_;
   QStage q_stage_;
   WarpgroupGemms gemms_;
+  MaskStages mask_stages_;
   Visible visible_;
   // One fragment serves every step. With one for each, ptxas schedules the mainloop differently.
   ScoreFragment scores_;
@@ -289,7 +327,7 @@ class Consumer {
 __device__ inline void repair_tiles(const TileOrder& order, const Attention& attention,
                                     const TileCounter* counter, int warp) {
 #pragma unroll 1
-  for (unsigned index = blockIdx.x; index < order.count;
+  for (unsigned index = blockIdx.x; index < order.count();
        index = counter ? counter->taken_after(index) : gridDim.x + index)
     order.locate(attention, index).repair(attention, warp);
 }
@@ -298,12 +336,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     attention_specialised(const __grid_constant__ SpecialisedParams params) {
   // Copied before any barrier, or the compiler would load each member again after every one.
   TileCounter* const counter = params.counter;
-  const TileOrder order = params.order;
+  const TileOrder uncounted = params.order;
   const Attention attention = params.attention;
   if (threadIdx.x == 96) {
-    prefetch(params.maps.q);
-    prefetch(params.maps.k);
-    prefetch(params.maps.v);
+    prefetch(params.maps.q.map);
+    prefetch(params.maps.k.map);
+    prefetch(params.maps.v.map);
   }
   initialise_pipelines();
   grid_dependency_wait();
@@ -311,8 +349,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   const int warp = uniform_warp_index();
   if (warp < 4) {
     shrink_registers<REGISTERS.producer>();
-    if (counter && blockIdx.x == 0 && threadIdx.x == 32) counter->open();
+    const TileOrder order = uncounted.counted();
+    // With no tile, nothing would close it again.
+    if (counter && blockIdx.x == 0 && threadIdx.x == 32 && order.count()) counter->open();
     if (warp == 0 && elect_one()) produce(params.maps, order, attention, counter);
+    // The producer's other warps are idle, so a batch's padding takes no time of its own.
+    if (warp > 0) params.order.fill_padding(params.attention, warp - 1, 3);
   } else {
     grow_registers<REGISTERS.consumer>();
     Consumer consumer(attention, warp - 4);
@@ -322,7 +364,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       consumer.run();
     // It reads `params` afresh, so that what only it needs takes no registers from the mainloop.
     if (consumer.needs_slow_path())
-      repair_tiles(params.order, params.attention, params.counter, warp - 4);
+      repair_tiles(params.order.counted(), params.attention, params.counter, warp - 4);
   }
 }
 ROOFTILE_EXPORT_PARAMS(attention_specialised);

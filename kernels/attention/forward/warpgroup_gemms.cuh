@@ -7,13 +7,15 @@
 #pragma once
 
 #include <rooftile/pipeline.cuh>
-#include <rooftile/tma.cuh>
 #include <rooftile/wgmma.cuh>
 
+#include "../head_map.cuh"
+#include "../staged_mask.cuh"
 #include "query_tile.cuh"
 
-// A shorter head has too little to gain, and a longer one or a wider block leaves no room.
-constexpr bool Q_IN_REGISTERS = HEAD_DIM == 128 && TILE_M == 128 && TILE_N <= 128;
+// A shorter head has too little to gain, and a longer one, a wider block or a mask's
+// values leave no room.
+constexpr bool Q_IN_REGISTERS = HEAD_DIM == 128 && TILE_M == 128 && TILE_N <= 128 && !MASK;
 constexpr int CONSUMERS = TILE_M / 64;
 
 using ScoreFragment = AccumulatorFragment<TILE_N>;
@@ -47,12 +49,14 @@ using VStages = Pipeline<PipelineConfig{.stages = STAGES,
                                         .alone = true}>;
 static_assert(KStages::BARRIER_BYTES == STAGES * SMEM_K_BARRIERS_BYTES);
 
-// Each is (batch, heads, seqlen, head_dim).
+using MaskStages = StagedMask<128 * CONSUMERS>;
+
 struct Maps {
-  TensorMap q;
-  TensorMap k;
-  TensorMap v;
-  ROOFTILE_MEMBERS(q, k, v)
+  HeadMap q;
+  HeadMap k;
+  HeadMap v;
+  TensorMap mask;
+  ROOFTILE_MEMBERS(q, k, v, mask)
 };
 
 // The whole block calls this.
@@ -60,29 +64,24 @@ __device__ inline void initialise_pipelines() {
   if (threadIdx.x == 0) QStage::initialise(0, 1);
   if (threadIdx.x == 32) KStages::initialise(0, 1);
   if (threadIdx.x == 64) VStages::initialise(0, 1);
+  if (threadIdx.x == 128) MaskStages::initialise();
   __syncthreads();
 }
 
 // One thread fills a stage that it has acquired.
-template <int Tokens>
-__device__ void load_panels(auto& stages, const TensorMap& map, int batch, int head, int token,
-                            int end) {
-#pragma unroll
-  for (int panel = 0; panel < HEAD_DIM / 64; ++panel)
-    tma_load(stages.buffer() + panel * Tokens * 128, map,
-             box_corner(batch, head, token, 64 * panel, end).at, stages.full());
-  stages.advance();
+__device__ inline void load_queries(QStage& stage, const HeadMap& map, const QueryTile& tile) {
+  map.load<TILE_M, HEAD_DIM>(stage.buffer(), tile.batch, tile.head,
+                             {tile.token, tile.token + tile.rows}, stage.full());
+  stage.advance();
 }
 
-__device__ inline void load_queries(QStage& stage, const TensorMap& map, const QueryTile& tile) {
-  load_panels<TILE_M>(stage, map, tile.batch, tile.head, tile.token, tile.token + tile.rows);
-}
-
-__device__ void load_block(auto& stages, const TensorMap& map, const QueryTile& tile, int kv_head,
+template <int Dim>
+__device__ void load_block(auto& stages, const HeadMap& map, const QueryTile& tile, int kv_head,
                            int block) {
+  const TokenRange keys{tile.first_key + tile.start_of(block), tile.first_key + tile.keys};
   stages.producer_acquire();
-  load_panels<TILE_N>(stages, map, tile.batch, kv_head, tile.first_key + block * TILE_N,
-                      tile.first_key + tile.keys);
+  map.load<TILE_N, Dim>(stages.buffer(), tile.batch, kv_head, keys, stages.full());
+  stages.advance();
 }
 
 struct WarpgroupGemms {
@@ -192,7 +191,7 @@ struct WarpgroupGemms {
     }
   }
 
-  __device__ void start_output(HeadFragment& output, Weights<TILE_N>& weights) const {
+  __device__ void start_output(OutputFragment& output, Weights<TILE_N>& weights) const {
     const uint64_t values = swizzled_descriptor(v.buffer(), TILE_N * 128);
     v.consumer_wait();
     wgmma_fence();
@@ -203,27 +202,26 @@ struct WarpgroupGemms {
     wgmma_commit();
   }
 
-  __device__ void add_output(HeadFragment& output, Weights<TILE_N>& weights) {
+  __device__ void add_output(OutputFragment& output, Weights<TILE_N>& weights) {
     start_output(output, weights);
     finish_output(output);
   }
 
-  __device__ void finish_output(HeadFragment& output) {
+  __device__ void finish_output(OutputFragment& output) {
     wgmma_wait<0>();
     pin(output.values);
     VStages::consumer_release(v.empty());
     v.advance();
   }
 
-  // One block of keys, with each step after the one before.
-  __device__ void attend(HeadFragment& output, int first_key, const Visible& visible,
-                         Softmax& softmax) {
+  // One block of keys, with each step after the one before. `hook` masks the scores.
+  __device__ void attend(OutputFragment& output, Softmax& softmax, auto hook) {
     ScoreFragment scores;
     Weights<TILE_N> weights;
     // The ptxas of CUDA 13.0 gives Q's registers to the weights, though the next block needs them.
     if (__CUDACC_VER_MAJOR__ == 13 && __CUDACC_VER_MINOR__ < 3) load_query_registers();
     make_scores(scores);
-    visible.mask(scores, first_key);
+    hook(scores);
     softmax.exponentiate(scores);
     softmax.rescale(output);
     weights.round(scores);

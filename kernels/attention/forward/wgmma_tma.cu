@@ -5,6 +5,8 @@
 
 #include "warpgroup_gemms.cuh"
 
+static_assert(!RAGGED && !CAPPED && !MASK, "this step of the ladder takes only plain batches");
+
 struct WgmmaTmaParams {
   Maps maps;
   TileOrder order;
@@ -16,14 +18,13 @@ extern "C" __global__ void __launch_bounds__(128 * CONSUMERS, 1)
     attention_wgmma_tma(const __grid_constant__ WgmmaTmaParams params) {
   const Attention attention = params.attention;
   const QueryTile tile = params.order.locate(attention, blockIdx.x);
-  if (tile.rows <= 0) return;
   initialise_pipelines();
   KStages k_stages;
   VStages v_stages;
   const auto start = [&](int block) {
     if (threadIdx.x == 0 && block < tile.blocks) {
-      load_block(k_stages, params.maps.k, tile, tile.head / attention.group, block);
-      load_block(v_stages, params.maps.v, tile, tile.head / attention.group, block);
+      load_block<HEAD_DIM>(k_stages, params.maps.k, tile, tile.head / attention.group, block);
+      load_block<V_DIM>(v_stages, params.maps.v, tile, tile.head / attention.group, block);
     }
     __syncwarp();
   };
@@ -36,17 +37,17 @@ extern "C" __global__ void __launch_bounds__(128 * CONSUMERS, 1)
 
   const int warp = uniform_warp_index();
   const int row = 16 * warp + fragment_first_row();
-  const Visible visible = tile.visible(row, attention.window);
+  const Visible visible = tile.visible(row, attention.window_keys());
   WarpgroupGemms gemms;
-  Softmax softmax{attention.log2_scale()};
-  HeadFragment output = {};
+  Softmax softmax{attention.log2_unit()};
+  OutputFragment output = {};
   const QStage q_stage;
   q_stage.consumer_wait();
   gemms.take_queries(q_stage, warp / 4);
 #pragma unroll 1
   for (int block = 0; block < tile.blocks; ++block) {
     start(block + 1);
-    gemms.attend(output, block * TILE_N, visible, softmax);
+    gemms.attend(output, softmax, [&](auto& scores) { visible.mask(scores, block * TILE_N); });
   }
   FiniteCheck check;
   tile.store(attention, row, softmax, output, check);

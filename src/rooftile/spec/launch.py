@@ -177,7 +177,9 @@ class Struct:
 
     def __or__(self, other: "Struct") -> "Struct":
         """With the other's members too, which take the place of any with the same paths."""
-        return Struct(**dict(self.leaves + other.leaves))
+        joined = Struct()
+        object.__setattr__(joined, "leaves", tuple(dict(self.leaves + other.leaves).items()))
+        return joined
 
     def map(self, change: Callable[[Leaf], Leaf]) -> "Struct":
         """With each value replaced by what `change` makes of it."""

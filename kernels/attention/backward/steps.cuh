@@ -1,0 +1,328 @@
+// What the two backward kernels share. A block keeps TILE_N keys, and walks the queries that see
+// them, in every head of their group. One warp loads, and two warpgroups consume.
+//
+// The scores are made transposed, so that P and dS are the register operands of dV and dK. dS also
+// passes through shared memory, for the block's share of dQ, which is added to FP32 accumulators.
+// If DETERMINISTIC, the blocks take turns at that, in the order of their keys.
+//
+// launches.py lays shared memory out, and defines each region's SMEM_<name> and SMEM_<name>_BYTES.
+#pragma once
+
+#include <rooftile/pipeline.cuh>
+#include <rooftile/wgmma.cuh>
+
+#include "../head_map.cuh"
+#include "../staged_mask.cuh"
+#include "key_tile.cuh"
+#include "slow_gradients.cuh"
+
+constexpr Input INPUT = Input::DTYPE;
+constexpr int THREADS = 384;
+constexpr int WARPS = 8;
+// A stage has Q, the output's gradient, and each query's lse and row term.
+constexpr int QUERIES_BYTES = 2 * TILE_M * HEAD_DIM;
+constexpr int GRAD_BYTES = 2 * TILE_M * V_DIM;
+static_assert(QUERIES_BYTES + GRAD_BYTES + 2 * TILE_M * sizeof(float) <= SMEM_STAGES_BYTES);
+// 64 columns of K or of dS.
+constexpr int PANEL_BYTES = 128 * TILE_N;
+// Below this, rounding lse loses no more than rounding the logits does.
+constexpr float LEAST_COARSE_LSE = 0x1p12f;
+
+using ScoreFragment = AccumulatorFragment<TILE_M>;
+using DqFragment = AccumulatorFragment<64>;
+using MaskStages = StagedMask<32 * WARPS>;
+
+struct BackwardParams {
+  HeadMap q_map;
+  HeadMap k_map;
+  HeadMap v_map;
+  HeadMap grad_map;
+  HeadMap dq_map;
+  TensorMap mask_map;
+  // What `dq_map` describes: a row of accumulators for each of lse's.
+  float* dq_sums;
+  const float* row_terms;
+  unsigned* turns;
+  Heads<const Element> grad;
+  Heads<Element> dv;
+  KeyOrder order;
+  // If SPLIT, so many blocks of a cluster share each tile's steps.
+  int splits;
+  // Its `out` is dK.
+  Attention attention;
+  ROOFTILE_MEMBERS(q_map, k_map, v_map, grad_map, dq_map, mask_map, dq_sums, row_terms, turns, grad,
+                   dv, order, splits, attention)
+};
+
+using Stages = Pipeline<PipelineConfig{.stages = STAGES,
+                                       .stage_bytes = SMEM_STAGES_BYTES,
+                                       .barrier_offset = SMEM_STAGE_BARRIERS,
+                                       .consumers = 32 * WARPS,
+                                       .stage_offset = SMEM_STAGES,
+                                       .alone = true,
+                                       .producers = 32}>;
+static_assert(Stages::BARRIER_BYTES == STAGES * SMEM_STAGE_BARRIERS_BYTES);
+// The tile's K and V.
+using KeysStage = Pipeline<PipelineConfig{.stages = 1,
+                                          .stage_bytes = SMEM_K_BYTES + SMEM_V_BYTES,
+                                          .barrier_offset = SMEM_KEYS_BARRIERS,
+                                          .consumers = 32 * WARPS}>;
+
+// A block's share of the tiles and of their steps.
+struct Share {
+  int splits;
+
+  __device__ void each_tile(const KeyOrder& order, const Attention& attention, auto take) const {
+    order.each_tile(attention, SPLIT ? cluster_index() : blockIdx.x, take);
+  }
+
+  __device__ void each_step(const KeyTile& tile, const Attention& attention, auto take) const {
+    tile.each_step(attention.group, SPLIT ? cluster_rank() : 0, SPLIT ? splits : 1, take);
+  }
+};
+
+// A stage's TILE_M values of lse, and then as many row terms. Unless there is a MASK, lse is in
+// base 2.
+__device__ inline float* row_numbers(const Stages& stages) {
+  return static_cast<float*>(
+      __cvta_shared_to_generic(stages.buffer() + QUERIES_BYTES + GRAD_BYTES));
+}
+
+// The number for value `i` of a thread's ScoreFragment. Both columns of a pair share one load.
+__device__ inline float of_column(const float* numbers, int i) {
+  const int column = ScoreFragment::column(i);
+  return load_vector<2>(numbers + fragment_first_column() + column / 2 * 2).at[column % 2];
+}
+
+// Whether any of a stage's queries needs its lse_error.
+__device__ inline int& has_coarse_lse(const Stages& stages) {
+  return static_cast<int*>(__cvta_shared_to_generic(dynamic_shared() + SMEM_COARSE))[stages.stage];
+}
+
+// The whole block calls this.
+__device__ inline void start_block(const BackwardParams& params) {
+  if (threadIdx.x == 0) {
+    KeysStage::initialise(0, 1);
+    Stages::initialise(0, 1);
+    MaskStages::initialise();
+  }
+  if (threadIdx.x == 32) {
+    prefetch(params.q_map.map);
+    prefetch(params.k_map.map);
+    prefetch(params.v_map.map);
+    prefetch(params.grad_map.map);
+    prefetch(params.dq_map.map);
+  }
+  __syncthreads();
+  grid_dependency_wait();
+  grid_launch_dependents();
+}
+
+// The warp that loads.
+class Producer {
+ public:
+  __device__ explicit Producer(const BackwardParams& params) : params_(params) {}
+
+  __device__ void run() {
+    const Attention attention = params_.attention;
+    const Share share{params_.splits};
+    share.each_tile(params_.order, attention, [&](const KeyTile& tile) {
+      load_keys(tile);
+      share.each_step(tile, attention, [&](Step step) { load_step(tile, attention, step); });
+    });
+  }
+
+ private:
+  __device__ void load_keys(const KeyTile& tile) {
+    if (elect_one()) {
+      keys_.producer_acquire();
+      params_.k_map.load<TILE_N, HEAD_DIM>(dynamic_shared() + SMEM_K, tile.batch, tile.kv_head,
+                                           tile.own_keys(), keys_.full());
+      params_.v_map.load<TILE_N, V_DIM>(dynamic_shared() + SMEM_V, tile.batch, tile.kv_head,
+                                        tile.own_keys(), keys_.full());
+    }
+    keys_.advance();
+  }
+
+  __device__ void load_step(const KeyTile& tile, const Attention& attention, Step step) {
+    const TokenRange queries = tile.queries_from(step.block);
+    float lse[TILE_M / 32];
+    float terms[TILE_M / 32];
+#pragma unroll
+    for (int i = 0; i < TILE_M / 32; ++i) {
+      const int query = queries.first + 32 * i + threadIdx.x;
+      const int64_t row = attention.row(tile.batch, query, step.head);
+      lse[i] = query < queries.end ? attention.lse[row] : -INFINITY;
+      terms[i] = query < queries.end ? params_.row_terms[row] : 0.f;
+    }
+    barrier_wait(stages_.empty(), stages_.phase ^ 1);
+    bool is_coarse = false;
+#pragma unroll
+    for (int i = 0; i < TILE_M / 32; ++i) {
+      float* to = row_numbers(stages_) + 32 * i + threadIdx.x;
+      // A row that sees no key, or lies past the end, gets weights of zero.
+      to[0] = lse[i] == -INFINITY ? INFINITY : lse[i] * (MASK ? 1.f : LOG2_E);
+      to[TILE_M] = terms[i];
+      is_coarse |= lse[i] != -INFINITY && fabsf(lse[i]) >= LEAST_COARSE_LSE;
+    }
+    if (MASK) is_coarse = __any_sync(~0u, is_coarse) && attention.lse_error;
+    if (elect_one()) {
+      if (MASK) has_coarse_lse(stages_) = is_coarse;
+      barrier_expect(stages_.full(), QUERIES_BYTES + GRAD_BYTES);
+      params_.q_map.load<TILE_M, HEAD_DIM>(stages_.buffer(), tile.batch, step.head, queries,
+                                           stages_.full());
+      params_.grad_map.load<TILE_M, V_DIM>(stages_.buffer() + QUERIES_BYTES, tile.batch, step.head,
+                                           queries, stages_.full());
+      if (STAGED_MASK && step.has_values)
+        mask_.load(params_.mask_map, attention.mask, tile.batch, step.head, queries.first,
+                   tile.token);
+    } else {
+      barrier_arrive(stages_.full());
+    }
+    stages_.advance();
+  }
+
+  const BackwardParams& params_;
+  KeysStage keys_;
+  Stages stages_;
+  // Only the elected lane's advances.
+  MaskStages mask_;
+};
+
+// The producer's warpgroup calls this. Its other warps are idle, so they zero a batch's padding.
+__device__ inline void produce(const BackwardParams& params, int warp) {
+  if (warp == 0) return Producer(params).run();
+  const Attention& attention = params.attention;
+  const Sequences& sequences = params.order.sequences;
+  sequences.each_padding(sequences.k_bounds, attention.keys, warp - 1, 3, [&](int batch, int key) {
+    const int kv_heads = attention.heads / attention.group;
+    zero_token<HEAD_DIM>(attention.out, batch, key, kv_heads, attention.head_size);
+    zero_token<V_DIM>(params.dv, batch, key, kv_heads, attention.v_head_size);
+  });
+}
+
+// S or dP, for 64 keys. `own` is their K or V, and `other` is a stage's Q or gradient.
+template <int Dim>
+__device__ void start_scores(ScoreFragment& scores, uint32_t own, uint32_t other) {
+  const uint64_t a = swizzled_descriptor(own);
+  const uint64_t b = swizzled_descriptor(other);
+  wgmma_fence();
+#pragma unroll
+  for (int step = 0; step < Dim / 16; ++step)
+    wgmma<WgmmaForm{INPUT}>(scores.values, a + step / 4 * TILE_N * 8 + step % 4 * 2,
+                            b + step / 4 * TILE_M * 8 + step % 4 * 2, step > 0);
+  wgmma_commit();
+}
+
+// dV from P and a stage's gradient, or dK from dS and its Q.
+template <int Dim>
+__device__ void start_gradient(AccumulatorFragment<Dim>& gradient, Weights<TILE_M>& weights,
+                               uint32_t other) {
+  const uint64_t b = swizzled_descriptor(other, TILE_M * 128);
+  wgmma_fence();
+#pragma unroll
+  for (int step = 0; step < TILE_M / 16; ++step)
+    wgmma<WgmmaForm{.a = INPUT, .b = INPUT, .b_major = SmemMajor::MN}>(
+        gradient.values, weights.steps[step], b + step * 128, 1);
+  wgmma_commit();
+}
+
+// 64 x 64 of dQ, from a panel of dS and one of K.
+__device__ inline void start_dq(DqFragment& dq, uint32_t ds, uint32_t k) {
+  const uint64_t a = swizzled_descriptor(ds, PANEL_BYTES);
+  const uint64_t b = swizzled_descriptor(k, PANEL_BYTES);
+  wgmma_fence();
+#pragma unroll
+  for (int step = 0; step < TILE_N / 16; ++step)
+    wgmma<WgmmaForm{INPUT, INPUT, SmemMajor::MN, SmemMajor::MN}>(dq.values, a + step * 128,
+                                                                 b + step * 128, step > 0);
+  wgmma_commit();
+}
+
+// Writes the dS of the tile's 16 keys from `first_row` on, for `start_dq`.
+__device__ inline void share_ds(const Weights<TILE_M>& ds, uint32_t to, int first_row) {
+  const int lane = threadIdx.x % 32;
+  to += (first_row + lane % 16) * 128;
+#pragma unroll
+  for (int step = 0; step < TILE_M / 16; ++step)
+    stmatrix_x4(to + step / 4 * PANEL_BYTES + ((step % 4 * 2 + lane / 16) ^ lane % 8) * 16,
+                ds.steps[step]);
+  fence_async_shared();
+}
+
+// Turns a thread's scores, which have been capped, into P.
+struct Probabilities {
+  const Attention& attention;
+  const KeyTile& tile;
+  // The tile's row that is this thread's first half.
+  int row;
+  Seeing seeing = tile.seeing(row, attention.window_keys());
+
+  __device__ __forceinline__ void make(ScoreFragment& p, Step step, const Stages& stages,
+                                       MaskStages& mask_stages) const {
+    const int first_query = tile.queries_from(step.block).first;
+    if (!step.has_values)
+      add_nothing(attention, p);
+    else if constexpr (STAGED_MASK)
+      mask_stages.add_by_key(attention, p, row / 16);
+    else
+      add_lines(attention, p,
+                {tile.line(attention, row, step.head), tile.line(attention, row + 8, step.head)},
+                first_query);
+    seeing.mask(p, step.block * TILE_M);
+#pragma unroll
+    for (int i = 0; i < ScoreFragment::COUNT; ++i) {
+      const float lse = of_column(row_numbers(stages), i);
+      // A bias of the type's minimum would overflow in base 2.
+      p[i] = fast_exp2(MASK ? fmaf(p[i], attention.unit(), -lse) * LOG2_E
+                            : fmaf(p[i], attention.log2_unit(), -lse));
+    }
+    if (MASK && has_coarse_lse(stages)) correct(p, step.head, first_query);
+  }
+
+  __device__ void correct(ScoreFragment& p, int head, int first_query) const {
+    const float* errors = attention.lse_error + attention.row(tile.batch, 0, head);
+    const int last_query = tile.first_query + tile.queries - 1;
+    first_query += fragment_first_column();
+#pragma unroll
+    for (int i = 0; i < ScoreFragment::COUNT; ++i)
+      p[i] *= fast_exp2(-LOG2_E * errors[min(first_query + p.column(i), last_query)]);
+  }
+};
+
+// A warp's turns at adding to dQ. `counters` has one for each warp of each step.
+struct Turns {
+  unsigned* counters;
+  unsigned* held = nullptr;
+  unsigned next = 0;
+
+  // One thread calls this. A block waits only for blocks with lower numbers, which start first.
+  __device__ void await(const KeyTile& tile, const Attention& attention, Step step, int warp) {
+    const unsigned turn = tile.turn(step.block, attention.window_keys());
+    held = counters + tile.slot(attention, step.block, step.head) * WARPS + warp;
+    next = turn + 1;
+    unsigned seen;
+    do asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(seen) : "l"(held) : "memory");
+    while (seen != turn);
+  }
+
+  __device__ void pass() const {
+    asm volatile("st.release.gpu.u32 [%0], %1;" ::"l"(held), "r"(next) : "memory");
+  }
+};
+
+// A whole warp takes the slow path for the tile's 16 keys from `first_row` on. It reads `params`
+// afresh, so that what only it needs takes no registers from the mainloop.
+template <bool Dk, bool Dv>
+__device__ void repair_keys(const BackwardParams& params, const KeyTile& tile, int first_row,
+                            const FiniteCheck& check) {
+  // With no mask, every NaN in a gradient belongs there.
+  if (!params.attention.hides_keys() || !warp_needs_slow_path(check.failed())) return;
+  const SlowGradients slow{params.attention, params.grad, params.row_terms,
+                           params.order.sequences.at(params.attention, tile.sequence_number)};
+#pragma unroll 1
+  for (int row = first_row; row < min(tile.rows, first_row + 16); ++row) {
+    if (Dk) slow.repair_dk(params.attention.out, tile.token + row, tile.kv_head);
+    if (Dv) slow.repair_dv(params.dv, tile.token + row, tile.kv_head);
+  }
+}

@@ -1,0 +1,173 @@
+// The score hook: the soft cap, and then what a mask and ALiBi add to the logits.
+//
+// A boolean mask adds 0 or -inf. Wherever -inf is added, the score is replaced, so NaN behind a
+// mask is gone. If MASK is 1, each thread loads its own values, whatever their type and strides. If
+// it is 2, TMA stages them: see staged_mask.cuh.
+#pragma once
+
+#include <rooftile/fragment.cuh>
+
+#include "attention.cuh"
+
+constexpr bool STAGED_MASK = MASK == 2;
+
+__device__ inline float as_bias(uint8_t is_seen) { return is_seen ? 0.f : -INFINITY; }
+__device__ inline float as_bias(Element value) { return float(value); }
+__device__ inline float as_bias(float value) { return value; }
+
+__device__ inline float with_bias(float score, float factor, float bias) {
+  return bias == -INFINITY ? -INFINITY : fmaf(score, factor, bias);
+}
+
+// Calls `use` with a value of the type that the mask's elements have, if it has any.
+__device__ void with_type(MaskType type, auto use) {
+  if (type == BOOLEAN) use(uint8_t{});
+  if (type == BIAS) use(Element{});
+  if (type == BIAS_F32) use(float{});
+}
+
+// What is added along one query's keys, or along one key's queries. Those are its columns, and they
+// are numbered as in the arrays.
+struct MaskLine {
+  MaskType type;
+  const uint8_t* first;
+  int stride;
+  int last_column;
+  float slope;
+  // The column at the line's own position.
+  int own_column;
+
+  // Query 0's own position is that of the key `own_key`.
+  __device__ static MaskLine of_query(const Attention& attention, int sequence_number, int batch,
+                                      int head, int query, int own_key) {
+    const MaskArray& mask = attention.mask;
+    const int64_t offset = int64_t(min(query, attention.queries - 1)) * mask.query_stride;
+    return {.type = mask.type,
+            .first = mask.first + batch * mask.batch_stride + head * mask.head_stride + offset,
+            .stride = mask.key_stride,
+            .last_column = attention.keys - 1,
+            .slope = slope_of(attention, sequence_number, head),
+            .own_column = query + own_key};
+  }
+
+  __device__ static MaskLine of_key(const Attention& attention, int sequence_number, int batch,
+                                    int head, int key, int own_key) {
+    const MaskArray& mask = attention.mask;
+    const int64_t offset = int64_t(min(key, attention.keys - 1)) * mask.key_stride;
+    return {.type = mask.type,
+            .first = mask.first + batch * mask.batch_stride + head * mask.head_stride + offset,
+            .stride = mask.query_stride,
+            .last_column = attention.queries - 1,
+            .slope = slope_of(attention, sequence_number, head),
+            .own_column = key - own_key};
+  }
+
+  __device__ static MaskLine of_query(const Attention& attention, const Sequence& sequence,
+                                      int head, int query) {
+    return of_query(attention, sequence.number, sequence.batch, head, query,
+                    own_key(attention, sequence));
+  }
+
+  __device__ static int own_key(const Attention& attention, const Sequence& sequence) {
+    return sequence.first_key + attention.own_key(sequence.queries, sequence.keys) -
+           sequence.first_query;
+  }
+
+  __device__ static float slope_of(const Attention& attention, int sequence_number, int head) {
+    if (!attention.slopes) return 0.f;
+    return attention.slopes[int64_t(sequence_number) * attention.slopes_pitch + head];
+  }
+
+  // The mask's own value. A column past the array's end reads as its last.
+  template <typename T>
+  __device__ float value(int column) const {
+    return as_bias(*reinterpret_cast<const T*>(first + int64_t(min(column, last_column)) * stride));
+  }
+
+  __device__ float value(int column) const {
+    float found = 0.f;
+    with_type(type, [&](auto element) { found = value<decltype(element)>(column); });
+    return found;
+  }
+
+  __device__ bool hides(int column) const { return MASK && value(column) == -INFINITY; }
+
+  // One score's whole way through the hook.
+  __device__ float score(const Attention& attention, float dot, int column) const {
+    const float capped = attention.capped(dot);
+    if (!MASK) return capped;
+    const float biased = with_bias(capped, attention.factor_before_adding(), value(column));
+    return fmaf(-slope, fabsf(float(own_column - column)), biased);
+  }
+};
+
+template <int Columns>
+__device__ void apply_cap(const Attention& attention, AccumulatorFragment<Columns>& scores) {
+#pragma unroll
+  for (int i = 0; i < scores.COUNT; ++i) scores[i] = attention.capped(scores[i]);
+}
+
+// For a block to which nothing is added.
+template <int Columns>
+__device__ void add_nothing(const Attention& attention, AccumulatorFragment<Columns>& scores) {
+  if (!attention.adds()) return;
+#pragma unroll
+  for (int i = 0; i < scores.COUNT; ++i) scores[i] *= attention.unadded_unit();
+}
+
+// `lines` are those of the thread's two rows, and the block starts at `first_column`.
+template <int Columns>
+__device__ void add_lines(const Attention& attention, AccumulatorFragment<Columns>& scores,
+                          const MaskLine (&lines)[2], int first_column) {
+  first_column += fragment_first_column();
+  const float factor = attention.factor_before_adding();
+  if (attention.mask.type == NO_VALUES) add_nothing(attention, scores);
+  with_type(attention.mask.type, [&](auto element) {
+#pragma unroll
+    for (int i = 0; i < scores.COUNT; ++i) {
+      const int column = first_column + scores.column(i);
+      const float bias = lines[scores.half(i)].template value<decltype(element)>(column);
+      scores[i] = with_bias(scores[i], factor, bias);
+    }
+  });
+  if (!attention.slopes) return;
+#pragma unroll
+  for (int i = 0; i < scores.COUNT; ++i) {
+    const MaskLine& line = lines[scores.half(i)];
+    const float distance = float(line.own_column - first_column) - scores.column(i);
+    scores[i] = fmaf(-line.slope, fabsf(distance), scores[i]);
+  }
+}
+
+// One of a tile's blocks, as an entry of its list. Unless there is a MASK, a tile takes all its
+// blocks in turn and has no list.
+struct Block {
+  static constexpr uint32_t HAS_VALUES = 1;
+  static constexpr uint32_t IS_EDGE = 2;
+  static constexpr int FLAG_BITS = 2;
+
+  uint32_t entry;
+
+  __device__ int index() const { return entry >> FLAG_BITS; }
+  // Whether the mask adds anything to it.
+  __device__ bool has_values() const { return MASK && (entry & HAS_VALUES); }
+  // Whether every query sees every key, as it is.
+  __device__ bool is_plain() const { return !(entry & (HAS_VALUES | IS_EDGE)); }
+};
+
+// For each tile, the count of the blocks that its mask does not wholly hide, and then those Blocks.
+// list_blocks.cuh writes them. Batches or heads that share a mask share their lists.
+struct BlockLists {
+  uint32_t* first;
+  int batches;
+  int heads;
+  int slots;
+  int pitch;
+  ROOFTILE_MEMBERS(first, batches, heads, slots, pitch)
+
+  __device__ uint32_t* of(int batch, int head, int slot) const {
+    const int64_t own_batch = batches > 1 ? batch : 0;
+    const int own_head = heads > 1 ? head : 0;
+    return first + ((own_batch * heads + own_head) * slots + slot) * pitch;
+  }
+};
