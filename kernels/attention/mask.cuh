@@ -115,22 +115,85 @@ __device__ void add_nothing(const Attention& attention, AccumulatorFragment<Colu
   for (int i = 0; i < scores.COUNT; ++i) scores[i] *= attention.unadded_unit();
 }
 
-// `lines` are those of the thread's two rows, and the block starts at `first_column`.
+// For lines that each have one value.
 template <int Columns>
-__device__ void add_lines(const Attention& attention, AccumulatorFragment<Columns>& scores,
-                          const MaskLine (&lines)[2], int first_column) {
-  first_column += fragment_first_column();
-  const float factor = attention.factor_before_adding();
-  if (attention.mask.type == NO_VALUES) add_nothing(attention, scores);
-  with_type(attention.mask.type, [&](auto element) {
+__device__ void add_to_rows(AccumulatorFragment<Columns>& scores, float factor,
+                            const MaskLine (&lines)[2]) {
+  const float biases[] = {lines[0].value(0), lines[1].value(0)};
+#pragma unroll
+  for (int i = 0; i < scores.COUNT; ++i)
+    scores[i] = with_bias(scores[i], factor, biases[scores.half(i)]);
+}
+
+// For a line that the whole warp shares. Each lane loads one of every 32 columns.
+template <int Columns>
+__device__ void add_to_columns(AccumulatorFragment<Columns>& scores, float factor,
+                               const MaskLine& line, int first_column) {
+  constexpr int LOADS = (Columns + 31) / 32;
+  float loaded[LOADS];
+  with_type(line.type, [&](auto element) {
+#pragma unroll
+    for (int i = 0; i < LOADS; ++i)
+      loaded[i] = line.value<decltype(element)>(first_column + 32 * i + threadIdx.x % 32);
+  });
+#pragma unroll
+  for (int j = 0; j < scores.COUNT_IN_ROW; ++j) {
+    const int column = scores.column(scores.index(0, j));
+    const float bias = __shfl_sync(~0u, loaded[column / 32], column % 32 + fragment_first_column());
+    for (int half : {0, 1})
+      scores.in_row(half, j) = with_bias(scores.in_row(half, j), factor, bias);
+  }
+}
+
+// Calls `change(eight, first_column)` for each 16 columns of a fragment. Unrolled, its loads and
+// their addresses would all be made first, for which there are no registers. A loop cannot index
+// registers, so it rotates the fragment instead.
+template <int Columns>
+__device__ void change_in_steps(AccumulatorFragment<Columns>& scores, auto change) {
+#pragma unroll 1
+  for (int column = 0; column < Columns; column += 16) {
+    AccumulatorFragment<16> eight;
+#pragma unroll
+    for (int i = 0; i < eight.COUNT; ++i) eight[i] = scores[i];
+    change(eight, column + fragment_first_column());
 #pragma unroll
     for (int i = 0; i < scores.COUNT; ++i) {
-      const int column = first_column + scores.column(i);
-      const float bias = lines[scores.half(i)].template value<decltype(element)>(column);
-      scores[i] = with_bias(scores[i], factor, bias);
+      const int from = i + eight.COUNT;
+      scores[i] = from < scores.COUNT ? scores[from] : eight[from - scores.COUNT];
     }
+  }
+}
+
+// For any lines.
+template <int Columns>
+__device__ void add_to_each(AccumulatorFragment<Columns>& scores, float factor,
+                            const MaskLine (&lines)[2], int first_column) {
+  change_in_steps(scores, [&](AccumulatorFragment<16>& eight, int column) {
+    with_type(lines[0].type, [&](auto element) {
+#pragma unroll
+      for (int i = 0; i < eight.COUNT; ++i) {
+        const MaskLine& line = lines[eight.half(i)];
+        const float bias = line.value<decltype(element)>(first_column + column + eight.column(i));
+        eight[i] = with_bias(eight[i], factor, bias);
+      }
+    });
   });
+}
+
+// `lines` are those of the thread's two rows, and the block starts at `first_column`. With
+// `are_shared`, all the warp's rows have the same values in the mask.
+template <int Columns>
+__device__ void add_lines(const Attention& attention, AccumulatorFragment<Columns>& scores,
+                          const MaskLine (&lines)[2], int first_column, bool are_shared) {
+  const float factor = attention.factor_before_adding();
+  if (lines[0].stride == 0)
+    add_to_rows(scores, factor, lines);
+  else if (are_shared)
+    add_to_columns(scores, factor, lines[0], first_column);
+  else
+    add_to_each(scores, factor, lines, first_column);
   if (!attention.slopes) return;
+  first_column += fragment_first_column();
 #pragma unroll
   for (int i = 0; i < scores.COUNT; ++i) {
     const MaskLine& line = lines[scores.half(i)];

@@ -4,7 +4,7 @@
 #include "steps.cuh"
 
 // The block starts with 168 registers for each thread, and can share out no more.
-constexpr int CONSUMER_REGISTERS = HEAD_DIM == 64 && !RAGGED && !MASK ? 240 : 232;
+constexpr int CONSUMER_REGISTERS = HEAD_DIM == 64 ? 240 : 232;
 constexpr int PRODUCER_REGISTERS = 3 * 168 - 2 * CONSUMER_REGISTERS;
 // Each warp has two boxes of dQ.
 constexpr int BOX_BYTES = SMEM_DQ_BYTES / 2;
@@ -83,6 +83,8 @@ struct Consumer {
   // With the wider tile of queries, there are no registers for the weights in both types at once.
   // A cap needs dP before it can make P.
   static constexpr bool EARLY_DV = TILE_M == 64 && !CAPPED;
+  // Nor are there any for a mask's values beside dP.
+  static constexpr bool LATE_DP = TILE_M == 128 && MASK && !CAPPED;
 
   int warp;
   AccumulatorFragment<HEAD_DIM> dk = {};
@@ -102,8 +104,8 @@ struct Consumer {
     Weights<TILE_M> ds;
     stages.consumer_wait();
     start_scores<HEAD_DIM>(p, own_rows + SMEM_K, q);
-    start_scores<V_DIM>(dp, own_rows + SMEM_V, grad);
-    wgmma_wait<1>();
+    if (!LATE_DP) start_scores<V_DIM>(dp, own_rows + SMEM_V, grad);
+    wgmma_wait<LATE_DP ? 0 : 1>();
     pin(p.values);
     if (CAPPED) {
       // The slope of tanh goes into dP now, since there are no registers to keep it in.
@@ -114,7 +116,12 @@ struct Consumer {
       for (int i = 0; i < ScoreFragment::COUNT; ++i)
         dp[i] = (dp[i] - of_column(row_terms, i)) * fmaf(-p[i], p[i], 1.f);
     }
-    probabilities.make(p, step, stages, mask_stages);
+    probabilities.add_mask(p, step, mask_stages);
+    if (LATE_DP) {
+      pin(p.values);
+      start_scores<V_DIM>(dp, own_rows + SMEM_V, grad);
+    }
+    probabilities.exponentiate(p, step, stages);
     if (EARLY_DV) {
       weights.round(p);
       start_gradient(dv, weights, grad);

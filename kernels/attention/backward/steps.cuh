@@ -258,35 +258,40 @@ struct Probabilities {
   int row;
   Seeing seeing = tile.seeing(row, attention.window_keys());
 
-  __device__ __forceinline__ void make(ScoreFragment& p, Step step, const Stages& stages,
-                                       MaskStages& mask_stages) const {
-    const int first_query = tile.queries_from(step.block).first;
-    if (!step.has_values)
-      add_nothing(attention, p);
-    else if constexpr (STAGED_MASK)
-      mask_stages.add_by_key(attention, p, row / 16);
-    else
+  __device__ __forceinline__ void add_mask(ScoreFragment& p, Step step,
+                                           MaskStages& mask_stages) const {
+    if (STAGED_MASK && step.has_values) mask_stages.add_by_key(attention, p, row / 16);
+    if (!STAGED_MASK && step.has_values)
       add_lines(attention, p,
                 {tile.line(attention, row, step.head), tile.line(attention, row + 8, step.head)},
-                first_query);
+                tile.queries_from(step.block).first, false);
+  }
+
+  __device__ __forceinline__ void exponentiate(ScoreFragment& p, Step step,
+                                               const Stages& stages) const {
+    const float unit = step.has_values ? attention.unit() : attention.unadded_unit();
     seeing.mask(p, step.block * TILE_M);
 #pragma unroll
     for (int i = 0; i < ScoreFragment::COUNT; ++i) {
       const float lse = of_column(row_numbers(stages), i);
       // A bias of the type's minimum would overflow in base 2.
-      p[i] = fast_exp2(MASK ? fmaf(p[i], attention.unit(), -lse) * LOG2_E
+      p[i] = fast_exp2(MASK ? fmaf(p[i], unit, -lse) * LOG2_E
                             : fmaf(p[i], attention.log2_unit(), -lse));
     }
-    if (MASK && has_coarse_lse(stages)) correct(p, step.head, first_query);
+    if (MASK && has_coarse_lse(stages)) correct(p, step);
   }
 
-  __device__ void correct(ScoreFragment& p, int head, int first_query) const {
-    const float* errors = attention.lse_error + attention.row(tile.batch, 0, head);
+  __device__ void correct(ScoreFragment& p, Step step) const {
+    const int first_query = tile.queries_from(step.block).first;
+    const float* errors = attention.lse_error + attention.row(tile.batch, 0, step.head);
     const int last_query = tile.first_query + tile.queries - 1;
-    first_query += fragment_first_column();
+    change_in_steps(p, [&](AccumulatorFragment<16>& eight, int column) {
 #pragma unroll
-    for (int i = 0; i < ScoreFragment::COUNT; ++i)
-      p[i] *= fast_exp2(-LOG2_E * errors[min(first_query + p.column(i), last_query)]);
+      for (int i = 0; i < eight.COUNT; ++i) {
+        const int query = min(first_query + column + eight.column(i), last_query);
+        eight[i] *= fast_exp2(-LOG2_E * errors[query]);
+      }
+    });
   }
 };
 

@@ -9,8 +9,8 @@
 
 #include "steps.cuh"
 
-constexpr int CONSUMER_REGISTERS = 232;
-constexpr int PRODUCER_REGISTERS = 40;
+constexpr int CONSUMER_REGISTERS = 240;
+constexpr int PRODUCER_REGISTERS = 24;
 // The elements in a row of dQ's accumulators.
 constexpr int SUMS_PITCH = 256;
 static_assert(TILE_N == 64 && TILE_M == 64 && !SPLIT && !STAGED_MASK);
@@ -141,7 +141,8 @@ class Consumer {
 #pragma unroll
     for (int i = 0; i < p.COUNT; ++i) slopes[i] = CAPPED ? fmaf(-p[i], p[i], 1.f) : 1.f;
     MaskStages unused;
-    probabilities.make(p, step, stages_, unused);
+    probabilities.add_mask(p, step, unused);
+    probabilities.exponentiate(p, step, stages_);
 #pragma unroll
     for (int group = 0; group < p.COUNT / 4; ++group) {
       Vector<float, 4> four;

@@ -141,7 +141,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
     __syncwarp();
     gemms.attend<STEP>(read, read + STEP_BYTES, softmax, [&](auto& scores) {
       apply_cap(attention, scores);
-      if (MASK) add_lines(attention, scores, lines, step * STEP);
+      if (MASK) add_lines(attention, scores, lines, step * STEP, false);
       visible.mask(scores, step * STEP);
     });
     free = read;

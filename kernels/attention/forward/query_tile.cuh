@@ -45,7 +45,7 @@ struct QueryTile {
                            Block to) const {
     if (!to.has_values()) return add_nothing(attention, scores);
     add_lines(attention, scores, {line(attention, row), line(attention, row + 8)},
-              first_key + to.index() * TILE_N);
+              first_key + to.index() * TILE_N, attention.mask.query_stride == 0);
   }
 
   // Those that the 64 rows from `row` on need. It is at least one, which keeps their code simple.
