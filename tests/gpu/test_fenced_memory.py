@@ -15,6 +15,8 @@ PACKED = {"batch": 3, "queries": 150, "keys": 170, "heads": 2, "kv_heads": 1, "h
 CASES = {
     "attention_fwd_bf16_packed_causal": PACKED,
     "attention_bwd_bf16_packed_causal": PACKED,
+    "attention_fwd_bf16_padded_causal": PACKED,
+    "attention_bwd_bf16_padded_causal": PACKED,
     "gemm_grouped_bf16": {"groups": 3, "m": 150, "n": 64, "k": 64},
 }
 
@@ -46,7 +48,7 @@ with cupy.cuda.using_allocator(fenced_memory.allocator(side)):
 def test_an_array_may_lie_at_the_edge_of_mapped_memory(gpu, nvcc, problem, side):
     done = subprocess.run(
         [sys.executable, "-c", CALL, problem, repr(CASES[problem]), side, nvcc or ""],
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+        env={**os.environ, "PYTHONPATH": os.pathsep.join([os.path.dirname(__file__), *sys.path])},
         capture_output=True,
         text=True,
         check=False,
