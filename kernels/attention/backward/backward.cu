@@ -3,9 +3,6 @@
 
 #include "steps.cuh"
 
-// The block starts with 168 registers for each thread, and can share out no more.
-constexpr int CONSUMER_REGISTERS = HEAD_DIM == 64 ? 240 : 232;
-constexpr int PRODUCER_REGISTERS = 3 * 168 - 2 * CONSUMER_REGISTERS;
 // Each warp has two boxes of dQ.
 constexpr int BOX_BYTES = SMEM_DQ_BYTES / 2;
 static_assert(TILE_N == 128 && TILE_M * HEAD_DIM == 2 * 64 * 64, "a consumer has 64 x 64 of dQ");
@@ -85,6 +82,9 @@ struct Consumer {
   static constexpr bool EARLY_DV = TILE_M == 64 && !CAPPED;
   // Nor are there any for a mask's values beside dP.
   static constexpr bool LATE_DP = TILE_M == 128 && MASK && !CAPPED;
+  // dK needs only the consumer's own dS, so it can cover the wait for the other's. With longer
+  // heads it gains more by covering the stores of dQ.
+  static constexpr bool EARLY_DK = HEAD_DIM == 64;
 
   int warp;
   AccumulatorFragment<HEAD_DIM> dk = {};
@@ -126,26 +126,34 @@ struct Consumer {
       weights.round(p);
       start_gradient(dv, weights, grad);
     }
+    // Where there are registers, the row terms are loaded during the wait for dP.
+    float early_terms[ScoreFragment::COUNT];
+#pragma unroll
+    for (int i = 0; EARLY_DV && i < ScoreFragment::COUNT; ++i)
+      early_terms[i] = of_column(row_terms, i);
     if (!CAPPED) {
       wgmma_wait<EARLY_DV ? 1 : 0>();
       pin(dp.values);
     }
 #pragma unroll
-    for (int i = 0; i < ScoreFragment::COUNT; ++i)
-      dp[i] = p[i] * (CAPPED ? dp[i] : dp[i] - of_column(row_terms, i));
+    for (int i = 0; i < ScoreFragment::COUNT; ++i) {
+      const float term = EARLY_DV ? early_terms[i] : of_column(row_terms, i);
+      dp[i] = p[i] * (CAPPED ? dp[i] : dp[i] - term);
+    }
     ds.round(dp);
     if (!EARLY_DV) {
       weights.round(p);
       start_gradient(dv, weights, grad);
     }
     share_ds(ds, ds_buffer, 16 * warp);
+    if (EARLY_DK) start_gradient(dk, ds, q);
     named_sync(DS_BARRIER, 32 * WARPS);
     // The consumers split dQ by queries or by columns, whichever there are 128 of.
     const int half = warp / 4 * PANEL_BYTES;
     start_dq(dq, ds_buffer + (HEAD_DIM == 64 ? half : 0),
              dynamic_shared() + SMEM_K + (HEAD_DIM == 64 ? 0 : half));
-    start_gradient(dk, ds, q);
-    wgmma_wait<1>();
+    if (!EARLY_DK) start_gradient(dk, ds, q);
+    wgmma_wait<EARLY_DK ? 0 : 1>();
     pin(dq.values);
   }
 

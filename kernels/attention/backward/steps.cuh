@@ -19,6 +19,9 @@
 constexpr Input INPUT = Input::DTYPE;
 constexpr int THREADS = 384;
 constexpr int WARPS = 8;
+// The block starts with 168 registers for each thread, and can share out no more.
+constexpr int CONSUMER_REGISTERS = 240;
+constexpr int PRODUCER_REGISTERS = 3 * 168 - 2 * CONSUMER_REGISTERS;
 // A stage has Q, the output's gradient, and each query's lse and row term.
 constexpr int QUERIES_BYTES = 2 * TILE_M * HEAD_DIM;
 constexpr int GRAD_BYTES = 2 * TILE_M * V_DIM;

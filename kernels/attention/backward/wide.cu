@@ -9,8 +9,6 @@
 
 #include "steps.cuh"
 
-constexpr int CONSUMER_REGISTERS = 240;
-constexpr int PRODUCER_REGISTERS = 24;
 // The elements in a row of dQ's accumulators.
 constexpr int SUMS_PITCH = 256;
 static_assert(TILE_N == 64 && TILE_M == 64 && !SPLIT && !STAGED_MASK);
@@ -153,7 +151,7 @@ class Consumer {
     Weights<TILE_M> weights;
     weights.round(p);
     start_gradient(dv, weights, stages_.buffer() + QUERIES_BYTES);
-    named_sync(DS_BARRIER, 32 * WARPS);
+    divergent_sync(DS_BARRIER, 32 * WARPS);
     QueryGradient<0, 2> dq;
     dq.start();
     dq.add<0>(params_, attention_, tile, step, warp_);
@@ -177,7 +175,7 @@ class Consumer {
     Weights<TILE_M> ds;
     ds.round(dp);
     share_ds(ds, dynamic_shared() + SMEM_DS, first_row());
-    named_sync(DS_BARRIER, 32 * WARPS);
+    divergent_sync(DS_BARRIER, 32 * WARPS);
     QueryGradient<2, HEAD_DIM / 64> dq;
     dq.start();
     start_gradient(dk, ds, stages_.buffer());

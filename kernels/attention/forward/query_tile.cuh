@@ -67,10 +67,13 @@ struct QueryTile {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const float sum = softmax.total(half);
-      const RowTotal total = attention.total(head, softmax.largest[half], sum * softmax.unit(half));
-      const float factor = normaliser(sum) * total.share_of_keys;
+      // Made only where it is needed: ahead of the stores, it costs short sequences 1%.
+      const auto total = [&] {
+        return attention.total(head, softmax.largest[half], sum * softmax.unit(half));
+      };
+      const float factor = normaliser(sum) * (SINKS ? total().share_of_keys : 1.f);
       Element* to = attention.out.at(batch, token + row, head) + 8 * lane;
-      if (row < rows && lane == 0) attention.store_lse(batch, token + row, head, total);
+      if (row < rows && lane == 0) attention.store_lse(batch, token + row, head, total());
 #pragma unroll
       for (int column = 0; column < V_DIM; column += 32) {
         Vector<uint32_t, 4> words = rounded_pairs(output, half, column, factor);
