@@ -1,6 +1,5 @@
 """What `rooftile.load` decides without a GPU. tests/gpu/test_load.py has the calls."""
 
-
 import numpy as np
 import pytest
 from conftest import STANDIN

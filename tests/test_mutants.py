@@ -152,6 +152,9 @@ def test_every_operand_of_every_problem_passes_2_to_the_31_in_the_full_preset():
         }
         if problem.name == "read":
             exempt.add("out")
+        # Each is one number.
+        if problem.name.startswith("mean_loss_"):
+            exempt |= {"out", "count"}
         # test_torch_llama.py takes this one past it.
         if problem.name.startswith("rotary_"):
             exempt.add("out")

@@ -10,7 +10,7 @@ from rooftile.measure.check.checker import CaseChecker, Draw, GuardedWorkspace
 from rooftile.measure.check.grading import Grade
 from rooftile.measure.workers.process import COMPILING
 from rooftile.runtime.binding import Runtime
-from rooftile.spec import Binder, Call, Case, Unsupported, case_label
+from rooftile.spec import Binder, Call, Case, Returned, Unsupported, case_label
 
 Watch = Callable[[str], AbstractContextManager[object]]
 # How long another thread is given to finish what a call left undone, so that the reason can say so.
@@ -39,7 +39,11 @@ class Contestant:
         key = (repr(draw.scalars), place)
         if key not in self._calls:
             with self.watch(self.entrant.id):
-                self._calls[key] = self.bind(self.checker.operands_for(draw))
+                call = self.bind(self.checker.operands_for(draw))
+            kernel = self.entrant.kernel
+            # Only a baseline may be spared the work of putting its outputs into our layout.
+            may_defer = kernel.role == "baseline" or not kernel.library
+            self._calls[key] = call if may_defer else partial(_with_outputs_made, call)
         return self._calls[key]
 
     def check(self, draw: Draw, place: int, poison: int) -> Grade:
@@ -61,6 +65,12 @@ class Contestant:
         self.checker.device.sleep(_GRACE_SECONDS)
         self.checker.device.synchronize()
         return bool(failed.error_map) and not self.examine().fault
+
+
+def _with_outputs_made(call: Call) -> object:
+    """A mapping could put off its work until it is read, which is after the clock has stopped."""
+    result = call()
+    return Returned(dict(result.arrays)) if isinstance(result, Returned) else result
 
 
 def bind_ahead(contestants: Sequence[Contestant], draw: Draw, place: int) -> None:
