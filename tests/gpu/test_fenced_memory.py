@@ -6,6 +6,7 @@ Guard bands cannot show this, because a stray read of one changes nothing.
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -48,7 +49,7 @@ with cupy.cuda.using_allocator(fenced_memory.allocator(side)):
 def test_an_array_may_lie_at_the_edge_of_mapped_memory(gpu, nvcc, problem, side):
     done = subprocess.run(
         [sys.executable, "-c", CALL, problem, repr(CASES[problem]), side, nvcc or ""],
-        env={**os.environ, "PYTHONPATH": os.pathsep.join([os.path.dirname(__file__), *sys.path])},
+        env={**os.environ, "PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path])},
         capture_output=True,
         text=True,
         check=False,
