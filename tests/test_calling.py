@@ -1,7 +1,5 @@
 """What `rooftile.load` decides without a GPU. tests/gpu/test_load.py has the calls."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from conftest import STANDIN
@@ -79,17 +77,17 @@ def test_a_misfit_is_named(catalogue, name, change, error, words):
     _, tensors = signature.fit({"a": A, "b": B}, device=0)
     assert tensors["out"].shape == (8, 24)
     with pytest.raises(error, match=words):
-        checked_case(signature, {**arrays, name: replace(arrays[name], **change)})
+        checked_case(signature, {**arrays, name: arrays[name]._replace(**change)})
 
 
 def test_elementwise_arrays_may_start_anywhere_and_be_their_own_output(catalogue):
     signature = Signature(catalogue.problems()["add_f16"])
-    odd = replace(A, address=0x50002)
+    odd = A._replace(address=0x50002)
     assert checked_case(signature, {"a": odd, "b": odd, "out": odd})["skew"] == 0
     assert checked_case(signature, {"a": odd, "b": odd})["skew"] == 1
     assert checked_case(signature, {"a": A, "b": odd, "out": A})["skew"] == 1
     with pytest.raises(ValueError, match="shares memory"):
-        checked_case(signature, {"a": odd, "b": A, "out": replace(odd, address=0x50004)})
+        checked_case(signature, {"a": odd, "b": A, "out": odd._replace(address=0x50004)})
 
 
 def test_arguments_come_by_place_or_by_name(catalogue):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from inspect import signature
 from typing import NamedTuple
 
@@ -38,7 +39,7 @@ class Operation:
     def name(self) -> str:
         return self.formula.__name__
 
-    @property
+    @cached_property
     def operands(self) -> list[str]:
         return list(signature(self.formula).parameters)[1:]
 

@@ -25,6 +25,9 @@ _MAP_TYPES = {
     "s64": "INT64",
 }
 _MOST_PORTABLE_CLUSTER = 8
+# The bindings take sizes only in these wrappers, which are slow to make.
+_u32 = lru_cache(maxsize=1024)(driver.cuuint32_t)
+_u64 = lru_cache(maxsize=1024)(driver.cuuint64_t)
 # Start(stream, address of the parameters) gives the driver's status.
 Start = Callable[[int, int], tuple[Any]]
 
@@ -158,22 +161,22 @@ def tensor_map(layout: TensorMap | Im2colMap, address: int) -> bytes:
     size = storage(layout.dtype).itemsize
     fetched = layout.l2_fetch_bytes if isinstance(layout, TensorMap) else 128
     element, *options = _map_options(layout.dtype, layout.swizzle_bytes, fetched)
-    shape = [driver.cuuint64_t(extent) for extent in reversed(layout.shape)]
+    shape = list(map(_u64, reversed(layout.shape)))
     # The innermost stride is implied. Rank 1 has no other, and the driver still refuses a null pointer.
     outer_strides = layout.element_strides[:-1] or (0,)
-    strides = [driver.cuuint64_t(stride * size) for stride in reversed(outer_strides)]
+    strides = [_u64(stride * size) for stride in reversed(outer_strides)]
     rank = len(shape)
     start = address + layout.offset_bytes
     if isinstance(layout, TensorMap):
-        box = [driver.cuuint32_t(extent) for extent in reversed(layout.box)]
-        steps = [driver.cuuint32_t(1)] * rank
+        box = list(map(_u32, reversed(layout.box)))
+        steps = [_u32(1)] * rank
         status, descriptor = driver.cuTensorMapEncodeTiled(
             element, rank, start, shape, strides, box, steps, *options
         )
     else:
         lower = list(reversed(layout.lower))
         upper = list(reversed(layout.upper))
-        steps = [driver.cuuint32_t(step) for step in (1, *reversed(layout.steps), 1)]
+        steps = [_u32(step) for step in (1, *reversed(layout.steps), 1)]
         status, descriptor = driver.cuTensorMapEncodeIm2col(
             element,
             rank,

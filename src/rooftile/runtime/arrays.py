@@ -16,6 +16,7 @@ from rooftile.runtime import autograd
 from rooftile.runtime.caller import Caller
 from rooftile.runtime.signature import ALIGNMENT, Given
 from rooftile.spec import Tensor
+from rooftile.spec.tensor import row_major
 
 if TYPE_CHECKING:
     import torch
@@ -190,7 +191,7 @@ def _torch_caller() -> _Torch:
 def _given(
     misalignment: int, dtype: str, shape: tuple[int, ...], strides: tuple[int, ...], device: int
 ) -> Given:
-    contiguous = Tensor("u8", shape).laid_out_as(strides)
+    contiguous = strides == row_major(shape) or Tensor("u8", shape).laid_out_as(strides)
     return Given(misalignment, dtype, shape, contiguous, device, strides)
 
 

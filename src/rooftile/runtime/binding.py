@@ -2,16 +2,14 @@
 
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from rooftile.build.manifest import Manifest
 from rooftile.build.sass import Inspection
-from rooftile.formats import Array, encode, public_name, storage
+from rooftile.formats import Array, public_name, storage
 from rooftile.gpu.device import BoundLaunch, Device, LaunchError
+from rooftile.runtime.scalars import encoded_number
 from rooftile.runtime.structs import StructPacker
 from rooftile.spec import (
     WORKSPACE,
@@ -155,32 +153,17 @@ class Runtime:
 
     def _value(self, argument: Argument, operands: Operands) -> Any:
         if isinstance(argument, Value):
-            return _number(argument.value, argument.dtype)
+            return encoded_number(argument.value, argument.dtype)
         assert not isinstance(argument, Struct)
         operand = operands.get(argument.operand)
         if operand is None:
             known = ", ".join(name for name, value in operands.items() if value is not None)
             raise LaunchError(f"there is no operand {argument.operand!r}, only {known}")
-        if isinstance(argument, TensorMap | Im2colMap):
-            return self.device.tensor_map(argument, operand)
+        if isinstance(argument, Pointer):
+            return self.device.pointer(operand, argument.offset_bytes)
         if isinstance(argument, Scalar):
-            return _number(operand, argument.dtype)
-        return self.device.pointer(operand, argument.offset_bytes)
-
-
-def _number(value: float, dtype: str) -> Any:
-    if isinstance(value, int):
-        return _encoded(value, dtype, None)
-    # The text tells -0.0 from 0.0, and 1.0 from 1, which are equal as keys.
-    return _encoded(value, dtype, repr(value))
-
-
-@lru_cache(maxsize=1024)
-def _encoded(value: float, dtype: str, _text: str | None) -> Any:
-    if isinstance(value, int) and dtype.startswith(("s", "u")):
-        # Unlike a cast, this refuses a size that does not fit.
-        return storage(dtype).type(value)
-    return encode(np, [value], dtype)[0]
+            return encoded_number(operand, argument.dtype)
+        return self.device.tensor_map(argument, operand)
 
 
 def returned_arrays(

@@ -18,7 +18,7 @@ _ORIGIN = 1 << 60
 
 def overlap(first: Tensor, second: Tensor, gap_bytes: int) -> bool:
     """`first` starts `gap_bytes` after `second`."""
-    if not -_extent_bytes(first) < gap_bytes < _extent_bytes(second):
+    if not -extent_bytes(first) < gap_bytes < extent_bytes(second):
         return False
     return _share_a_byte(first, second, gap_bytes)
 
@@ -53,7 +53,7 @@ def _is_nested(shape: Sequence[int], strides: Sequence[int]) -> bool:
     return True
 
 
-def _extent_bytes(tensor: Tensor) -> int:
+def extent_bytes(tensor: Tensor) -> int:
     return tensor.span * storage(tensor.dtype).itemsize
 
 

@@ -1,21 +1,22 @@
 """Checks a caller's arrays against a problem. It needs no GPU, and runs before any launch."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 from rooftile.formats import public_name, storage
-from rooftile.runtime.overlap import overlap, overlaps_itself
+from rooftile.runtime.overlap import extent_bytes, overlap, overlaps_itself
 from rooftile.runtime.scalars import as_number
 from rooftile.spec import OUTPUT, Case, Problem, Tensor, inputs_of, outputs_of
 
 ALIGNMENT = 16
+# The built-in types come first, because testing for an abstract one is slow.
+_NUMBERS = (float, int, Real)
 Options = tuple[tuple[str, int], ...]
 
 
-@dataclass(frozen=True)
-class Given:
+class Given(NamedTuple):
     """What is known of a caller's array. `strides` count elements."""
 
     address: int
@@ -33,6 +34,10 @@ class Signature:
         self.problem = problem
         tensors = problem.tensors(problem.typical_case())
         self.dtypes = {name: tensor.dtype for name, tensor in tensors.items()}
+        # A library that lacks a type holds its bits in unsigned integers.
+        self._type_names = {
+            dtype: (public_name(dtype), storage(dtype).name) for dtype in self.dtypes.values()
+        }
         self.inputs = tuple(inputs_of(tensors))
         self.outputs = tuple(outputs_of(tensors))
         self.optional = tuple(name for name in self.outputs if name not in self.inputs)
@@ -77,7 +82,7 @@ class Signature:
         if missing:
             raise TypeError(f"{self} lacks {', '.join(missing)}")
         for name in values.keys() & self.scalars:
-            if not isinstance(values[name], Real):
+            if not isinstance(values[name], _NUMBERS):
                 raise TypeError(f"{self}: {name} must be a number, not {type(values[name])}")
 
     def fit(
@@ -111,8 +116,7 @@ class Signature:
     def _tensor(self, name: str, given: Given, device: int) -> Tensor:
         dtype = self.dtypes[name]
         who = f"{self.problem.name}: {name}"
-        # A library that lacks a type holds its bits in unsigned integers.
-        if given.dtype not in (public_name(dtype), storage(dtype).name):
+        if given.dtype not in self._type_names[dtype]:
             raise TypeError(f"{who} must be {public_name(dtype)}, not {given.dtype}")
         if given.device != device:
             raise ValueError(f"{who} is on GPU {given.device}, and the current one is {device}")
@@ -125,9 +129,12 @@ class Signature:
 
     def check_apart(self, addresses: Mapping[str, int], tensors: Mapping[str, Tensor]) -> None:
         """No output may overlap another array, unless a pointwise one is that very input."""
+        extents = {name: extent_bytes(tensors[name]) for name in addresses}
         for output in addresses.keys() & self.outputs:
-            for name in addresses.keys() - {output}:
-                gap = addresses[output] - addresses[name]
+            for name, address in addresses.items():
+                gap = addresses[output] - address
+                if name == output or not -extents[output] < gap < extents[name]:
+                    continue
                 in_place = gap == 0 and self.problem.pointwise and name not in self.outputs
                 if not in_place and overlap(tensors[output], tensors[name], gap):
                     raise ValueError(f"{self.problem.name}: {output} shares memory with {name}")

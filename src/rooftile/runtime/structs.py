@@ -1,5 +1,6 @@
 """Packs a launch's Struct in the layout that its kernel's cubin states."""
 
+import struct as binary
 from collections.abc import Callable, Mapping
 from numbers import Integral, Real
 from typing import Any
@@ -8,13 +9,20 @@ import numpy as np
 
 from rooftile.build.sass import Member
 from rooftile.errors import nearest
-from rooftile.formats import FLOATS, encode, storage
+from rooftile.formats import FLOATS, INTEGERS, storage
 from rooftile.gpu.device import LaunchError
+from rooftile.runtime.scalars import encoded_number
 from rooftile.spec import Im2colMap, Pointer, Scalar, Struct, TensorMap
 from rooftile.spec.launch import Leaf
 
 # The members whose bytes depend on the call's arrays and scalars.
 PerCall = Pointer | Scalar | TensorMap | Im2colMap
+_MEMBER_TYPES: dict[type, str] = {
+    Pointer: "pointer",
+    TensorMap: "tensor_map",
+    Im2colMap: "tensor_map",
+}
+_PUT_INTEGER = {dtype: binary.Struct(storage(dtype).char).pack_into for dtype in INTEGERS}
 
 
 class StructPacker:
@@ -27,17 +35,32 @@ class StructPacker:
             raise LaunchError(
                 f"{symbol} is given a Struct, so its source needs ROOFTILE_EXPORT_PARAMS({symbol})"
             )
-        _check_names(symbol, struct, layout)
+        members: dict[str, Any] = dict(struct.leaves)
+        if members.keys() != layout.keys():
+            _refuse_names(symbol, members, layout)
         self._constants = bytearray(size_bytes)
         self._per_call: list[tuple[int, PerCall]] = []
-        for path, value in struct.leaves:
+        # Every new shape comes through here, so the usual members are told first, by their exact types.
+        for path, value in members.items():
             offset, dtype = layout[path]
-            if not _fits(value, dtype):
-                raise LaunchError(f"{symbol}: {path} has the type {dtype}, and is given {value!r}")
-            if isinstance(value, PerCall):
+            kind = type(value)
+            if _MEMBER_TYPES.get(kind) == dtype:
                 self._per_call.append((offset, value))
-            elif value is not None:
-                _put(self._constants, offset, _constant(value, dtype, f"{symbol}: {path}"))
+            elif dtype in _PUT_INTEGER and (kind is int or isinstance(value, Integral)):
+                try:
+                    _PUT_INTEGER[dtype](self._constants, offset, int(value))
+                except binary.error:
+                    raise LaunchError(
+                        f"{symbol}: {path} has the type {dtype}, which cannot hold {value:,}"
+                    ) from None
+            elif value is None and dtype in _MEMBER_TYPES.values():
+                continue
+            elif kind is Scalar and value.dtype == dtype:
+                self._per_call.append((offset, value))
+            elif dtype in FLOATS and isinstance(value, Real):
+                _put(self._constants, offset, encoded_number(float(value), dtype))
+            else:
+                raise LaunchError(f"{symbol}: {path} has the type {dtype}, and is given {value!r}")
 
     def pack(self, resolve: Callable[[PerCall], np.generic | np.ndarray]) -> np.ndarray:
         """The kernel's one argument. `resolve` gives an address, a scalar or a descriptor."""
@@ -47,35 +70,14 @@ class StructPacker:
         return np.frombuffer(packed, np.uint8)
 
 
-def _check_names(symbol: str, struct: Struct, layout: Mapping[str, Member]) -> None:
-    given = [path for path, _ in struct.leaves]
+def _refuse_names(symbol: str, given: Mapping[str, Leaf], layout: Mapping[str, Member]) -> None:
     for path in given:
         if path not in layout:
             raise LaunchError(
                 f"{symbol} has no member {path!r}; {nearest(path, layout)}it has {', '.join(layout)}"
             )
-    if len(given) < len(layout):
-        missing = [path for path in layout if path not in given]
-        raise LaunchError(f"{symbol}'s launch does not give {', '.join(missing)}")
-
-
-def _fits(value: Leaf, dtype: str) -> bool:
-    if dtype == "pointer":
-        return value is None or isinstance(value, Pointer)
-    if dtype == "tensor_map":
-        return value is None or isinstance(value, TensorMap | Im2colMap)
-    if isinstance(value, Scalar):
-        return value.dtype == dtype
-    return isinstance(value, Real if dtype in FLOATS else Integral)
-
-
-def _constant(value: float, dtype: str, who: str) -> Any:
-    if dtype in FLOATS:
-        return encode(np, [value], dtype)[0]
-    try:
-        return storage(dtype).type(int(value))
-    except OverflowError:
-        raise LaunchError(f"{who} has the type {dtype}, which cannot hold {value:,}") from None
+    missing = [path for path in layout if path not in given]
+    raise LaunchError(f"{symbol}'s launch does not give {', '.join(missing)}")
 
 
 def _put(packed: bytearray, offset: int, value: np.generic | np.ndarray) -> None:

@@ -1,8 +1,8 @@
 """Launches as plain data, so that they can be checked and hashed without a GPU."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import Any
 
 from rooftile.errors import RooftileError
 from rooftile.spec.code import Function
@@ -163,7 +163,12 @@ class Struct:
     leaves: tuple[tuple[str, Leaf], ...]
 
     def __init__(self, **members: "Leaf | Struct | Sequence[Leaf | Struct]") -> None:
-        leaves = (leaf for name, value in members.items() for leaf in _leaves(name, value))
+        leaves: list[tuple[str, Any]] = []
+        for name, value in members.items():
+            if isinstance(value, _NESTED):
+                leaves += _leaves(name, value)
+            else:
+                leaves.append((name, value))
         object.__setattr__(self, "leaves", tuple(leaves))
 
     def __getitem__(self, path: str) -> Leaf:
@@ -179,17 +184,19 @@ class Struct:
         return Struct(**{path: change(value) for path, value in self.leaves})
 
 
-def _leaves(
-    path: str, value: Leaf | Struct | Sequence[Leaf | Struct]
-) -> Iterator[tuple[str, Leaf]]:
-    if isinstance(value, Struct):
-        for inner, leaf in value.leaves:
-            yield f"{path}.{inner}", leaf
-    elif isinstance(value, tuple | list):
-        for index, element in enumerate(value):
-            yield from _leaves(f"{path}.{index}", element)
-    else:
-        yield path, cast(Leaf, value)
+_NESTED = (Struct, tuple, list)
+
+
+def _leaves(path: str, nested: Struct | Sequence[Any]) -> list[tuple[str, Any]]:
+    if isinstance(nested, Struct):
+        return [(f"{path}.{inner}", leaf) for inner, leaf in nested.leaves]
+    leaves = []
+    for index, element in enumerate(nested):
+        if isinstance(element, _NESTED):
+            leaves += _leaves(f"{path}.{index}", element)
+        else:
+            leaves.append((f"{path}.{index}", element))
+    return leaves
 
 
 Argument = Pointer | Value | Scalar | TensorMap | Im2colMap | Struct

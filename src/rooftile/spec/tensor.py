@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import mul
 from typing import Literal
 
 from rooftile.errors import RooftileError
@@ -16,7 +17,12 @@ OUTPUT = "out"
 @lru_cache(maxsize=256)
 def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
     """The strides of a contiguous array, in elements."""
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    strides = []
+    stride = 1
+    for size in reversed(shape):
+        strides.append(stride)
+        stride *= size
+    return tuple(reversed(strides))
 
 
 @dataclass(frozen=True)
@@ -60,9 +66,11 @@ class Tensor:
     @property
     def span(self) -> int:
         """The elements from the first to the last, padding included."""
-        if self.strides is None or not self.size:
-            return self.size
-        return 1 + sum((n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True))
+        size = math.prod(self.shape)
+        if self.strides is None or not size:
+            return size
+        last_index_offset = sum(map(mul, self.shape, self.strides)) - sum(self.strides)
+        return last_index_offset + 1
 
     @property
     def nbytes(self) -> int:
@@ -79,8 +87,10 @@ class Tensor:
         own_strides = self.element_strides
         if own_strides == strides:
             return True
-        axes = zip(self.shape, own_strides, strides, strict=True)
-        return not self.size or all(own == other for size, own, other in axes if size > 1)
+        for size, own, other in zip(self.shape, own_strides, strides, strict=True):
+            if own != other and size > 1:
+                return 0 in self.shape
+        return True
 
 
 def outputs_of(tensors: Mapping[str, Tensor]) -> list[str]:

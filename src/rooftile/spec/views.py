@@ -5,7 +5,6 @@ try a layout, and `fit` writes them for a caller's arrays.
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 
 from rooftile.spec.launch import ceil_div
 from rooftile.spec.problem import Case
@@ -16,10 +15,14 @@ def viewed(tensors: Mapping[str, Tensor], case: Case) -> dict[str, Tensor]:
     """The arrays with the strides and offsets that the case gives them."""
     views = dict(tensors)
     for name in {key.rpartition("_")[0] for key in case if "_" in key}.intersection(tensors):
-        usual = enumerate(tensors[name].element_strides)
-        strides = tuple(case.get(f"{name}_stride{axis}", each) for axis, each in usual)
-        view = replace(tensors[name], strides=strides, offset=case.get(f"{name}_offset", 0))
-        views[name] = replace(view, strides=None) if view.contiguous else view
+        tensor = tensors[name]
+        usual = enumerate(tensor.element_strides)
+        strides = tuple([case.get(f"{name}_stride{axis}", each) for axis, each in usual])
+        offset = case.get(f"{name}_offset", 0)
+        view = Tensor(tensor.dtype, tensor.shape, offset, strides, tensor.access)
+        if view.contiguous:
+            view = Tensor(tensor.dtype, tensor.shape, offset, None, tensor.access)
+        views[name] = view
     return views
 
 

@@ -171,6 +171,13 @@ def _allocation_like(tensor: torch.Tensor) -> Allocation:
 def _allocation(
     shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, device: torch.device
 ) -> Allocation:
-    """By the call that Inductor's code makes, which takes half as long as torch.empty_strided."""
-    allocate = getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}")
-    return partial(allocate, shape, strides, dtype)
+    return partial(_allocator(device), shape, strides, dtype)
+
+
+@cache
+def _allocator(device: torch.device) -> Callable[..., torch.Tensor]:
+    """The call that Inductor's code makes, which takes half as long as torch.empty_strided."""
+    allocate: Callable[..., torch.Tensor] = getattr(
+        torch._C._dynamo.guards, f"_empty_strided_{device.type}"
+    )
+    return allocate
