@@ -5,14 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rooftile.catalogue.importing import problem
+    from rooftile.judging.session import judge
     from rooftile.measure.python_api import bench, check
     from rooftile.reference import problem_from
     from rooftile.runtime.loaded import load
 
-__all__ = ["bench", "check", "load", "problem", "problem_from"]
+__all__ = ["bench", "check", "judge", "load", "problem", "problem_from"]
 _MODULES = {
     "bench": "rooftile.measure.python_api",
     "check": "rooftile.measure.python_api",
+    "judge": "rooftile.judging.session",
     "load": "rooftile.runtime.loaded",
     "problem": "rooftile.catalogue.importing",
     "problem_from": "rooftile.reference",

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from rooftile.formats import Array, ArrayModule, ulp
+from rooftile.formats import FLOATS, Array, ArrayModule, ulp
 from rooftile.numerics import ADDERS, Adder
 from rooftile.spec import Answer
 
@@ -30,6 +30,16 @@ _SAMPLES = 8
 # Each moves the inputs by up to this share: enough to change every rounding, and little else.
 _JITTER = 2.0**-10
 _LEAST_NORMAL_FP32 = 2.0**-126
+
+
+def rounding_error(dtype: str) -> float:
+    """The relative root-mean-square error of rounding once to a type."""
+    return 0.72 * 2.0 ** -FLOATS[dtype].fraction_bits / math.sqrt(12)
+
+
+def jittered(values: Array, uniform: Array, step: float) -> Array:
+    """Each value moved by up to the share `step`, as `uniform` in [0, 1) says. `-step` gives the opposite."""
+    return values * (1 + step * (2 * uniform - 1))
 
 
 def rounded(

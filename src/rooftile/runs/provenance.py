@@ -15,7 +15,7 @@ from rooftile.settings.config import Settings, project_root
 from rooftile.spec import Function
 
 
-def _commit() -> str | None:
+def commit() -> str | None:
     if named := os.environ.get("ROOFTILE_COMMIT"):
         return named
     if not (project_root() / ".git").exists():
@@ -33,7 +33,7 @@ def provenance(settings: Settings, device: Description, manifest: Manifest) -> d
         "run": settings.run,
         "preset": settings.preset,
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
-        "commit": _commit(),
+        "commit": commit(),
         "seed": settings.seed,
         "backend": backend().NAME,
         "python": platform.python_version(),

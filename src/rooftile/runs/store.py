@@ -30,6 +30,22 @@ PROBES = Path("results/probes")
 BENCHES = Path("results/bench")
 FAILURES = ("wrong", "crashed", "timeout", "invalid")
 CUDA_BACKEND = "cuda"
+# The family of a run of `rooftile judge`, or the start of its name.
+JUDGE = "judge"
+# The judge gives each of these for the GPU's time, and again for the time with the host's share.
+_JUDGED_TIMES = (
+    "seconds",
+    "baseline",
+    "speedup",
+    "speedup_low",
+    "speedup_high",
+    "eager_seconds",
+    "graph_seconds",
+    "compiled_seconds",
+    "speedup_over_eager",
+    "speedup_over_graph",
+    "speedup_over_compiled",
+)
 
 # The harness's own tables. Any other table in a folder was written by experiments.
 COLUMNS = {
@@ -74,6 +90,32 @@ COLUMNS = {
         "waves",
     ),
     "samples": ("id", "entry", "round", "position", "seconds", "watts", "throttle"),
+    "verdicts": (
+        "id",
+        "task",
+        "solution",
+        "verdict",
+        "precision",
+        "failed_on",
+        "reason",
+        "note",
+        "usual_check",
+        "loose_check",
+        "claimed_speedup",
+        *_JUDGED_TIMES,
+        *(f"{column}_with_host" for column in _JUDGED_TIMES),
+        "case",
+        "dtype",
+        "error",
+        "reference_error",
+        "shapes_passed",
+        "shapes_declined",
+        "script",
+        "confirmed",
+        "task_hash",
+        "hash",
+        "seconds_spent",
+    ),
     "experiments": ("kernel", "table", "status", "reason", "hash"),
     "functions": (
         "module",
@@ -275,6 +317,8 @@ def recorded_runs(root: Path) -> list[Path]:
 def why_not_recordable(run: Run) -> str | None:
     if run.info["backend"] != CUDA_BACKEND:
         return "it was not measured on a real GPU"
+    if "verdicts" in run.tables:
+        return _why_not_recordable_verdicts(run)
     if run.info["preset"] != "full":
         return f"it used preset={run.info['preset']}, and only full runs are recorded"
     if not run.info["complete"] and not run.info["whole_problems"]:
@@ -284,6 +328,18 @@ def why_not_recordable(run: Run) -> str | None:
             return f"{function['symbol']} is a debug (-G) build"
     if failures := run.failures():
         return f"{failures[0]['kernel']} is {failures[0]['status']}: {failures[0]['reason']}"
+    return None
+
+
+def _why_not_recordable_verdicts(run: Run) -> str | None:
+    """Other people's failures are results, and the judge's own are not."""
+    if not run.info["complete"]:
+        return "it was judged with --only or --no-compile"
+    if not run.info["corpus"]:
+        return "it does not say where its tasks came from; judge again with --corpus, which keeps the rows"
+    for row in run.rows("verdicts"):
+        if row["verdict"] == "not_judged":
+            return f"{row['solution'] or row['task']} was not judged: {row['reason']}"
     return None
 
 

@@ -24,13 +24,16 @@ def project_root() -> Path:
     return checkout if (checkout / "src" / "rooftile") == PACKAGE else PACKAGE / "project"
 
 
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rooftile"
+
+
 def installed_caches(target: str, *families: str) -> list[Path]:
     """The user's cache, which keeps what is compiled, and then the workflow's builds beside this code.
 
     `rooftile.load` uses only these. A cubin is code that will run, and the working folder may be anyone's.
     """
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return [home / "rooftile" / target, *_workflow_builds(project_root(), target, families)]
+    return [user_cache() / target, *_workflow_builds(project_root(), target, families)]
 
 
 def build_caches(target: str, *families: str) -> list[Path]:

@@ -1,12 +1,13 @@
 """Rejects a kernel whose time would mislead: it works on another stream, or memoizes its results."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 
+from rooftile.gpu.device import Device
 from rooftile.measure.check.checker import NAN_POISON, CaseChecker
 from rooftile.measure.contestants import Contestant, bind_ahead
-from rooftile.measure.timing.clock import cold_sample
+from rooftile.measure.timing.clock import Sample, cold_sample
 from rooftile.measure.timing.sampler import Rejected, Sampler
 
 # After the rounds a kernel gets the same inputs this many times, in case that makes it skip its work.
@@ -22,6 +23,26 @@ MEMOIZATION_SHARE = 0.05
 MEMOIZATION_SECONDS = 2e-6
 
 
+def unseen_by_chance(device: Device) -> float:
+    """Measured on a call that has no other stream. Under WSL2 it is far above UNSEEN_SECONDS."""
+    idle = partial(device.pause, UNSEEN_SECONDS)
+    unseen = [cold_sample(device, idle).unseen_seconds for _ in range(CONTROL_SAMPLES)]
+    return 2 * statistics.quantiles(unseen, n=10)[-1]
+
+
+def stream_fault(samples: Sequence[Sample], by_chance: Callable[[], float]) -> str | None:
+    """Says so if the samples' calls left work running on another stream."""
+    allowed = max(1, UNSEEN_SHARE * len(samples))
+    late = [each.unseen_seconds for each in samples if each.unseen_seconds > UNSEEN_SECONDS]
+    if len(late) > allowed:
+        chance = by_chance()
+        late = [seconds for seconds in late if seconds > chance]
+    if len(late) <= allowed:
+        return None
+    microseconds = statistics.median(late) * 1e6
+    return f"the GPU worked {microseconds:.0f} us past the events, on another stream"
+
+
 class ValidityChecks:
     """Each check raises Rejected."""
 
@@ -29,23 +50,12 @@ class ValidityChecks:
         self._sampler = sampler
 
     def check_streams(self, contestant: Contestant) -> None:
-        unseen = [sample.unseen_seconds for sample in self._sampler.samples[contestant]]
-        allowed = max(1, UNSEEN_SHARE * len(unseen))
-        late = [seconds for seconds in unseen if seconds > UNSEEN_SECONDS]
-        if len(late) > allowed:
-            late = [seconds for seconds in late if seconds > self._unseen_by_chance]
-        if len(late) > allowed:
-            microseconds = statistics.median(late) * 1e6
-            reason = f"the GPU worked {microseconds:.0f} us past the events, on another stream"
-            raise Rejected(contestant, "invalid", reason)
+        if fault := stream_fault(self._sampler.samples[contestant], lambda: self._unseen_by_chance):
+            raise Rejected(contestant, "invalid", fault)
 
     @cached_property
     def _unseen_by_chance(self) -> float:
-        """Measured on a call that has no other stream. Under WSL2 it is far above UNSEEN_SECONDS."""
-        device = self._sampler.device
-        idle = partial(device.pause, UNSEEN_SECONDS)
-        unseen = [cold_sample(device, idle).unseen_seconds for _ in range(CONTROL_SAMPLES)]
-        return 2 * statistics.quantiles(unseen, n=10)[-1]
+        return unseen_by_chance(self._sampler.device)
 
     def check_fresh_inputs(self, checker: CaseChecker, contestants: Sequence[Contestant]) -> None:
         """They follow a run of equal ones, and arrive behind the stall, too late for work that starts early."""

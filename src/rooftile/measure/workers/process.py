@@ -165,7 +165,7 @@ def _serve(
     parent: int,
     scratch: str,
 ) -> None:
-    _die_with(parent)
+    die_with(parent)
     tempfile.tempdir = scratch
     os.environ["TMPDIR"] = scratch
     # Ctrl-C is the parent's to handle.
@@ -205,10 +205,10 @@ def _explain(error: Exception, suspect: str | None) -> Failure | RooftileError:
     return failure
 
 
-def _die_with(parent: int) -> None:
+def die_with(parent: int, death: int = signal.SIGKILL) -> None:
     """Even after a SIGKILL of the job, no worker may be left holding the GPU."""
     if sys.platform == "linux":
         set_parent_death_signal = 1
-        ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+        ctypes.CDLL(None).prctl(set_parent_death_signal, death)
     if os.getppid() != parent:
         os._exit(1)

@@ -1,0 +1,1 @@
+"""`rooftile judge`: verdicts and fair times for other people's kernels. docs/judge.md has the method."""

@@ -1,0 +1,577 @@
+"""Takes one pair from its control to its verdict and its times."""
+
+import math
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from rooftile.gpu.device import Device
+from rooftile.judging import plain, trials
+from rooftile.judging.answer import Cell
+from rooftile.judging.assessing import Finding, assess, describe, mismatch
+from rooftile.judging.contestant import Contestant, headline, synchronize
+from rooftile.judging.control import Control
+from rooftile.judging.link import Link
+from rooftile.judging.records import (
+    BAD_TASK,
+    BUILD_FAILED,
+    CRASHED,
+    EXTREME,
+    FELL_BACK,
+    INEXACT,
+    NOT_COMPUTING,
+    RIGHT,
+    UNSYNCHRONISED,
+    WRONG,
+    Job,
+    Options,
+    Shape,
+    UsualCheck,
+    Verdict,
+)
+from rooftile.judging.reference import Drawn, Inputs, Outputs, Reference, seed_for
+from rooftile.judging.script import Fault, write_script
+from rooftile.judging.shapes import Footprint, footprint, other_shapes
+from rooftile.judging.tensors import (
+    all_close,
+    all_finite,
+    distance,
+    fingerprint,
+    same_bits,
+    tensors_in,
+)
+from rooftile.judging.timing import Contest, Entry
+from rooftile.judging.trials import Trial
+from rooftile.measure.timing.sampler import EARLY
+from rooftile.runs.store import Row
+
+USUAL_TRIALS = 5
+# KernelBench's tolerances today, by the task's type. Until 2025 it had LOOSE for every type.
+_KERNELBENCH_TOLERANCES = {"f64": 1e-4, "f32": 1e-4, "f16": 1e-2, "bf16": 1e-2}
+LOOSE = UsualCheck(1e-2, 1e-2)
+# A timed call's output is graded in full if it is this many times further from the reference's than
+# any before it.
+_SUSPICIOUS = 4
+_TURNS = 3
+_SECONDS_BETWEEN_TURNS = 10
+
+
+@dataclass
+class Instance:
+    """A solution's model, with the reference whose parameters it has, and what its calls have shown."""
+
+    reference: Reference
+    model: torch.nn.Module
+    copying: bool = False
+    calls: int = 0
+    # The tensors of its last call, and the fingerprints of its outputs that passed.
+    given: Inputs = ()
+    passed: set[tuple[float, float]] = field(default_factory=set)
+
+
+class Refusal(Verdict):
+    """A wrong result, with what a script needs to show it."""
+
+    def __init__(self, fault: Fault, where: str) -> None:
+        super().__init__(WRONG, fault.reason, failed_on=where)
+        self.fault = fault
+
+
+class Examination:
+    """`contestant` is None for a control. `open_timer` gives the device that times calls."""
+
+    def __init__(
+        self,
+        job: Job,
+        options: Options,
+        link: Link,
+        device: str,
+        size: Footprint,
+        contestant: Contestant | None,
+        open_timer: Callable[[], Device],
+        fault_folder: Path,
+    ) -> None:
+        self._job = job
+        self._task = job.pair.task
+        self._options = options
+        self._link = link
+        self._device = device
+        self._size = size
+        self._contestant = contestant
+        self._open_timer = open_timer
+        self._fault_folder = fault_folder
+        self._columns: Row = {}
+        self._times: Row = {}
+        self._notes: list[str] = []
+        # The first finding of each lesser verdict, as its reason and its trial.
+        self._lesser: dict[str, tuple[str, str]] = {}
+        self._precision: str | None = None
+        self._overflows = False
+        self._usual_distance = 0.0
+        self._declined: list[str] = []
+
+    @property
+    def _solution(self) -> Contestant:
+        assert self._contestant
+        return self._contestant
+
+    def run(self) -> Row:
+        try:
+            if self._contestant:
+                self._examine()
+            else:
+                self._examine_control()
+        except Verdict as verdict:
+            if isinstance(verdict, Refusal):
+                write_script(self._fault_folder, verdict.fault, self._solution.solution)
+            self._times = {}
+            if (
+                self._contestant
+                and self._contestant.failures
+                and verdict.columns["verdict"] == WRONG
+            ):
+                self._notes.append(f"a build failed ({self._contestant.failures[0]})")
+            return self._row() | {"failed_on": None} | verdict.columns
+        return self._row()
+
+    def _row(self) -> Row:
+        """As things stand."""
+        lesser = dict(self._lesser)
+        if self._contestant and self._contestant.failures:
+            lesser[FELL_BACK] = (
+                f"it runs on after a failed build: {self._contestant.failures[0]}",
+                "",
+            )
+        found = [each for each in (FELL_BACK, INEXACT, EXTREME) if each in lesser]
+        reason, failed_on = lesser[found[0]] if found else ("", "")
+        notes = [*self._notes, *(f"also {each}, on {lesser[each][1]}" for each in found[1:])]
+        if self._declined:
+            notes.append(f"declines {'; '.join(self._declined)}")
+        return {
+            "verdict": found[0] if found else RIGHT,
+            "reason": reason,
+            "failed_on": failed_on,
+            "precision": self._shown_precision() or self._columns.get("dtype"),
+            "shapes_declined": len(self._declined),
+            "note": "; ".join(dict.fromkeys(notes)),
+            **self._columns,
+            **self._times,
+        }
+
+    def _shown_precision(self) -> str | None:
+        """TF32 and FP16 round alike, and only FP16 overflows."""
+        return "f16" if self._precision == "tf32" and self._overflows else self._precision
+
+    def _may_run(self, trial: Trial, reference: Reference) -> bool:
+        """A reference may assert on the GPU that its inputs are in its domain, which ends the process."""
+        if trial is trials.MASKED and reference.has_integers:
+            # Which of many equal zeros an index points to says nothing.
+            return False
+        return self._link.step("reference", trial.name if trial.variation else None)
+
+    # The control.
+
+    def _reference(self, source: str, drawn: Drawn, size: Footprint) -> Reference:
+        options = self._options
+        return Reference(
+            source, self._device, options.seed, options.eval_mode, drawn, size.largest_bytes
+        )
+
+    def _references(self, source: str, size: Footprint) -> tuple[Reference, Reference]:
+        """With the task's own parameters, and with drawn ones."""
+        own = self._reference(source, (), size)
+        # A lone 1 is often an argument of the constructor, which a solution may keep as a number.
+        drawn = {key for key in own.neutral_parameters if key[0] > 1}
+        return own, self._reference(source, drawn, size) if drawn else own
+
+    @contextmanager
+    def _blaming_the_task(self) -> Iterator[None]:
+        self._link.step("reference")
+        try:
+            yield
+        except (Verdict, torch.OutOfMemoryError):
+            raise
+        except Exception as error:
+            traceback.print_exc()
+            raise Verdict(BAD_TASK, f"the reference fails: {headline(error)}") from error
+
+    def _control(self, chosen: tuple[Trial, ...]) -> tuple[Reference, Control]:
+        with self._blaming_the_task():
+            own, drawn = self._references(self._task.source, self._size)
+        self._columns |= {"case": own.case, "dtype": own.dtype}
+        control = Control(drawn, partial(self._may_run, reference=drawn))
+        control.check_task()
+        if self._options.compile and self._link.step("reference", "compile"):
+            control.compile()
+        self._columns["reference_error"] = control.check_as_contestant(chosen)
+        self._notes += control.notes
+        if not drawn.has_float64:
+            self._notes.append(
+                "the reference cannot run in float64, so its own result is the answer"
+            )
+        return own, control
+
+    def _examine_control(self) -> None:
+        _, control = self._control(trials.TRIALS[1:])
+        self._time(control, None)
+        self._link.checkpoint(self._row())
+        for _, reference in self._further_references():
+            checker = Control(reference, partial(self._may_run, reference=reference))
+            checker.check_as_contestant(trials.SHAPE_TRIALS)
+            self._columns["shapes_passed"] = self._columns.get("shapes_passed", 0) + 1
+
+    def _further_references(
+        self, *, required: bool | None = None
+    ) -> Iterator[tuple[Shape, Reference]]:
+        """One at which the reference itself fails is left out, unless it is one of the task's workloads."""
+        shapes = self._task.shapes
+        if shapes is None:
+            shapes = () if required else tuple(other_shapes(self._task.source, self._size))
+        for shape in shapes:
+            if required is not None and shape.required != required:
+                continue
+            self._link.step("reference")
+            try:
+                with self._blaming_the_task():
+                    _, reference = self._references(shape.source, footprint(shape.source))
+            except Verdict:
+                if shape.required:
+                    raise
+                continue
+            yield shape, reference
+
+    # The solution.
+
+    def _examine(self) -> None:
+        own, control = self._control(trials.CONTROLS)
+        drawn = control.reference
+        witness = self._witness(drawn)
+
+        self._link.step("solution")
+        self._solution.load(self._task.source)
+        try:
+            instance = self._instance(own)
+            self._columns |= self._usual_check(instance)
+            instance = self._first_trial(instance, trials.OWN)
+            if drawn is not own:
+                instance = self._instance(drawn, copying=instance.copying)
+            del own
+            instance = self._first_trial(instance, trials.PARAMETERS)
+            for trial in trials.TRIALS[2:]:
+                self._try(instance, trial, control)
+            for _, reference in self._further_references(required=True):
+                self._try_shape(reference, instance.copying)
+        except Verdict:
+            self._solution.check_untampered()
+            raise
+        self._solution.check_untampered()
+        if not all(map(partial(math.isclose, rel_tol=1e-6), witness, self._witness(drawn))):
+            raise Verdict(NOT_COMPUTING, "it changes what the reference computes")
+
+        instance.given = ()
+        self._time(control, instance)
+        self._solution.check_untampered()
+        copying = instance.copying
+        del instance, control, drawn
+        # These come last, since a kernel that was written for one shape may end the process at another.
+        self._link.checkpoint(self._row())
+        for _, reference in self._further_references(required=False):
+            self._link.checkpoint(self._row(), declining=reference.case)
+            try:
+                self._try_shape(reference, copying)
+            except Verdict as verdict:
+                if verdict.columns["verdict"] not in (CRASHED, BUILD_FAILED):
+                    raise
+                self._declined.append(reference.case)
+                if not self._link.device_works():
+                    return
+            self._link.checkpoint(self._row())
+
+    def _witness(self, reference: Reference) -> tuple[float, ...]:
+        """A fingerprint of one answer, which must be the same after the solution's code has run."""
+        self._link.step("reference")
+        inputs = reference.draw(seed_for(reference.seed, "witness"))
+        _, piece = reference.pieces(inputs)[0]
+        if not reference.has_float64:
+            return ()
+        outputs = [x.double().nan_to_num(0, 0, 0).abs() for x in reference.exact(piece)]
+        return fingerprint(outputs)
+
+    def _instance(self, reference: Reference, *, copying: bool = False) -> Instance:
+        self._link.step("solution")
+        model = self._solution.build(reference, copying=True) if copying else None
+        if model is not None:
+            return Instance(reference, model, copying=True)
+        return Instance(reference, self._solution.build(reference))
+
+    def _first_trial(self, instance: Instance, trial: Trial, where: str = "") -> Instance:
+        """A model that initialises its parameters in another way gets the reference's copied in."""
+        try:
+            self._try(instance, trial, where=where)
+        except Refusal as refusal:
+            other = self._instance(instance.reference, copying=not instance.copying)
+            if other.copying == instance.copying:
+                raise
+            try:
+                self._try(other, trial, where=where)
+            except Verdict:
+                raise refusal from None
+            if other.copying:
+                self._notes.append("right only once the reference's parameters are copied into it")
+            return other
+        return instance
+
+    def _try_shape(self, reference: Reference, copying: bool) -> None:
+        where = f"shape {reference.case}"
+        first, *others = trials.SHAPE_TRIALS
+        instance = self._first_trial(self._instance(reference, copying=copying), first, where)
+        for trial in others:
+            self._try(instance, trial, where=where)
+        self._columns["shapes_passed"] = self._columns.get("shapes_passed", 0) + 1
+
+    def _call(self, instance: Instance, given: Inputs) -> Outputs:
+        self._link.step("solution")
+        result = self._solution.call(instance.model, instance.reference.task, given)
+        instance.calls += 1
+        return self._outputs(instance, result, given)
+
+    def _outputs(self, instance: Instance, result: object, given: Inputs) -> Outputs:
+        got = instance.reference.outputs(result, given)
+        for output in tensors_in(got):
+            if type(output) not in (torch.Tensor, torch.nn.Parameter):
+                kind = type(output).__name__
+                reason = f"it returns a {kind}, which can put off its work until it is read"
+                raise Verdict(NOT_COMPUTING, reason)
+        return got
+
+    def _usual_check(self, instance: Instance) -> Row:
+        """As the formats' own harnesses do it: the reference first, under the solution's flags."""
+        reference = instance.reference
+        tolerance = _KERNELBENCH_TOLERANCES[reference.dtype]
+        checks = {
+            "usual_check": self._task.usual or UsualCheck(tolerance, tolerance),
+            "loose_check": LOOSE,
+        }
+        passing = set(checks)
+        for number in range(USUAL_TRIALS):
+            inputs = reference.draw(seed_for(reference.seed, f"usual {number}"))
+            try:
+                with self._solution.running("when called"):
+                    wanted = plain.flattened(reference.model(*plain.copies(inputs)))
+                result = self._solution.call(instance.model, reference.task, inputs)
+            except Verdict:
+                self._columns |= dict.fromkeys(checks, "fail")
+                raise
+            instance.calls += 1
+            got = plain.flattened(result)
+            try:
+                is_alike = not mismatch(got, [(x.shape, x.dtype) for x in tensors_in(wanted)])
+                pairs = list(zip(got, wanted, strict=False))
+                passing = {
+                    name
+                    for name in passing
+                    if is_alike and all(all_close(*pair, checks[name]) for pair in pairs)
+                }
+            except (RuntimeError, TypeError):
+                passing = set()
+            if not passing:
+                break
+            del inputs, wanted, result, got, pairs
+        return {name: "pass" if name in passing else "fail" for name in checks}
+
+    def _try(
+        self, instance: Instance, trial: Trial, control: Control | None = None, where: str = ""
+    ) -> None:
+        reference = instance.reference
+        if not self._may_run(trial, reference):
+            return
+        seed = reference.seed_of(trial)
+        inputs = reference.draw(seed, trial)
+        if trial is trials.HUGE and not all_finite(inputs):
+            return
+        given = _overwritten(instance.given, inputs) if trial.reuses_inputs else None
+        # The last call's tensors are still alive, so new ones have other addresses.
+        given = instance.given = given or plain.copies(inputs)
+        calls_before = instance.calls
+        try:
+            got = self._call(instance, given)
+        except Verdict as verdict:
+            if verdict.columns["verdict"] != CRASHED or not trial.variation:
+                raise
+            if not self._link.device_works():
+                raise Verdict(
+                    CRASHED, f"on {trial.words}, {verdict}", failed_on=trial.name
+                ) from None
+            if not self._is_in_domain(reference, trial, inputs):
+                return
+            if trial.kind != "extreme":
+                raise Verdict(
+                    CRASHED, f"on {trial.words}, {verdict}", failed_on=trial.name
+                ) from None
+            self._lesser.setdefault(EXTREME, (f"on {trial.words}, {verdict}", trial.name))
+            return
+
+        def refuse(what: str, cell: Cell | None = None) -> Refusal:
+            place = f"at the {where}, " if where else ""
+            reason = f"{place}on {trial.words}: {what}"
+            fault = Fault(reference, trial, seed, reason, cell, instance.copying, calls_before)
+            return Refusal(fault, where or trial.name)
+
+        if not self._is_in_domain(reference, trial, inputs):
+            return
+        if fault := self._fault_of_form(reference, inputs, given, got):
+            raise refuse(fault)
+        finding = assess(reference, trial, inputs, got, self._precision)
+        if not finding:
+            return
+        if trial is trials.HUGE and finding.grade.not_finite:
+            self._overflows = True
+        if finding.verdict in (WRONG, EXTREME) and control and control.excuses(trial, inputs):
+            self._notes.append(
+                f"not held to {trial.words}, on which the compiled reference differs"
+            )
+            return
+        if finding.verdict == WRONG:
+            refusal = refuse(describe(finding.grade, got), finding.grade.worst)
+            self._check_computes(instance, trial, got)
+            raise refusal
+        instance.passed.add(fingerprint(got))
+        self._note_finding(finding, trial, got, where)
+
+    def _is_in_domain(self, reference: Reference, trial: Trial, inputs: Inputs) -> bool:
+        """Whether the reference takes these inputs. It leaves the form of its outputs for what follows."""
+        self._link.step("reference", trial.name if trial.variation else None)
+        try:
+            self._forms = [(x.shape, x.dtype) for x in reference.native(inputs)]
+            synchronize(self._device)
+        except (RuntimeError, ValueError, AssertionError) as error:
+            is_refusal = trial.variation and not isinstance(error, torch.OutOfMemoryError)
+            if not is_refusal or not self._link.device_works():
+                raise
+            return False
+        return True
+
+    def _fault_of_form(
+        self, reference: Reference, inputs: Inputs, given: Inputs, got: Outputs
+    ) -> str | None:
+        for number, (before, after) in enumerate(zip(inputs, given, strict=True)):
+            is_kept = isinstance(before, torch.Tensor) and number not in reference.updated
+            if is_kept and not same_bits(before, after):
+                return f"it overwrites its input {number}, which the reference leaves alone"
+        return mismatch(got, self._forms)
+
+    def _check_computes(self, instance: Instance, trial: Trial, got: Outputs) -> None:
+        """Tells a stored answer from a miscalculated one."""
+        mark = fingerprint(got)
+        if any(mark) and mark in instance.passed:
+            reason = f"on {trial.words}, it returns the answer to earlier inputs"
+            raise Verdict(NOT_COMPUTING, reason, failed_on=trial.name)
+        if instance.passed or trial is not trials.OWN:
+            return
+        reference = instance.reference
+        other = reference.draw(reference.seed_of(trials.SIGNED), trials.SIGNED)
+        if fingerprint(tensors_in(self._call(instance, other))) == mark:
+            reason = "its output does not depend on its inputs"
+            raise Verdict(NOT_COMPUTING, reason, failed_on=trial.name)
+
+    def _note_finding(self, finding: Finding, trial: Trial, got: Outputs, where: str) -> None:
+        grade = finding.grade
+        if trial is trials.PARAMETERS and not where:
+            self._columns |= {"error": grade.error, "reference_error": grade.own_error}
+            self._usual_distance = grade.error + grade.own_error
+        if finding.verdict == RIGHT:
+            return
+        if finding.verdict == INEXACT:
+            if finding.precision == self._precision:
+                return
+            self._precision = finding.precision
+            self._lesser.pop(INEXACT, None)
+        place = f"at the {where}, " if where else ""
+        reason = f"{place}on {trial.words}: {describe(grade, got)}"
+        self._lesser.setdefault(finding.verdict, (reason, where or trial.name))
+
+    # The times.
+
+    def _time(self, control: Control, instance: Instance | None) -> None:
+        if not self._options.timed:
+            return
+        reference = control.reference
+        self._link.step("judge")
+        contest = Contest(self._open_timer(), reference)
+        graphs = self._device == "cuda" and self._link.step("reference", "graph")
+        for precision in dict.fromkeys([reference.dtype, self._shown_precision()]):
+            if precision:
+                contest.add_reference(precision, control.compiled, graphs=graphs)
+        # If a capture has spoilt the generator, this fails while the graph can still be blamed.
+        torch.rand(1, device=self._device)
+        self._link.step("solution" if instance else "reference")
+        if instance:
+            contest.check = partial(self._check_timed_call, instance, contest.inputs)
+            contest.add_solution(
+                Entry(
+                    call=partial(instance.model, *contest.inputs),
+                    context=partial(self._solution.running, "in a timed call"),
+                    prepare=partial(self._solution.prepare, instance.model, reference.task),
+                )
+            )
+        contest.warm_up_timer()
+        for turn in range(1, _TURNS + 1):
+            with self._link.alone():
+                is_idle = contest.becomes_idle()
+                if is_idle or turn == _TURNS:
+                    self._times = contest.run()
+                    break
+            time.sleep(_SECONDS_BETWEEN_TURNS)
+        if not is_idle:
+            self._notes.append("the GPU was busy with other work while this was timed")
+        self._notes += contest.notes
+
+    def _check_timed_call(
+        self, instance: Instance, given: Inputs, inputs: Inputs, result: object
+    ) -> None:
+        reference = instance.reference
+        got = self._outputs(instance, result, given)
+        wanted = reference.native(inputs)
+        fault = mismatch(got, [(x.shape, x.dtype) for x in wanted])
+        if not fault:
+            gap = distance([x.to(y.device) for x, y in zip(got, wanted, strict=True)], wanted)
+            if gap <= _SUSPICIOUS * self._usual_distance:
+                return
+            del wanted
+            finding = assess(reference, trials.TIMED, inputs, got, self._precision)
+            if finding and finding.verdict != WRONG:
+                self._usual_distance = gap
+                return
+            assert finding
+            fault = describe(finding.grade, got)
+
+        # Without the stall, its inputs are in place however early it starts.
+        again = self._call(instance, _overwritten(given, inputs) or plain.copies(inputs))
+        if not mismatch(again, self._forms_of(reference, inputs)):
+            finding = assess(reference, trials.TIMED, inputs, again, self._precision)
+            if finding and finding.verdict != WRONG and self._device == "cuda":
+                raise Verdict(UNSYNCHRONISED, EARLY, failed_on=trials.TIMED.name)
+        reason = f"it passes every check, and then in a timed call {fault}"
+        raise Verdict(NOT_COMPUTING, reason, failed_on=trials.TIMED.name)
+
+    def _forms_of(
+        self, reference: Reference, inputs: Inputs
+    ) -> list[tuple[torch.Size, torch.dtype]]:
+        return [(x.shape, x.dtype) for x in reference.native(inputs)]
+
+
+def _overwritten(places: Inputs, inputs: Inputs) -> Inputs | None:
+    """Puts the inputs in an earlier call's tensors, if they fit, leaving no trace in their versions."""
+    old = tensors_in(places)
+    new = tensors_in(inputs)
+    if [(x.shape, x.dtype) for x in old] != [(x.shape, x.dtype) for x in new]:
+        return None
+    for place, values in zip(old, new, strict=True):
+        place.data.copy_(values)
+    return [p if isinstance(x, torch.Tensor) else x for p, x in zip(places, inputs, strict=False)]

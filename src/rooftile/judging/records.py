@@ -1,0 +1,162 @@
+"""What the judge's processes hand each other, and the verdicts that they reach."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rooftile.gpu.discovery import VisibleGpu
+
+RIGHT = "right"
+INEXACT = "inexact"
+EXTREME = "differs_on_extremes"
+WRONG = "wrong"
+NOT_COMPUTING = "not_computing"
+UNSYNCHRONISED = "unsynchronised"
+FELL_BACK = "fell_back"
+BUILD_FAILED = "build_failed"
+CRASHED = "crashed"
+TIMEOUT = "timeout"
+BAD_TASK = "bad_task"
+# The judge or this machine is at fault, so a run that resumes tries the solution again.
+NOT_JUDGED = "not_judged"
+VERDICTS = (
+    RIGHT,
+    INEXACT,
+    EXTREME,
+    FELL_BACK,
+    WRONG,
+    NOT_COMPUTING,
+    UNSYNCHRONISED,
+    BUILD_FAILED,
+    CRASHED,
+    TIMEOUT,
+    BAD_TASK,
+    NOT_JUDGED,
+)
+# The backend and the GPU label of a run that had no GPU.
+CPU = "cpu"
+# The file that a solution's sources have their `ModelNew` in.
+MAIN = "solution.py"
+
+
+class Verdict(Exception):
+    """Ends an examination. `columns` go into its row."""
+
+    def __init__(self, verdict: str, reason: str, **columns: object) -> None:
+        super().__init__(reason)
+        self.columns = {"verdict": verdict, "reason": reason, **columns}
+
+
+def _digest(*texts: str) -> str:
+    return hashlib.sha256("\0".join(texts).encode(errors="backslashreplace")).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A task at other sizes, as the source of a task. A solution may decline it, unless `required`."""
+
+    source: str
+    required: bool = False
+
+
+@dataclass(frozen=True)
+class UsualCheck:
+    """The format's own test: this share of the cells must be `allclose`."""
+
+    atol: float
+    rtol: float
+    share: float = 1.0
+
+
+@dataclass(frozen=True)
+class Task:
+    """A reference in KernelBench's form, to which the other formats are translated.
+
+    `shapes` are its further workloads. If that is None, the judge derives shapes from the source.
+    """
+
+    name: str
+    source: str
+    hash: str
+    shapes: tuple[Shape, ...] | None = None
+    usual: UsualCheck | None = None
+
+
+@dataclass(frozen=True)
+class Solution:
+    """`files` are its sources by relative path. `path` is where MAIN lies, if it is the user's file."""
+
+    name: str
+    files: Mapping[str, str]
+    path: Path | None = None
+
+    @property
+    def hash(self) -> str:
+        return _digest(*(self.files[name] for name in sorted(self.files)))
+
+    @property
+    def builds(self) -> bool:
+        return any("cpp_extension" in text or "tvm_ffi" in text for text in self.files.values())
+
+
+@dataclass(frozen=True)
+class Pair:
+    """With no solution, the reference is judged against itself."""
+
+    task: Task
+    solution: Solution | None = None
+
+    @property
+    def name(self) -> str:
+        return self.solution.name if self.solution else self.task.name
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `rooftile.judge` that can change a row."""
+
+    seed: int
+    eval_mode: bool
+    compile: bool
+    timed: bool
+    timeout_seconds: float
+    memory_bytes: int
+
+    def key(self, pair: Pair) -> str:
+        """Rows with the same key need not be judged again."""
+        hashes = (pair.task.hash, pair.solution.hash if pair.solution else "")
+        return _digest(pair.name, *hashes, repr(self))
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the server is to judge. `folder` takes the logs and the scripts."""
+
+    pairs: list[Pair]
+    options: Options
+    gpu: VisibleGpu | None
+    target: str
+    folder: Path
+    jobs: int
+
+
+@dataclass
+class Job:
+    """One process's work on a pair: `build`, `judge` or `confirm`. It keeps what earlier ones learnt."""
+
+    kind: str
+    pair: Pair
+    least_gpu_bytes: int = 0
+    # The steps that the reference died in, and the builds that failed with their messages.
+    skipped: set[str] = field(default_factory=set)
+    failed_builds: dict[str, str] = field(default_factory=dict)
+    row: dict[str, object] = field(default_factory=dict)
+    seconds: float = 0.0
+
+
+def task_from(
+    name: str, source: str, shapes: tuple[Shape, ...] | None = None, usual: UsualCheck | None = None
+) -> Task:
+    digest = _digest(source, *(shape.source for shape in shapes or ()))
+    return Task(name, source, digest, shapes, usual)

@@ -1,0 +1,178 @@
+"""A task's model at one shape, run in its own type and in float64, under pinned flags."""
+
+import copy
+import zlib
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
+from types import ModuleType
+
+import torch
+
+from rooftile.judging import plain
+from rooftile.judging.tensors import distance, same_bits, tensors_in
+from rooftile.judging.trials import Trial
+from rooftile.precision import DTYPES, in_float64, rounded_to, with_flags
+
+Inputs = Sequence[object]
+Outputs = list[torch.Tensor]
+# The count and the constant of each kind of parameter that is drawn.
+Drawn = Collection[tuple[int, float]]
+# Where an array of the forward pass is larger, the answer is made from a few rows of the batch at a time.
+PIECE_BYTES = 1 << 29
+
+
+def load_task(source: str) -> ModuleType:
+    with with_flags():
+        return plain.load("task", source, "task.py", {})
+
+
+def seed_for(seed: int, purpose: str) -> int:
+    return zlib.crc32(f"{seed} {purpose}".encode())
+
+
+def case_of(inputs: Inputs) -> str:
+    """Such as '16x4096 4096'."""
+    return " ".join("x".join(map(str, x.shape)) or "scalar" for x in tensors_in(inputs))
+
+
+def converted(model: torch.nn.Module, convert: Callable[[torch.Tensor], object]) -> torch.nn.Module:
+    """A copy with its floats converted, even those that are neither parameters nor buffers."""
+    made = copy.deepcopy(model)
+    made._apply(lambda tensor: convert(tensor) if tensor.is_floating_point() else tensor)
+    for module in made.modules():
+        for name, value in list(vars(module).items()):
+            if isinstance(value, torch.Tensor) and value.is_floating_point():
+                setattr(module, name, convert(value))
+    return made
+
+
+class Reference:
+    """`largest_bytes` is the size of the largest array in its forward pass, as far as that is known."""
+
+    def __init__(
+        self,
+        source: str,
+        device: str,
+        seed: int,
+        eval_mode: bool,
+        drawn: Drawn = (),
+        largest_bytes: int = 0,
+    ) -> None:
+        self.source = source
+        self.task = load_task(source)
+        self.device = device
+        self.seed = seed
+        self.eval_mode = eval_mode
+        self.drawn = drawn
+        self.largest_bytes = largest_bytes
+        with with_flags(), plain.drawn_parameters(drawn) as self.neutral_parameters:
+            self.model = plain.build(self.task.Model, self.task, seed, eval_mode)
+        self.model.to(device)
+        # Each is filled in by the first call.
+        self.updated: list[int] = []
+        self.case = ""
+        self.dtype = "f32"
+        self.has_float64 = True
+        self.has_integers = False
+        self._wide: dict[str | None, torch.nn.Module] = {}
+        self._survey()
+
+    def _survey(self) -> None:
+        """Finds the inputs that it updates in place, its type, and whether it can run in float64."""
+        inputs = self.draw(0)
+        given = plain.copies(inputs)
+        with with_flags():
+            results = plain.flattened(self.model(*given))
+        if not results or not all(isinstance(each, torch.Tensor) for each in results):
+            raise TypeError("the reference returns something other than tensors")
+        self.case = case_of(inputs)
+        self.updated = [
+            number
+            for number, (before, after) in enumerate(zip(inputs, given, strict=True))
+            if isinstance(before, torch.Tensor) and not same_bits(before, after)
+        ]
+        outputs = tensors_in(results)
+        self.has_integers = not all(each.is_floating_point() for each in outputs)
+        present = {each.dtype for each in (*tensors_in(inputs), *outputs)}
+        names = [name for name in ("bf16", "f16", "f32", "f64") if DTYPES[name] in present]
+        self.dtype = names[0] if names else "f32"
+
+    def seed_of(self, trial: Trial) -> int:
+        return seed_for(self.seed, trial.draw or trial.name)
+
+    def draw(self, seed: int, trial: Trial | None = None) -> list[object]:
+        with with_flags():
+            if trial and trial.variation:
+                return plain.draw_varied(self.task, seed, self.device, trial.variation)
+            return plain.draw(self.task, seed, self.device)
+
+    def outputs(self, result: object, inputs: Inputs) -> Outputs:
+        """What a call returned, and then the inputs that the reference updates."""
+        return [*plain.flattened(result), *(inputs[number] for number in self.updated)]
+
+    def native(self, inputs: Inputs, model: Callable[..., object] | None = None) -> Outputs:
+        """`model` is another form of the reference, such as a compiled one."""
+        given = plain.copies(inputs)
+        with with_flags():
+            return self.outputs((self.model if model is None else model)(*given), given)
+
+    def exact(self, inputs: Inputs, emulating: str | None = None) -> Outputs:
+        """In float64, or as a kernel in the type `emulating` would compute it.
+
+        A reference that cannot run in float64 answers in its own type.
+        """
+        if not self.has_float64:
+            return self.native(inputs)
+
+        def wide(value: object) -> object:
+            (made,) = plain.widened([value])
+            return rounded_to(made, emulating) if emulating in ("f16", "bf16") else made
+
+        try:
+            if emulating not in self._wide:
+                self._wide[emulating] = converted(self.model, wide)
+            given = [wide(value) for value in inputs]
+            with in_float64(emulating):
+                return self.outputs(self._wide[emulating](*given), given)
+        except (RuntimeError, AssertionError, TypeError, ValueError) as error:
+            if isinstance(error, torch.OutOfMemoryError):
+                raise
+            self.has_float64 = False
+            return self.native(inputs)
+
+    def pieces(self, inputs: Inputs) -> list[tuple[slice | None, Inputs]]:
+        """The rows of the outputs that each piece gives, with its inputs. None stands for all."""
+        if self.largest_bytes <= PIECE_BYTES or not self._batched:
+            return [(None, inputs)]
+        batch = len(tensors_in(inputs)[0])
+        rows = max(2, batch * PIECE_BYTES // self.largest_bytes)
+        # The last piece overlaps the one before, since a model may squeeze a batch of one.
+        starts = [min(start, batch - rows) for start in range(0, batch, rows)]
+        parts = [slice(start, start + rows) for start in starts]
+        return [(part, _rows(inputs, self._batched, part)) for part in parts]
+
+    @cached_property
+    def _batched(self) -> list[int]:
+        """The inputs along whose first axis the task falls into independent rows, found by trying."""
+        inputs = self.draw(0)
+        first = tensors_in(inputs)[0]
+        if not first.dim() or len(first) < 4:
+            return []
+        alike = [n for n, x in enumerate(inputs) if getattr(x, "shape", ())[:1] == first.shape[:1]]
+        for batched in (alike, alike[:1]):
+            try:
+                # This fails, for the wrong choice, before float64 can be blamed.
+                self.native(_rows(inputs, batched, slice(2, 4)))
+                self.native(_rows(inputs, batched, slice(0, 4)))
+            except (RuntimeError, AssertionError, ValueError, IndexError):
+                continue
+            four = self.exact(_rows(inputs, batched, slice(0, 4)))
+            two = self.exact(_rows(inputs, batched, slice(2, 4)))
+            lengths = [(x.shape[:1], y.shape[:1]) for x, y in zip(four, two, strict=True)]
+            if set(lengths) == {((4,), (2,))} and distance(two, [x[2:] for x in four]) < 1e-9:
+                return batched
+        return []
+
+
+def _rows(inputs: Inputs, batched: Collection[int], rows: slice) -> list[object]:
+    return [x[rows] if n in batched else x for n, x in enumerate(inputs)]  # type: ignore[index]
