@@ -29,6 +29,15 @@ def centred(x, weight, eps):
     return x - x.mean(-1, keepdims=True)
 
 
+def layernorm(x, weight, eps):
+    return centred(x, weight, eps) / np.sqrt(x.var(-1, keepdims=True) + eps)
+
+
+def in_one_pass(x, weight, eps):
+    variance = (x * x).mean(-1, keepdims=True) - x.mean(-1, keepdims=True) ** 2
+    return centred(x, weight, eps) / np.sqrt(variance + eps)
+
+
 def gelu(x, weight, eps):
     return x / 2 * (1 + erf(x * 0.5**0.5).astype(x.dtype))
 
@@ -103,14 +112,16 @@ def without_the_last(x, weight, eps):
         (rmsnorm, "bf16", lambda x, w, eps: rmsnorm(x, w, 0), "small"),
         (rmsnorm, "bf16", lambda x, w, eps: rmsnorm(x, w, 1e-6), "small"),
         (rmsnorm, "bf16", lambda x, w, eps: rmsnorm(through("f16")(x), w, eps), "large"),
-        (rmsnorm, "bf16", lambda x, w, eps: rmsnorm(x, w, eps) * 1.002, "random"),
         (rmsnorm, "bf16", without_the_last, "special"),
-        (rmsnorm, "f16", lambda x, w, eps: rmsnorm(x.astype("f2"), w, eps), "outliers"),
+        (rmsnorm, "f16", lambda x, w, eps: rmsnorm(x.astype("f2"), w, eps), "small"),
         (rmsnorm, "f32", lambda x, w, eps: rmsnorm(through("tf32")(x), w, eps), "random"),
         (softmax, "bf16", lambda x, *_: np.exp(x) / np.exp(x).sum(-1, keepdims=True), "large"),
         (softmax, "f16", lambda x, *_: 0 * x, "random"),
         (softmax, "bf16", lambda x, *_: 0 * x + 1 / x.shape[1], "same_sign"),
         (centred, "bf16", lambda x, *_: x, "random"),
+        (layernorm, "f32", in_one_pass, "shifted"),
+        (layernorm, "f16", in_one_pass, "shifted"),
+        (layernorm, "bf16", in_one_pass, "shifted"),
         (
             gelu,
             "bf16",
@@ -121,6 +132,36 @@ def without_the_last(x, weight, eps):
 )
 def test_a_wrong_kernel_is_refused(reference, dtype, kernel, dataset):
     assert dataset in faults(problem(reference, dtype), kernel, {"rows": 4, "n": 4096})
+
+
+def test_a_bias_of_half_a_rounding_is_refused_once_there_are_rows_to_average():
+    def biased(x, weight, eps):
+        return rmsnorm(x, weight, eps) * 1.002
+
+    assert "random" in faults(problem(), biased, {"rows": 128, "n": 128})
+
+
+def test_a_sum_that_stops_at_the_timed_length_is_refused():
+    def stopping(x, weight, eps):
+        return x * weight * ((x[:, :4096] ** 2).sum(-1, keepdims=True) / x.shape[1] + eps) ** -0.5
+
+    solved = problem()
+    assert "random" in faults(solved, stopping, solved.probe_cases("quick")[-1])
+
+
+def swiglu(x, weight, eps):
+    return x / (1 + np.exp(-x)) * weight
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+@pytest.mark.parametrize("reference", [rmsnorm, swiglu])
+def test_sixteen_bit_code_may_round_before_its_last_product(reference, dtype):
+    def twice(x, weight, eps):
+        return through(dtype)(reference(x, np.float32(1), eps)) * weight
+
+    solved = problem(reference, dtype)
+    for case in (solved.probe_cases("quick")[0], {"rows": 4, "n": 4096}):
+        assert faults(solved, twice, case) == {}
 
 
 def test_truncating_the_output_is_refused():
@@ -150,7 +191,7 @@ def test_a_callers_arrays_give_the_case():
     assert problem().fit(arrays)[0] == {"rows": 3, "n": 8}
     with pytest.raises(ValueError, match=r"weight must have the shape \(8\), not \(9,\)"):
         problem().fit(arrays | {"weight": Tensor("bf16", (9,))})
-    with pytest.raises(ValueError, match=r"x must have the shape \(24, n\)"):
+    with pytest.raises(ValueError, match=r"x must have the shape \(24, 8\)"):
         problem().fit(arrays | {"x": Tensor("bf16", (24,))})
 
 
@@ -163,7 +204,13 @@ def test_another_reference_or_scalar_makes_rows_stale():
     ("changes", "words"),
     [
         ({"inputs": {"x": "bf16(rows, n)"}}, r"as in 'bf16\[rows, n\]'"),
-        ({"inputs": {"x": "s32[rows, n]"}}, "or write a spec.Problem"),
+        ({"inputs": {"x": "f64[rows, n]"}}, "or write a spec.Problem"),
+        ({"inputs": {"x": "s32[rows, n]"}}, r"in range\(classes\)"),
+        ({"inputs": {"x": "f32[rows, n] lowre"}}, "did you mean lower"),
+        ({"inputs": {"x": "f32[rows, n] symmetric"}}, "must be the same"),
+        ({"inputs": {"x": "f32[rows, len(n)]"}}, "is not a size"),
+        ({"outputs": {"out": "bf16[rows - 17, n]"}}, "out has a negative size"),
+        ({"outputs": {"x": "f32[rows, n]"}}, "must keep its type"),
         ({"cases": [{"rows": 1}]}, "'rows=1' must give rows, n"),
         ({"cases": []}, "at least one"),
         ({"sums_over": "row"}, "did you mean rows"),

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from rooftile.catalogue.importing import problem
     from rooftile.judging.session import judge
     from rooftile.measure.python_api import bench, check
-    from rooftile.reference import problem_from
+    from rooftile.reference.problem import problem_from
     from rooftile.runtime.loaded import load
 
 __all__ = ["bench", "check", "judge", "load", "problem", "problem_from"]
@@ -17,7 +17,7 @@ _MODULES = {
     "judge": "rooftile.judging.session",
     "load": "rooftile.runtime.loaded",
     "problem": "rooftile.catalogue.importing",
-    "problem_from": "rooftile.reference",
+    "problem_from": "rooftile.reference.problem",
 }
 
 

@@ -30,6 +30,10 @@ _SAMPLES = 8
 # Each moves the inputs by up to this share: enough to change every rounding, and little else.
 _JITTER = 2.0**-10
 _LEAST_NORMAL_FP32 = 2.0**-126
+# A 16-bit kernel may round its intermediates too. Those errors are bounded, so their tail is shorter.
+_MOST_ROUNDING_DEVIATIONS = 12
+
+Formula = Callable[[Mapping[str, Array]], Mapping[str, Array]]
 
 
 def rounding_error(dtype: str) -> float:
@@ -132,37 +136,77 @@ def sum_error(xp: ArrayModule, total: Array, squares: Array, count: Array) -> tu
 
 def sampled(
     xp: ArrayModule,
-    formula: Callable[[Mapping[str, Array]], Mapping[str, Array]],
+    formula: Formula,
     inputs: Mapping[str, Array],
     expected: Mapping[str, Array],
     dtypes: Mapping[str, str],
     terms: int = 1,
+    *,
+    in_own_types: Mapping[str, Array] | None = None,
+    roundings_agree: bool = False,
 ) -> dict[str, Answer]:
     """For a formula whose error is found by trial: it is run in FP32 and in float64, near its inputs.
 
-    `expected` is what it gives on the float64 `inputs`. `terms` is the length of its longest sum, which
-    a kernel may add in a worse order than the formula does.
+    `expected` is what it gives on the float64 `inputs`, and `in_own_types` what it gives in the operands'
+    own types, if it can run in those. `terms` is the length of its longest sum, which a kernel may add in
+    a worse order than the formula does. `roundings_agree` says that the inputs have so few distinct values
+    that the roundings of a kernel's intermediates do not average out.
     """
     rng = xp.random.default_rng(0)
-    squares = dict.fromkeys(expected, 0.0)
+    squared_errors = dict.fromkeys(expected, 0.0)
+    squared_moves = dict.fromkeys(expected, 0.0)
+    is_flat = dict.fromkeys(expected, False)
     with np.errstate(all="ignore"):
-        for _ in range(_SAMPLES if expected else 0):
-            near = {
-                name: array * (1 + _JITTER * (2 * rng.random(array.shape, xp.float64) - 1))
-                for name, array in inputs.items()
-            }
-            wide = formula(near)
-            narrow = formula({name: array.astype(xp.float32) for name, array in near.items()})
-            for name in expected:
-                error = narrow[name] - wide[name]
-                is_finite = xp.isfinite(narrow[name] * wide[name])
-                squares[name] += xp.where(is_finite, error * error, 0.0)
-    answers = {}
-    for name, exact in expected.items():
-        size = xp.abs(exact)
-        # Fast exponentials and divisions flush subnormal results.
-        typical = xp.sqrt(squares[name] / _SAMPLES) + ulp(xp, size, "f32") / 2 + _LEAST_NORMAL_FP32
-        noise = typical * max(2, math.sqrt(terms))
-        bound = ulp(xp, size, dtypes[name]) + MOST_DEVIATIONS * noise
-        answers[name] = Answer(exact, bound, noise=noise, drift=noise / 2)
+        for _ in range(_SAMPLES // 2 if expected else 0):
+            uniform = {name: rng.random(array.shape, xp.float64) for name, array in inputs.items()}
+            # Of two opposite points, one lies beyond any kink that is this close.
+            for step in (_JITTER, -_JITTER):
+                near = {name: jittered(inputs[name], uniform[name], step) for name in inputs}
+                wide = formula(near)
+                narrow = formula({name: array.astype(xp.float32) for name, array in near.items()})
+                for name, exact in expected.items():
+                    squared_errors[name] += _finite(xp, (narrow[name] - wide[name]) ** 2)
+                    squared_moves[name] += _finite(xp, (wide[name] - exact) ** 2)
+                    is_flat[name] |= wide[name] == exact
+
+        answers = {}
+        for name, exact in expected.items():
+            dtype = dtypes[name]
+            size = _finite(xp, xp.abs(exact))
+            # How far each element moves for a relative change of the inputs whose root mean square is 1.
+            sensitivity = xp.sqrt(3 * squared_moves[name] / _SAMPLES) / _JITTER
+            # Fast exponentials and divisions flush subnormal results.
+            typical = xp.sqrt(squared_errors[name] / _SAMPLES) + _LEAST_NORMAL_FP32
+            typical += ulp(xp, size, "f32") / 2 + rounding_error("f32") * sensitivity
+            noise = typical * max(2, math.sqrt(terms))
+            bound = ulp(xp, size, dtype) + MOST_DEVIATIONS * noise
+            drift = noise / 2
+            if dtype in ("f16", "bf16"):
+                own = _finite(xp, xp.abs(in_own_types[name] - exact)) if in_own_types else 0 * size
+                # Beyond this, rounding an intermediate loses the answer, as it would a large mean.
+                most = rounding_error(dtype) * (size + xp.sqrt((size**2).sum() / max(1, size.size)))
+                own = xp.minimum(own, 2 * most)
+                again = xp.minimum(rounding_error(dtype) * xp.maximum(sensitivity, size), most)
+                again = xp.maximum(again, own) + _underflow(xp, inputs, dtype)
+                again = xp.where(
+                    is_flat[name], xp.maximum(again, 2 * again.sum() / max(1, size.size)), again
+                )
+                bound += _MOST_ROUNDING_DEVIATIONS * again
+                noise = noise + again
+                # The roundings of one row lean alike if they follow from one factor, as a norm's do.
+                rows = 1 if roundings_agree else max(1, exact.size // terms)
+                drift = drift + again / math.sqrt(rows) + own / 2
+            answers[name] = Answer(exact, bound, noise=noise, drift=drift)
     return answers
+
+
+def _underflow(xp: ArrayModule, inputs: Mapping[str, Array], dtype: str) -> float:
+    """What an intermediate loses below the type's least normal number, if an input then multiplies it."""
+    layout = FLOATS[dtype]
+    sizes = [float(_finite(xp, xp.abs(array)).max()) for array in inputs.values() if array.size]
+    return max(sizes, default=0) * 2.0 ** (layout.min_exponent - layout.fraction_bits - 3)
+
+
+def _finite(xp: ArrayModule, values: Array) -> Array:
+    """With zero in place of what is not."""
+    return xp.where(xp.isfinite(values), values, 0.0)

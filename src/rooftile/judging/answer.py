@@ -15,6 +15,8 @@ from rooftile.judging.tensors import chunks, is_float
 # roundings of the intermediates dominate, and a kernel has a few of them.
 WIDE_MULTIPLE = 32
 NARROW_MULTIPLE = 2
+# A sum that is added in sequence errs more with its length, as PyTorch's do not. This much is allowed for.
+_MOST_GROWTH = 48
 # No one cell may be further out than this many times what the root mean square may be.
 CELL_MULTIPLE = 8
 # Before a solution is refused, the reference's error is sampled at this many more pairs of points.
@@ -238,7 +240,10 @@ class _Piece:
             rounding_error(stored),
             rounding_error("f32" if working == "tf32" else working),
         ]
-        if not is_wide:
+        if is_wide:
+            growth = min(math.sqrt(self._reference.longest_sum) / 4, _MOST_GROWTH)
+            shares.append(growth * rounding_error(stored))
+        else:
             shares.append(rounding_error("f32") * WIDE_MULTIPLE / NARROW_MULTIPLE)
         share = max(shares)
         # Fast exponentials and divisions flush FP32's subnormal numbers.

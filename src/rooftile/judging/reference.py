@@ -1,8 +1,9 @@
 """A task's model at one shape, run in its own type and in float64, under pinned flags."""
 
 import copy
+import re
 import zlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from types import ModuleType
 
@@ -19,6 +20,8 @@ Outputs = list[torch.Tensor]
 Drawn = Collection[tuple[int, float]]
 # Where an array of the forward pass is larger, the answer is made from a few rows of the batch at a time.
 PIECE_BYTES = 1 << 29
+_GEMMS = re.compile("^b?mm|matmul|linear")
+_SUMS = re.compile("sum|mean|softmax|norm|var|std|loss|entropy|kl_div|avg_pool|prod")
 
 
 def load_task(source: str) -> ModuleType:
@@ -44,6 +47,34 @@ def converted(model: torch.nn.Module, convert: Callable[[torch.Tensor], object])
             if isinstance(value, torch.Tensor) and value.is_floating_point():
                 setattr(module, name, convert(value))
     return made
+
+
+class _Sums(torch.overrides.TorchFunctionMode):
+    """Estimates the length of the longest sum from the names of the functions and their shapes."""
+
+    longest = 1
+
+    def __torch_function__(
+        self,
+        func: Callable[..., object],
+        types: object,
+        args: Sequence[object] = (),
+        kwargs: Mapping[str, object] | None = None,
+    ) -> object:
+        result = func(*args, **(kwargs or {}))
+        name = getattr(func, "__name__", "")
+        operands = [x for x in tensors_in(args) if x.dim() and x.numel()]
+        if not operands or not isinstance(result, torch.Tensor) or not result.numel():
+            return result
+        first = operands[0]
+        if _GEMMS.search(name):
+            self.longest = max(self.longest, first.shape[-1])
+        elif _SUMS.search(name):
+            along = first.numel() // result.numel()
+            if along <= 1:
+                along = first.numel() // first.shape[1 if "batch" in name else 0]
+            self.longest = max(self.longest, along)
+        return result
 
 
 class Reference:
@@ -74,6 +105,7 @@ class Reference:
         self.dtype = "f32"
         self.has_float64 = True
         self.has_integers = False
+        self.longest_sum = 1
         self._wide: dict[str | None, torch.nn.Module] = {}
         self._survey()
 
@@ -81,8 +113,9 @@ class Reference:
         """Finds the inputs that it updates in place, its type, and whether it can run in float64."""
         inputs = self.draw(0)
         given = plain.copies(inputs)
-        with with_flags():
+        with with_flags(), _Sums() as sums:
             results = plain.flattened(self.model(*given))
+        self.longest_sum = sums.longest
         if not results or not all(isinstance(each, torch.Tensor) for each in results):
             raise TypeError("the reference returns something other than tensors")
         self.case = case_of(inputs)

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from rooftile.formats import CHUNK
+from rooftile.formats import CHUNK, storage
 from rooftile.spec import Case, Problem, case_label
 
 REGIMES = ("cold", "sustained")
 _LARGE_BYTES = 3 << 30
+_SMALL_BYTES = 32 << 20
 # With its limit, its other inputs and their answers, a case takes up to eleven times its arrays' memory.
 _MEMORY_OVER_ARRAYS = 12
 # By problem, the cases that a user asked to have timed in place of the problem's own.
@@ -20,6 +21,12 @@ def array_bytes(problem: Problem, case: Case) -> int:
 
 def is_large(problem: Problem, case: Case) -> bool:
     return array_bytes(problem, case) > _LARGE_BYTES
+
+
+def _is_small(problem: Problem, case: Case) -> bool:
+    """A view counts with its padding, since that is allocated too."""
+    tensors = problem.tensors(case).values()
+    return sum(each.span * storage(each.dtype).itemsize for each in tensors) <= _SMALL_BYTES
 
 
 def _distinct(cases: Iterable[Case]) -> list[Case]:
@@ -60,12 +67,18 @@ def probed_cases(
     *,
     timed_only: bool = False,
 ) -> list[Case]:
-    """The problem's probe cases, unless `timed_only`, and then every case that is timed."""
+    """The problem's probe cases, unless `timed_only`, and then every case that is timed.
+
+    A preset that probes the problem at all also gets the small cases of `full`.
+    """
     cases: list[Case] = []
     if not timed_only:
         cases += problem.probe_cases(preset)
         if chosen and not cases:
             cases += [case for case in problem.probe_cases("full") if not is_large(problem, case)]
+        elif cases:
+            # They cost little, and most faults show only at some shapes.
+            cases += [case for case in problem.probe_cases("full") if _is_small(problem, case)]
     for regime in REGIMES:
         cases += timed_cases(problem, regime, preset, chosen, memory_bytes)
     return _distinct(cases)

@@ -163,6 +163,11 @@ class Problem(ABC):
         """The operands that are numbers. Callers give them after the arrays."""
         return ()
 
+    @property
+    def structured_inputs(self) -> Sequence[str]:
+        """The float inputs of which no element may be changed alone, such as a triangular matrix."""
+        return ()
+
     def check_scalars(self, scalars: Mapping[str, float]) -> None:  # noqa: B027  (most take any)
         """For `rooftile.load`: raises ValueError for values that the problem does not define."""
 

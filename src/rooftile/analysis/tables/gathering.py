@@ -42,6 +42,8 @@ _STANDING = {
     "benchmarks": benchmarks.COLUMNS,
     "details": (*_SOURCE, *TIMING_KEYS, "microseconds", "launches", "files", "withheld"),
     "roofs": roofs.COLUMNS,
+    "judged_runs": (*_RUN_COLUMNS, "corpus", "eval_mode"),
+    "verdicts": (*_SOURCE, *store.COLUMNS["verdicts"], "date"),
     "functions": (*_SOURCE, *store.COLUMNS["functions"]),
     "probes": (*_SOURCE, "stale", *store.COLUMNS["probes"], "date"),
     "experiments": (*_SOURCE, "stale", *store.COLUMNS["experiments"], "date"),
@@ -83,8 +85,17 @@ def _stamped(row: Row, source: Source) -> Row:
     return stamped
 
 
+def _judged_rows(source: Source) -> dict[str, list[Row]]:
+    """A run of the judge is no dataset of the paper's, so it stays out of `runs`."""
+    run = source.run
+    tables = {"judged_runs": [_run_row(run)], "verdicts": run.rows("verdicts"), "roofs": []}
+    return {name: [_stamped(row, source) for row in rows] for name, rows in tables.items()}
+
+
 def _rows_of(source: Source) -> dict[str, list[Row]]:
     run = source.run
+    if "verdicts" in run.tables:
+        return _judged_rows(source)
     tables = {name: run.rows(name) for name in run.tables if name not in ("samples", "timings")}
     tables["benchmarks"] = rivals.mark_absent_rivals(
         benchmarks.summarise(run, auto_stands_in=source.auto_stands_in)

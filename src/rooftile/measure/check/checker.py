@@ -94,7 +94,7 @@ class CaseChecker:
         inputs = dict(draw.inputs)
         for name in self._inputs:
             dtype = self.tensors[name].dtype
-            if dtype not in FLOATS:
+            if dtype not in FLOATS or name in self.problem.structured_inputs:
                 continue
             array = datasets.block_of(inputs[name])
             if array.size and array.flags.c_contiguous:
