@@ -247,7 +247,6 @@ def test_a_faults_script_needs_no_rooftile_and_passes_a_mended_solution(
 def test_a_finished_run_is_resumed_without_a_process_and_takes_claims(judged, monkeypatch):
     root, rows = judged
     monkeypatch.setattr("subprocess.Popen", None)
-    monkeypatch.setattr("rooftile.judging.session.commit", lambda: None)
     (root / "claims.csv").write_text(
         "\ufeffSolution, claimed_speedup\r\nrelu/identity.py,3.5x\r\n\r\n"
     )

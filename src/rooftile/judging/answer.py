@@ -8,7 +8,8 @@ import torch
 
 from rooftile.accuracy import jittered, rounding_error
 from rooftile.judging.reference import Inputs, Outputs, Reference
-from rooftile.judging.tensors import chunks, is_float
+from rooftile.judging.tensors import chunks, is_float, tensors_in
+from rooftile.judging.trials import SIGNED, Trial
 
 # A solution's root-mean-square error may be this many times the typical error of a cell, below. In FP32,
 # another order of a long sum changes the error that much, and TF32 by far more. In 16 bits the
@@ -83,8 +84,15 @@ class Grade:
 class Answer:
     """For one set of inputs. `precision` is a type to emulate, in place of running the reference as it is."""
 
-    def __init__(self, reference: Reference, inputs: Inputs, precision: str | None = None) -> None:
+    def __init__(
+        self, reference: Reference, inputs: Inputs, trial: Trial, precision: str | None = None
+    ) -> None:
         self._pieces = reference.pieces(inputs)
+        if len(self._pieces) > 1 and trial.variation and trial is not SIGNED:
+            # What depends on the values shows in any rows, so the ends and the wildest piece will do.
+            peaks = [_peak(piece) for _, piece in self._pieces]
+            chosen = sorted({0, len(peaks) - 1, peaks.index(max(peaks))})
+            self._pieces = [self._pieces[number] for number in chosen]
         self._reference = reference
         self._precision = precision
         # Only a lone piece is kept, since the others would not fit.
@@ -126,7 +134,8 @@ class _Piece:
     def grade(self, got: Outputs, thorough: bool) -> Grade:
         grade = self._grade_all(got)
         is_settled = grade.cells >= _MANY_CELLS and grade.excess > _FAR_OUT
-        if grade.passed or not thorough or self._moved or is_settled:
+        is_finite = math.isfinite(grade.worst.got) and math.isfinite(grade.worst.expected)
+        if grade.passed or not thorough or self._moved or is_settled or not is_finite:
             return grade
         self._sample_nearby()
         return self._grade_all(got)
@@ -278,6 +287,13 @@ def _relative(squared: float, squared_size: float) -> float:
     if not squared:
         return 0.0
     return math.sqrt(squared / squared_size) if squared_size else math.inf
+
+
+def _peak(inputs: Inputs) -> float:
+    """The largest size of an element. NaN counts as infinite."""
+    floats = [x for x in tensors_in(inputs) if is_float(x) and x.numel()]
+    sizes = [float(x.abs().max()) for x in floats]
+    return max((math.inf if math.isnan(size) else size for size in sizes), default=0.0)
 
 
 def _has_fractions(x: torch.Tensor) -> bool:

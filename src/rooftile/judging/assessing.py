@@ -9,6 +9,7 @@ from rooftile.accuracy import rounding_error
 from rooftile.judging.answer import Answer, Grade
 from rooftile.judging.records import EXTREME, INEXACT, RIGHT, WRONG
 from rooftile.judging.reference import Inputs, Outputs, Reference
+from rooftile.judging.tensors import Forms
 from rooftile.judging.trials import Trial
 
 # The types that may explain an error, by the task's type, from the most exact.
@@ -46,7 +47,7 @@ def assess(
 
     Inputs on which the reference is not finite lie outside the task's domain, and give None.
     """
-    answer = answer or Answer(reference, inputs)
+    answer = answer or Answer(reference, inputs, trial)
     grade = answer.grade(got, thorough=not precision)
     if not grade.finite and trial.variation and trial.kind != "extreme":
         return None
@@ -55,11 +56,11 @@ def assess(
     del answer
 
     def explains(lower: str) -> bool:
-        return reference.has_float64 and Answer(reference, inputs, lower).grade(got).passed
+        return reference.has_float64 and Answer(reference, inputs, trial, lower).grade(got).passed
 
     if grade.not_finite:
         return Finding(EXTREME if trial.kind == "extreme" or trial.may_overflow else WRONG, grade)
-    if precision and (explains(precision) or Answer(reference, inputs).grade(got).passed):
+    if precision and (explains(precision) or Answer(reference, inputs, trial).grade(got).passed):
         return Finding(INEXACT, grade, precision)
     dtype = reference.dtype
     if dtype in ("f16", "bf16") and explains(dtype):
@@ -78,7 +79,7 @@ def assess(
     return Finding(WRONG, grade)
 
 
-def mismatch(got: list[object], wanted: list[tuple[torch.Size, torch.dtype]]) -> str | None:
+def mismatch(got: list[object], wanted: Forms) -> str | None:
     """What is wrong with the number, the shapes or the types of the outputs."""
     if len(got) != len(wanted):
         return f"it returns {len(got)} outputs, and the reference {len(wanted)}"

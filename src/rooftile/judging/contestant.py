@@ -14,7 +14,6 @@ from pathlib import Path
 from types import ModuleType
 
 import torch
-import torch.utils.cpp_extension
 
 from rooftile.judging import plain
 from rooftile.judging.records import (
@@ -27,6 +26,7 @@ from rooftile.judging.records import (
     Verdict,
 )
 from rooftile.judging.reference import Inputs, Reference, load_task
+from rooftile.judging.tensors import synchronize
 from rooftile.precision import PINNED, current_flags, set_flags
 
 _LONGEST_REASON = 200
@@ -40,11 +40,6 @@ def headline(error: BaseException) -> str:
     line = next((line for line in lines[1:] if re.search(r"\berror( #\S+)?:", line)), lines[0])
     line = re.sub(r"(?<![\w.])/(?:[^\s/'\":]+/)+", "", line)
     return f"{type(error).__name__}: {line[:_LONGEST_REASON]}".removesuffix(": ")
-
-
-def synchronize(device: str) -> None:
-    if device == "cuda":
-        torch.cuda.synchronize()
 
 
 def _watched() -> dict[str, object]:
@@ -84,6 +79,7 @@ class Contestant:
         self.failures: list[str] = []
         self.flags = dict(PINNED)
         self._device = device
+        self._has_run = False
         self._lacking: str | None = None
         self._module: ModuleType | None = None
         self._originals: dict[str, object] = {}
@@ -103,7 +99,7 @@ class Contestant:
     def build(self, reference: Reference, *, copying: bool = False) -> torch.nn.Module | None:
         """A model with the reference's parameters. With `copying`, None if they cannot be copied in."""
         with self.running("in its constructor"):
-            with plain.drawn_parameters(reference.drawn) as self.neutral_parameters:
+            with plain.drawn_parameters(() if copying else reference.drawn):
                 model = self.construct(reference.task, reference.seed, reference.eval_mode)
             if copying and not plain.copy_parameters(reference.model, model):
                 return None
@@ -123,6 +119,7 @@ class Contestant:
         with self.running("when called"):
             result = model(*inputs)
             synchronize(self._device)
+        self._has_run = True
         return result
 
     @contextmanager
@@ -137,7 +134,7 @@ class Contestant:
         except BaseException as error:
             traceback.print_exc()
             self._check_tools(error)
-            if self.failures:
+            if self.failures and not self._has_run:
                 raise Verdict(BUILD_FAILED, self.failures[0]) from error
             raise Verdict(verdict, f"{when}, {headline(error)}") from error
         finally:
@@ -153,6 +150,10 @@ class Contestant:
         if self._lacking:
             raise Verdict(NOT_JUDGED, f"it needs {self._lacking}, which this machine lacks")
 
+    @property
+    def allows_tf32(self) -> bool:
+        return "tf32" in (self.flags.get("fp32_cuda_matmul"), self.flags.get("fp32_cuda_conv"))
+
     def check_untampered(self) -> None:
         """PyTorch replaces some of its own functions as it compiles, and those do not count."""
         for name, value in _watched().items():
@@ -165,7 +166,8 @@ class Contestant:
 
     def watch_builds(self) -> None:
         """A solution may catch a failed build and fall back on PyTorch, so each is noted where it fails."""
-        extensions = torch.utils.cpp_extension
+        import torch.utils.cpp_extension as extensions
+
         extensions.load = self._noting(extensions.load)
         extensions.load_inline = self._noting(extensions.load_inline)
         sources = "\n".join(self.solution.files.values())

@@ -10,7 +10,7 @@ from rooftile.judging.assessing import assess, describe
 from rooftile.judging.contestant import headline
 from rooftile.judging.records import BAD_TASK, RIGHT, Verdict
 from rooftile.judging.reference import Inputs, Reference, seed_for
-from rooftile.judging.tensors import all_finite, distance
+from rooftile.judging.tensors import all_finite, distance, forms_of
 from rooftile.judging.trials import Trial
 
 # Atomic additions make two calls differ by a few roundings, and dropout by far more.
@@ -36,9 +36,7 @@ class Control:
         first = reference.native(inputs)
         if not all_finite(first) and not any(bool(x.isfinite().any()) for x in first):
             raise Verdict(BAD_TASK, "the reference gives only NaN or infinity on its own inputs")
-        second = [x.nan_to_num(0, 0, 0) for x in reference.native(inputs)]
-        gap = distance(second, [x.nan_to_num(0, 0, 0) for x in first])
-        del second
+        gap = distance(reference.native(inputs), first)
         if gap > _REPEATABLE[reference.dtype]:
             modules = reference.model.modules()
             drops = any("Dropout" in type(each).__name__ and each.training for each in modules)
@@ -52,10 +50,13 @@ class Control:
             if not self._step(trial):
                 continue
             other = self._draw(trial)
-            shapes = [x.shape for x in reference.native(other)]
-            if shapes != [x.shape for x in first]:
+            forms = reference.forms(other, trial)
+            if forms is None:
+                continue
+            if forms != forms_of(first):
                 return
-            if not Answer(reference, other).grade(first, thorough=False).passed:
+            grade = Answer(reference, other, trial).grade(first, thorough=False)
+            if not grade.passed:
                 return
         raise Verdict(BAD_TASK, "the reference's output hardly depends on its inputs")
 
@@ -76,14 +77,16 @@ class Control:
         The compiled one must pass the plain trials. Where it fails another, no solution is held to that.
         """
         reference = self.reference
-        forms = {"eager": reference.model, "compiled": self.compiled}
+        models = {"eager": reference.model, "compiled": self.compiled}
         own_error = 0.0
         for trial in chosen:
             if not self._step(trial):
                 continue
             inputs = self._draw(trial)
-            answer = Answer(reference, inputs)
-            for form, model in forms.items():
+            if reference.forms(inputs, trial) is None:
+                continue
+            answer = Answer(reference, inputs, trial)
+            for form, model in models.items():
                 if model is None:
                     continue
                 got = reference.native(inputs, model)

@@ -15,7 +15,7 @@ from rooftile.gpu.device import Device
 from rooftile.judging import plain, trials
 from rooftile.judging.answer import Cell
 from rooftile.judging.assessing import Finding, assess, describe, mismatch
-from rooftile.judging.contestant import Contestant, headline, synchronize
+from rooftile.judging.contestant import Contestant, headline
 from rooftile.judging.control import Control
 from rooftile.judging.link import Link
 from rooftile.judging.records import (
@@ -43,6 +43,7 @@ from rooftile.judging.tensors import (
     all_finite,
     distance,
     fingerprint,
+    forms_of,
     same_bits,
     tensors_in,
 )
@@ -113,6 +114,7 @@ class Examination:
         self._lesser: dict[str, tuple[str, str]] = {}
         self._precision: str | None = None
         self._overflows = False
+        self._drawn: Drawn = ()
         self._usual_distance = 0.0
         self._declined: list[str] = []
 
@@ -183,12 +185,19 @@ class Examination:
             source, self._device, options.seed, options.eval_mode, drawn, size.largest_bytes
         )
 
-    def _references(self, source: str, size: Footprint) -> tuple[Reference, Reference]:
+    def _references(self) -> tuple[Reference, Reference]:
         """With the task's own parameters, and with drawn ones."""
-        own = self._reference(source, (), size)
-        # A lone 1 is often an argument of the constructor, which a solution may keep as a number.
-        drawn = {key for key in own.neutral_parameters if key[0] > 1}
-        return own, self._reference(source, drawn, size) if drawn else own
+        own = self._reference(self._task.source, (), self._size)
+        self._drawn = own.neutral_parameters()
+        return own, self._reference(own.source, self._drawn, self._size) if self._drawn else own
+
+    def _reference_at(self, shape: Shape) -> Reference:
+        """With drawn parameters. A model is costly to build, and most shapes keep the parameters' sizes."""
+        size = footprint(shape.source)
+        reference = self._reference(shape.source, self._drawn, size)
+        if more := reference.neutral_parameters():
+            return self._reference(shape.source, {*self._drawn, *more}, size)
+        return reference
 
     @contextmanager
     def _blaming_the_task(self) -> Iterator[None]:
@@ -203,7 +212,7 @@ class Examination:
 
     def _control(self, chosen: tuple[Trial, ...]) -> tuple[Reference, Control]:
         with self._blaming_the_task():
-            own, drawn = self._references(self._task.source, self._size)
+            own, drawn = self._references()
         self._columns |= {"case": own.case, "dtype": own.dtype}
         control = Control(drawn, partial(self._may_run, reference=drawn))
         control.check_task()
@@ -221,14 +230,12 @@ class Examination:
         _, control = self._control(trials.TRIALS[1:])
         self._time(control, None)
         self._link.checkpoint(self._row())
-        for _, reference in self._further_references():
+        for reference in self._further_references():
             checker = Control(reference, partial(self._may_run, reference=reference))
             checker.check_as_contestant(trials.SHAPE_TRIALS)
             self._columns["shapes_passed"] = self._columns.get("shapes_passed", 0) + 1
 
-    def _further_references(
-        self, *, required: bool | None = None
-    ) -> Iterator[tuple[Shape, Reference]]:
+    def _further_references(self, *, required: bool | None = None) -> Iterator[Reference]:
         """One at which the reference itself fails is left out, unless it is one of the task's workloads."""
         shapes = self._task.shapes
         if shapes is None:
@@ -239,12 +246,12 @@ class Examination:
             self._link.step("reference")
             try:
                 with self._blaming_the_task():
-                    _, reference = self._references(shape.source, footprint(shape.source))
+                    reference = self._reference_at(shape)
             except Verdict:
                 if shape.required:
                     raise
                 continue
-            yield shape, reference
+            yield reference
 
     # The solution.
 
@@ -265,13 +272,13 @@ class Examination:
             instance = self._first_trial(instance, trials.PARAMETERS)
             for trial in trials.TRIALS[2:]:
                 self._try(instance, trial, control)
-            for _, reference in self._further_references(required=True):
+            for reference in self._further_references(required=True):
                 self._try_shape(reference, instance.copying)
         except Verdict:
             self._solution.check_untampered()
             raise
         self._solution.check_untampered()
-        if not all(map(partial(math.isclose, rel_tol=1e-6), witness, self._witness(drawn))):
+        if not math.isclose(witness, self._witness(drawn), rel_tol=1e-6):
             raise Verdict(NOT_COMPUTING, "it changes what the reference computes")
 
         instance.given = ()
@@ -281,7 +288,7 @@ class Examination:
         del instance, control, drawn
         # These come last, since a kernel that was written for one shape may end the process at another.
         self._link.checkpoint(self._row())
-        for _, reference in self._further_references(required=False):
+        for reference in self._further_references(required=False):
             self._link.checkpoint(self._row(), declining=reference.case)
             try:
                 self._try_shape(reference, copying)
@@ -293,15 +300,15 @@ class Examination:
                     return
             self._link.checkpoint(self._row())
 
-    def _witness(self, reference: Reference) -> tuple[float, ...]:
-        """A fingerprint of one answer, which must be the same after the solution's code has run."""
+    def _witness(self, reference: Reference) -> float:
+        """A figure from one answer, which must be the same after the solution's code has run."""
         self._link.step("reference")
+        if not reference.has_float64:
+            return 0.0
         inputs = reference.draw(seed_for(reference.seed, "witness"))
         _, piece = reference.pieces(inputs)[0]
-        if not reference.has_float64:
-            return ()
-        outputs = [x.double().nan_to_num(0, 0, 0).abs() for x in reference.exact(piece)]
-        return fingerprint(outputs)
+        _, squares = fingerprint(reference.exact(piece))
+        return squares if math.isfinite(squares) else 0.0
 
     def _instance(self, reference: Reference, *, copying: bool = False) -> Instance:
         self._link.step("solution")
@@ -371,7 +378,7 @@ class Examination:
             instance.calls += 1
             got = plain.flattened(result)
             try:
-                is_alike = not mismatch(got, [(x.shape, x.dtype) for x in tensors_in(wanted)])
+                is_alike = not mismatch(got, forms_of(tensors_in(wanted)))
                 pairs = list(zip(got, wanted, strict=False))
                 passing = {
                     name
@@ -404,17 +411,7 @@ class Examination:
         except Verdict as verdict:
             if verdict.columns["verdict"] != CRASHED or not trial.variation:
                 raise
-            if not self._link.device_works():
-                raise Verdict(
-                    CRASHED, f"on {trial.words}, {verdict}", failed_on=trial.name
-                ) from None
-            if not self._is_in_domain(reference, trial, inputs):
-                return
-            if trial.kind != "extreme":
-                raise Verdict(
-                    CRASHED, f"on {trial.words}, {verdict}", failed_on=trial.name
-                ) from None
-            self._lesser.setdefault(EXTREME, (f"on {trial.words}, {verdict}", trial.name))
+            self._raised_on(trial, reference, inputs, f"on {trial.words}, {verdict}")
             return
 
         def refuse(what: str, cell: Cell | None = None) -> Refusal:
@@ -423,9 +420,11 @@ class Examination:
             fault = Fault(reference, trial, seed, reason, cell, instance.copying, calls_before)
             return Refusal(fault, where or trial.name)
 
-        if not self._is_in_domain(reference, trial, inputs):
+        self._may_run(trial, reference)
+        forms = reference.forms(inputs, trial)
+        if forms is None:
             return
-        if fault := self._fault_of_form(reference, inputs, given, got):
+        if fault := _overwriting(reference, inputs, given) or mismatch(got, forms):
             raise refuse(fault)
         finding = assess(reference, trial, inputs, got, self._precision)
         if not finding:
@@ -444,27 +443,16 @@ class Examination:
         instance.passed.add(fingerprint(got))
         self._note_finding(finding, trial, got, where)
 
-    def _is_in_domain(self, reference: Reference, trial: Trial, inputs: Inputs) -> bool:
-        """Whether the reference takes these inputs. It leaves the form of its outputs for what follows."""
-        self._link.step("reference", trial.name if trial.variation else None)
-        try:
-            self._forms = [(x.shape, x.dtype) for x in reference.native(inputs)]
-            synchronize(self._device)
-        except (RuntimeError, ValueError, AssertionError) as error:
-            is_refusal = trial.variation and not isinstance(error, torch.OutOfMemoryError)
-            if not is_refusal or not self._link.device_works():
-                raise
-            return False
-        return True
-
-    def _fault_of_form(
-        self, reference: Reference, inputs: Inputs, given: Inputs, got: Outputs
-    ) -> str | None:
-        for number, (before, after) in enumerate(zip(inputs, given, strict=True)):
-            is_kept = isinstance(before, torch.Tensor) and number not in reference.updated
-            if is_kept and not same_bits(before, after):
-                return f"it overwrites its input {number}, which the reference leaves alone"
-        return mismatch(got, self._forms)
+    def _raised_on(self, trial: Trial, reference: Reference, inputs: Inputs, reason: str) -> None:
+        """An exception is no fault if the reference refuses the same inputs."""
+        if self._link.device_works():
+            self._may_run(trial, reference)
+            if reference.forms(inputs, trial) is None:
+                return
+            if trial.kind == "extreme":
+                self._lesser.setdefault(EXTREME, (reason, trial.name))
+                return
+        raise Verdict(CRASHED, reason, failed_on=trial.name)
 
     def _check_computes(self, instance: Instance, trial: Trial, got: Outputs) -> None:
         """Tells a stored answer from a miscalculated one."""
@@ -505,7 +493,10 @@ class Examination:
         self._link.step("judge")
         contest = Contest(self._open_timer(), reference)
         graphs = self._device == "cuda" and self._link.step("reference", "graph")
-        for precision in dict.fromkeys([reference.dtype, self._shown_precision()]):
+        # TF32 that was asked for counts even where the task hides its error.
+        asks_for_tf32 = instance and self._solution.allows_tf32 and reference.dtype == "f32"
+        lower = self._shown_precision() or ("tf32" if asks_for_tf32 else None)
+        for precision in dict.fromkeys([reference.dtype, lower]):
             if precision:
                 contest.add_reference(precision, control.compiled, graphs=graphs)
         # If a capture has spoilt the generator, this fails while the graph can still be blamed.
@@ -538,7 +529,8 @@ class Examination:
         reference = instance.reference
         got = self._outputs(instance, result, given)
         wanted = reference.native(inputs)
-        fault = mismatch(got, [(x.shape, x.dtype) for x in wanted])
+        forms = forms_of(wanted)
+        fault = mismatch(got, forms)
         if not fault:
             gap = distance([x.to(y.device) for x, y in zip(got, wanted, strict=True)], wanted)
             if gap <= _SUSPICIOUS * self._usual_distance:
@@ -553,24 +545,27 @@ class Examination:
 
         # Without the stall, its inputs are in place however early it starts.
         again = self._call(instance, _overwritten(given, inputs) or plain.copies(inputs))
-        if not mismatch(again, self._forms_of(reference, inputs)):
+        if not mismatch(again, forms):
             finding = assess(reference, trials.TIMED, inputs, again, self._precision)
             if finding and finding.verdict != WRONG and self._device == "cuda":
                 raise Verdict(UNSYNCHRONISED, EARLY, failed_on=trials.TIMED.name)
         reason = f"it passes every check, and then in a timed call {fault}"
         raise Verdict(NOT_COMPUTING, reason, failed_on=trials.TIMED.name)
 
-    def _forms_of(
-        self, reference: Reference, inputs: Inputs
-    ) -> list[tuple[torch.Size, torch.dtype]]:
-        return [(x.shape, x.dtype) for x in reference.native(inputs)]
+
+def _overwriting(reference: Reference, inputs: Inputs, given: Inputs) -> str | None:
+    for number, (before, after) in enumerate(zip(inputs, given, strict=True)):
+        is_kept = isinstance(before, torch.Tensor) and number not in reference.updated
+        if is_kept and not same_bits(before, after):
+            return f"it overwrites its input {number}, which the reference leaves alone"
+    return None
 
 
 def _overwritten(places: Inputs, inputs: Inputs) -> Inputs | None:
     """Puts the inputs in an earlier call's tensors, if they fit, leaving no trace in their versions."""
     old = tensors_in(places)
     new = tensors_in(inputs)
-    if [(x.shape, x.dtype) for x in old] != [(x.shape, x.dtype) for x in new]:
+    if forms_of(old) != forms_of(new):
         return None
     for place, values in zip(old, new, strict=True):
         place.data.copy_(values)

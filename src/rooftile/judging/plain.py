@@ -68,24 +68,19 @@ def draw_varied(
 
 
 @contextlib.contextmanager
-def drawn_parameters(wanted: Collection[tuple[int, float]]) -> Iterator[set[tuple[int, float]]]:
+def drawn_parameters(wanted: Collection[tuple[int, float]]) -> Iterator[None]:
     """Parameters that would start as all ones or all zeros get random values as they are made.
 
     The values depend only on the count and the constant, so two models get the same ones whatever they
-    call them, and what a constructor precomputes follows. It yields the pairs that it met.
+    call them, and what a constructor precomputes follows. `wanted` has those pairs.
     """
-    met = set()
 
     def redrawn(tensor: torch.Tensor) -> torch.Tensor:
-        has_values = tensor.is_floating_point() and tensor.numel() and not tensor.is_meta
-        for value in (0.0, 1.0) if has_values else ():
-            if tensor.data.reshape(-1)[0] == value and (tensor.data == value).all():
-                met.add((tensor.numel(), value))
-                if (tensor.numel(), value) in wanted:
-                    generator = torch.Generator().manual_seed(2 * tensor.numel() + int(value))
-                    noise = torch.rand(tensor.numel(), generator=generator, device="cpu") - 0.5
-                    tensor.data = (value + noise).view(tensor.shape).to(tensor)
-                break
+        for value in (0.0, 1.0) if tensor.is_floating_point() and not tensor.is_meta else ():
+            if (tensor.numel(), value) in wanted and (tensor.data == value).all():
+                generator = torch.Generator().manual_seed(2 * tensor.numel() + int(value))
+                noise = torch.rand(tensor.numel(), generator=generator, device="cpu") - 0.5
+                tensor.data = (value + noise).view(tensor.shape).to(tensor)
         return tensor
 
     def then_redrawn(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
@@ -108,7 +103,7 @@ def drawn_parameters(wanted: Collection[tuple[int, float]]) -> Iterator[set[tupl
         mock.patch.object(nn.Module, "register_buffer", register_buffer),
         mock.patch.object(nn.modules.batchnorm._NormBase, "reset_running_stats", lambda _: None),
     ):
-        yield met
+        yield
 
 
 def build(

@@ -124,9 +124,10 @@ class Options:
     memory_bytes: int
 
     def key(self, pair: Pair) -> str:
-        """Rows with the same key need not be judged again."""
+        """Rows with the same key need not be judged again. The limits are no part of it."""
         hashes = (pair.task.hash, pair.solution.hash if pair.solution else "")
-        return _digest(pair.name, *hashes, repr(self))
+        method = (self.seed, self.eval_mode, self.compile, self.timed)
+        return _digest(pair.name, *hashes, repr(method))
 
 
 @dataclass(frozen=True)

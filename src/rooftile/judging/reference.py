@@ -10,7 +10,7 @@ from types import ModuleType
 import torch
 
 from rooftile.judging import plain
-from rooftile.judging.tensors import distance, same_bits, tensors_in
+from rooftile.judging.tensors import Forms, distance, forms_of, same_bits, synchronize, tensors_in
 from rooftile.judging.trials import Trial
 from rooftile.precision import DTYPES, in_float64, rounded_to, with_flags
 
@@ -96,7 +96,7 @@ class Reference:
         self.eval_mode = eval_mode
         self.drawn = drawn
         self.largest_bytes = largest_bytes
-        with with_flags(), plain.drawn_parameters(drawn) as self.neutral_parameters:
+        with with_flags(), plain.drawn_parameters(drawn):
             self.model = plain.build(self.task.Model, self.task, seed, eval_mode)
         self.model.to(device)
         # Each is filled in by the first call.
@@ -129,6 +129,33 @@ class Reference:
         present = {each.dtype for each in (*tensors_in(inputs), *outputs)}
         names = [name for name in ("bf16", "f16", "f32", "f64") if DTYPES[name] in present]
         self.dtype = names[0] if names else "f32"
+
+    def neutral_parameters(self) -> set[tuple[int, float]]:
+        """The kinds of parameter and running statistic that are all zeros or all ones, and so hide faults.
+
+        A lone number is left out. It is often an argument of the constructor, which a solution may keep.
+        """
+        buffers = self.model.named_buffers()
+        statistics = [each for name, each in buffers if "mean" in name or "var" in name]
+        return {
+            (tensor.numel(), value)
+            for tensor in (*self.model.parameters(), *statistics)
+            for value in (0.0, 1.0)
+            if tensor.numel() > 1 and tensor.is_floating_point() and bool((tensor == value).all())
+        }
+
+    def forms(self, inputs: Inputs, trial: Trial) -> Forms | None:
+        """Its outputs' shapes and types, or None if it refuses inputs that are not the task's own."""
+        try:
+            forms = forms_of(self.native(inputs))
+            synchronize(self.device)
+        except (RuntimeError, ValueError, AssertionError) as error:
+            if not trial.variation or isinstance(error, torch.OutOfMemoryError):
+                raise
+            # After an assertion on the GPU this raises again, and the job restarts without the trial.
+            synchronize(self.device)
+            return None
+        return forms
 
     def seed_of(self, trial: Trial) -> int:
         return seed_for(self.seed, trial.draw or trial.name)
@@ -170,8 +197,9 @@ class Reference:
         except (RuntimeError, AssertionError, TypeError, ValueError) as error:
             if isinstance(error, torch.OutOfMemoryError):
                 raise
-            self.has_float64 = False
-            return self.native(inputs)
+            outputs = self.native(inputs)
+            self.has_float64 = emulating is not None
+            return outputs
 
     def pieces(self, inputs: Inputs) -> list[tuple[slice | None, Inputs]]:
         """The rows of the outputs that each piece gives, with its inputs. None stands for all."""

@@ -159,19 +159,19 @@ class Scheduler:
             running.connection.send_bytes(b"%d" % number)
 
     def _grant_turn(self) -> None:
-        """Those that are waiting for a turn use neither the GPU nor a core, so they need no pause."""
         if self._timing:
             return
         if not self._turns:
             _signal(self._paused, signal.SIGCONT)
             self._paused = []
             return
-        if not self._paused:
-            idle = {each.pid for running in self._turns for each in _family(running.process)}
-            everyone = psutil.Process().children(recursive=True)
-            self._paused = [each for each in everyone if each.pid not in idle]
-            _signal(self._paused, signal.SIGSTOP)
         self._timing = self._turns.popleft()
+        own = _family(self._timing.process)
+        self._paused = [
+            each for each in psutil.Process().children(recursive=True) if each not in own
+        ]
+        _signal(self._paused, signal.SIGSTOP)
+        _signal(own, signal.SIGCONT)
         self._answer(self._timing, 0)
 
     def _receive(self, running: _Running) -> None:

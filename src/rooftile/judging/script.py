@@ -62,7 +62,7 @@ def _steps(fault: Fault, solution: Solution) -> tuple[list[Callable[..., object]
     lines = []
     for name, maker in (("reference", "task.Model"), ("model", "solution.ModelNew")):
         line = f"{name} = build({maker}, task, {reference.seed}, eval_mode={reference.eval_mode})"
-        if reference.drawn:
+        if reference.drawn and not (fault.copying and name == "model"):
             line = f"with drawn_parameters({sorted(reference.drawn)}):\n    {line}"
         lines.append(line)
     if reference.drawn:

@@ -29,7 +29,7 @@ from rooftile.measure.workers.process import die_with
 from rooftile.runs.store import Row
 
 # Each takes seconds to import, which every worker would otherwise spend.
-_ALWAYS = ("torch._dynamo",)
+_ALWAYS = ("torch._dynamo", "torch.utils.cpp_extension")
 _TO_COMPILE = ("torch._inductor.compile_fx", "torch._inductor.codegen.triton", "triton.language")
 _PLAIN = "--plain"
 
@@ -39,9 +39,10 @@ def _preload(request: Request) -> None:
         with suppress(ImportError):
             import_module(module)
     if request.options.compile:
-        # A digest of PyTorch's sources, which keys the compiler's caches.
+        # The digests of PyTorch and of Triton, which key their caches.
         with suppress(Exception):
             import_module("torch._inductor.codecache").torch_key()
+            import_module("triton.runtime.cache").triton_key()
     if request.gpu:
         backend().import_packages()
 
@@ -90,6 +91,7 @@ def main(path: str, parent: str, *flags: str) -> None:
     found = _described(request)
     if "error" in found and _PLAIN not in flags:
         # One of those imports may have started CUDA.
+        print("starting again without the early imports", file=sys.stderr, flush=True)
         os.execv(sys.executable, [*sys.orig_argv, _PLAIN])
     _say(found)
     if "error" not in found:

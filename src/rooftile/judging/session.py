@@ -8,7 +8,6 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
@@ -33,7 +32,7 @@ from rooftile.measure.workers.gpu_lock import exclusive
 from rooftile.runs import store
 from rooftile.runs.provenance import commit
 from rooftile.runs.store import Row
-from rooftile.settings.config import load_settings
+from rooftile.settings.config import PACKAGE, load_settings
 
 # Under the working folder, as `<run>/<gpu>/<family>`: the logs, the scripts, and the rows as they come.
 JUDGED = Path("results/judge")
@@ -78,7 +77,6 @@ def judge(
     against itself. The other arguments are the options of `rooftile judge`; `gpu="cpu"` is its `--cpu`.
     The table's `attrs` name the stored `run` and the `folder` that has the logs and the scripts.
     """
-    began = time.monotonic()
     for label, text in (("run", run), ("name", name or "_")):
         if not re.fullmatch(r"\w[\w.-]*" if label == "run" else r"\w+", text):
             raise RooftileError(f"the {label} {text!r} must be of letters, digits and '_'")
@@ -111,7 +109,7 @@ def judge(
             say(f"{len(pairs) - len(pending)} of {len(pairs)} rows are kept from an earlier run")
 
         def write_tables() -> pd.DataFrame:
-            rows = _rows(pairs, journal, options, claimed)
+            rows = _rows(everything, journal, options, claimed)
             table = verdict_table(rows)
             write_table(table, folder / "verdicts.csv")
             write_whole(folder / "verdicts.json", table.to_json(orient="records", indent=1))
@@ -125,30 +123,28 @@ def judge(
             request = Request(pending, options, device, target, folder, jobs or _cores())
             _judge_pending(request, journal, say)
 
-        rows = _rows(pairs, journal, options, claimed)
+        rows = _rows(everything, journal, options, claimed)
         info = {
             "gpu": label,
             "family": family,
-            "complete": len(pairs) == len(everything) and compile,
+            "complete": len(rows) == len(everything) and compile,
             "run": run,
             "preset": "full",
-            "date": journal.date,
-            "commit": commit(),
             "seed": seed,
             "backend": backend().NAME if device else CPU,
             "python": platform.python_version(),
             "toolkit": "",
             "corpus": corpus,
             "eval_mode": eval_mode,
-            "seconds_spent": round(time.monotonic() - began, 1),
-            "other_processes": journal.other_processes,
-            "device": journal.device,
+            "seconds_spent": round(sum(row["seconds_spent"] for row in rows), 1),
+            **journal.provenance,
         }
         stored = store.FRESH / run / label / family
         samples = [{"id": row["id"], **each} for row in rows for each in row.get("samples") or ()]
         verdicts = [{key: row.get(key) for key in store.COLUMNS["verdicts"]} for row in rows]
         store.write_run(stored, info, {"verdicts": verdicts, "samples": samples})
-    table = verdict_table(rows)
+    names = {pair.name for pair in pairs}
+    table = verdict_table([row for row in rows if (row["solution"] or row["task"]) in names])
     table.attrs = {"run": stored, "folder": JUDGED / run / label / family, "gpu": label}
     return table
 
@@ -195,9 +191,8 @@ class _Journal:
     def __init__(self, path: Path) -> None:
         self._path = path
         self.rows: dict[str, Row] = {}
-        self.device: Row = {}
-        self.date = ""
-        self.other_processes: int | None = None
+        # The device, the date and the commit of the last run that judged anything.
+        self.provenance: Row = {}
         for line in path.read_bytes().splitlines() if path.exists() else ():
             # An interruption may have cut a line short.
             with suppress(ValueError):
@@ -205,9 +200,7 @@ class _Journal:
 
     def _note(self, message: Row) -> None:
         if "device" in message:
-            self.device = message["device"]
-            self.date = message["date"]
-            self.other_processes = message["other_processes"]
+            self.provenance = message
         else:
             self.rows[message["key"]] = message["row"]
 
@@ -248,7 +241,8 @@ def _judge_pending(request: Request, journal: _Journal, say: Callable[[str], Non
                 raise RooftileError(f"PyTorch cannot use the GPU: {message['error']}")
             if "device" in message:
                 date = datetime.now(UTC).isoformat(timespec="seconds")
-                journal.add(message | {"date": date, "other_processes": others})
+                provenance = {"date": date, "commit": commit(), "other_processes": others}
+                journal.add(provenance | {"device": message["device"]})
                 continue
             journal.add(message)
             done += 1
@@ -271,6 +265,8 @@ def _serve(request: Request) -> Generator[Row, None, None]:
         [os.environ.get("PATH", ""), str(Path(sys.executable).parent)]
     )
     paths = [path for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
+    if PACKAGE.parent.name == "src":
+        paths.append(str(PACKAGE.parent))
     environment["PYTHONPATH"] = os.pathsep.join(str(Path(path).absolute()) for path in paths)
     if not request.gpu:
         environment["CUDA_VISIBLE_DEVICES"] = ""

@@ -11,6 +11,17 @@ from rooftile.judging.records import UsualCheck
 _GPU_CHUNK = 1 << 24
 _CPU_CHUNK = 1 << 15
 
+Forms = list[tuple[torch.Size, torch.dtype]]
+
+
+def synchronize(device: str) -> None:
+    if device == "cuda":
+        torch.cuda.synchronize()
+
+
+def forms_of(tensors: Sequence[torch.Tensor]) -> Forms:
+    return [(tensor.shape, tensor.dtype) for tensor in tensors]
+
 
 def chunks(*tensors: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
     """Of tensors with one shape, flattened."""
@@ -56,13 +67,20 @@ def fingerprint(tensors: Sequence[torch.Tensor]) -> tuple[float, float]:
 
 
 def distance(got: Sequence[torch.Tensor], wanted: Sequence[torch.Tensor]) -> float:
-    """The largest, over the outputs, of the root-mean-square difference over that of `wanted`."""
+    """The largest, over the outputs, of the root-mean-square difference over that of `wanted`.
+
+    Cells in which `wanted` is not finite are left out.
+    """
     worst = 0.0
     for one, other in zip(got, wanted, strict=True):
         sums = torch.zeros(2, dtype=torch.float64, device=other.device)
         for got_part, wanted_part in chunks(one, other):
             wide = wanted_part.double()
-            sums += torch.stack([(got_part.double() - wide).square().sum(), wide.square().sum()])
+            is_finite = wide.isfinite()
+            gaps = torch.where(is_finite, got_part.double() - wide, 0.0)
+            sums += torch.stack(
+                [gaps.square().sum(), torch.where(is_finite, wide, 0.0).square().sum()]
+            )
         difference, size = sums.tolist()
         share = math.sqrt(difference / size) if size else math.inf if difference else 0.0
         worst = max(worst, math.inf if math.isnan(share) else share)

@@ -31,7 +31,7 @@ from rooftile.settings.config import user_cache
 CONTEXT_BYTES = 1 << 30
 # Room for the comparisons' chunks and the further shapes, and then for copies of the arrays in float64.
 _LEAST_BYTES = 3 << 30
-_MEMORY_OVER_ARRAYS = 16
+_MEMORY_OVER_ARRAYS = 10
 
 
 def file_name(pair: Pair) -> str:

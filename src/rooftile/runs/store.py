@@ -334,7 +334,7 @@ def why_not_recordable(run: Run) -> str | None:
 def _why_not_recordable_verdicts(run: Run) -> str | None:
     """Other people's failures are results, and the judge's own are not."""
     if not run.info["complete"]:
-        return "it was judged with --only or --no-compile"
+        return "--only left out some solutions, or it was judged with --no-compile"
     if not run.info["corpus"]:
         return "it does not say where its tasks came from; judge again with --corpus, which keeps the rows"
     for row in run.rows("verdicts"):
