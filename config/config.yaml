@@ -12,3 +12,4 @@ recorded: null
 nvcc: null
 seed: 1
 timeout_seconds: 60
+judge: null

@@ -47,3 +47,9 @@ properties:
     description: How long one step of a kernel may take before it counts as hung.
     type: number
     exclusiveMinimum: 0
+  judge:
+    description: The corpus for the target judge, with its tasks, its solutions and options of `rooftile judge`.
+    type: [object, "null"]
+    required: [tasks]
+    propertyNames:
+      enum: [tasks, solutions, name, claims, corpus, eval, timeout, jobs]

@@ -90,7 +90,7 @@ def judge(
     label, device, target = _device(gpu)
     memory_bytes = memory_gib * 2**30 if memory_gib else psutil.virtual_memory().total / 2
     options = Options(seed, eval_mode, compile, timed, float(timeout_seconds), int(memory_bytes))
-    family = f"{store.JUDGE}_{name}" if name else store.JUDGE
+    family = store.judged_family(name)
     folder = (JUDGED / run / label / family).absolute()
     (folder / "logs").mkdir(parents=True, exist_ok=True)
 

@@ -30,8 +30,6 @@ PROBES = Path("results/probes")
 BENCHES = Path("results/bench")
 FAILURES = ("wrong", "crashed", "timeout", "invalid")
 CUDA_BACKEND = "cuda"
-# The family of a run of `rooftile judge`, or the start of its name.
-JUDGE = "judge"
 # The judge gives each of these for the GPU's time, and again for the time with the host's share.
 _JUDGED_TIMES = (
     "seconds",
@@ -284,6 +282,11 @@ def _update_number(folder: Path) -> int:
     """2 for `gemm.2`, and 0 for a folder that is no update."""
     number = folder.suffix.removeprefix(".")
     return int(number) if number.isdecimal() else 0
+
+
+def judged_family(name: str | None) -> str:
+    """What a run of `rooftile judge` is stored as."""
+    return f"judge_{name}" if name else "judge"
 
 
 def finished_runs(root: Path) -> list[Path]:
