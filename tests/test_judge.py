@@ -264,7 +264,7 @@ def test_the_stored_run_reaches_the_tables_and_holds_no_path(judged):
     run = store.read_run(root / "results/runs/judge/cpu/judge")
     frames = gather([Source(run, "fresh")])
     assert len(frames["verdicts"]) == len(rows)
-    assert list(frames["runs"]["backend"]) == ["cpu"]
+    assert list(frames["judged_runs"]["backend"]) == ["cpu"]
     assert str(root) not in run.path("verdicts").read_text()
     assert store.why_not_recordable(run) == "it was not measured on a real GPU"
 

@@ -17,7 +17,12 @@ RELU = task("x.relu()")
 
 @pytest.mark.parametrize(
     "name",
-    ["level2/1_Relu", "level2/1_Relu_v2", "level2/1_Relu/mine", "level_2_problem_1_sample_0_kernel"],
+    [
+        "level2/1_Relu",
+        "level2/1_Relu_v2",
+        "level2/1_Relu/mine",
+        "level_2_problem_1_sample_0_kernel",
+    ],
 )
 def test_a_solution_finds_its_task_by_name(tmp_path, name):
     tasks = dict.fromkeys(["level1/1_Relu", "level2/1_Relu", "level2/10_Relu"], RELU)
@@ -58,7 +63,11 @@ def test_a_folder_that_cannot_be_paired_is_refused(tmp_path, solutions, words):
         ("workload.jsonl", {"axes": {}}, "lack the field or axis 'tokens'"),
         ("mine.json", packaged({"../k.py": ""}, "../k.py::run"), "outside the solution's folder"),
         ("mine.json", packaged({"k.py": ""}, "other.py::run"), "entry point"),
-        ("mine.json", packaged({"k.py": ""}, "k.py::run", "scaled_nrom"), "did you mean scaled_norm"),
+        (
+            "mine.json",
+            packaged({"k.py": ""}, "k.py::run", "scaled_nrom"),
+            "did you mean scaled_norm",
+        ),
         ("definition.json", DEFINITION | {"axes": []}, "do not follow the format"),
     ],
 )

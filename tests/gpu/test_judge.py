@@ -18,7 +18,8 @@ TASKS = {
     "linear": task("self.linear(x).relu()", LINEAR, rows=2048, n=2048),
     "double": task("x * 2", rows=2048, n=4096),
     "entropy": task(
-        "F.binary_cross_entropy(x, y, reduction='none')", inputs="torch.rand(rows, n), torch.rand(rows, n)"
+        "F.binary_cross_entropy(x, y, reduction='none')",
+        inputs="torch.rand(rows, n), torch.rand(rows, n)",
     ),
 }
 SIDE = "self.side = torch.cuda.Stream()"

@@ -54,6 +54,10 @@ def judge(
         int | None, typer.Option(min=1, help="Solutions at a time. The default is one a core.")
     ] = None,
     timeout: Annotated[float, typer.Option(help="Seconds for each solution.")] = 600,
+    deadline: Annotated[
+        float | None,
+        typer.Option(help="Begin no solution after this many seconds. The same command resumes."),
+    ] = None,
     memory: Annotated[
         float | None, typer.Option(help="GiB of host memory for each. The default is half of all.")
     ] = None,
@@ -88,6 +92,7 @@ def judge(
             gpu="cpu" if cpu else gpu,
             jobs=jobs,
             timeout_seconds=timeout,
+            deadline_seconds=deadline,
             memory_gib=memory,
             seed=seed,
             say=lambda line: print(_printable(line), file=sys.stderr, flush=True),
@@ -97,6 +102,8 @@ def judge(
         others = int((table["verdict"] != "right").sum())
         if strict and others:
             raise VerdictError(f"{others} of {len(table)} are not right")
+        if strict and table.attrs["left"]:
+            raise VerdictError(f"the deadline left {table.attrs['left']} with no verdict")
 
 
 def _printable(text: object) -> str:

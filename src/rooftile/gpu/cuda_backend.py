@@ -29,7 +29,7 @@ def missing_packages() -> list[str]:
 def import_packages() -> None:
     # A first run compiles a hundred small CuPy kernels, which all have the same headers.
     os.environ.setdefault("CUPY_NVRTC_USE_PCH", "1")
-    if not missing_packages():
+    if set(missing_packages()) <= set(BASELINE_PACKAGES):
         import_module("rooftile.gpu.cuda_device")
 
 

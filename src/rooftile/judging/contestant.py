@@ -7,7 +7,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import wraps
 from importlib.util import find_spec
 from pathlib import Path
@@ -63,6 +63,18 @@ def _watched() -> dict[str, object]:
         for name, value in vars(owner).items()
         if callable(value) and not name.startswith("_")
     }
+
+
+def _leave_side_stream() -> None:
+    """A graph's capture that fails leaves its stream current, and the generator unusable."""
+    cuda = torch.cuda
+    # If the GPU has failed, the next call to it says so.
+    with suppress(RuntimeError):
+        if cuda.is_initialized() and cuda.current_stream() != cuda.default_stream():
+            cuda.set_stream(cuda.default_stream())
+            cuda.synchronize()
+            generator = cuda.default_generators[0]
+            generator.graphsafe_set_state(generator.clone_state())
 
 
 class Contestant:
@@ -140,6 +152,7 @@ class Contestant:
         finally:
             self.flags = current_flags()
             set_flags(PINNED)
+            _leave_side_stream()
         self._check_tools(None)
 
     def _check_tools(self, error: BaseException | None) -> None:

@@ -111,6 +111,10 @@ class Pair:
     def name(self) -> str:
         return self.solution.name if self.solution else self.task.name
 
+    @property
+    def builds(self) -> bool:
+        return bool(self.solution and self.solution.builds)
+
 
 @dataclass(frozen=True)
 class Options:
@@ -132,7 +136,10 @@ class Options:
 
 @dataclass(frozen=True)
 class Request:
-    """What the server is to judge. `folder` takes the logs and the scripts."""
+    """What the server is to judge. `folder` takes the logs and the scripts.
+
+    No pair is begun once `time.monotonic()` has passed `deadline`.
+    """
 
     pairs: list[Pair]
     options: Options
@@ -140,11 +147,15 @@ class Request:
     target: str
     folder: Path
     jobs: int
+    deadline: float
 
 
 @dataclass
 class Job:
-    """One process's work on a pair: `build`, `judge` or `confirm`. It keeps what earlier ones learnt."""
+    """One process's work on a pair: `build`, `judge` or `confirm`. It keeps what earlier ones learnt.
+
+    A job of the kind `headers` does what all the builds share.
+    """
 
     kind: str
     pair: Pair

@@ -37,6 +37,8 @@ _LARGEST_MESSAGE_BYTES = 1 << 22
 _MEMORY_GROWTH = 3
 # Besides the jobs that run, this many times as many may be waiting for GPU memory.
 _WAITING_SHARE = 1
+# Precompiling PyTorch's headers takes about as long as it saves in this many builds.
+_BUILDS_FOR_HEADERS = 4
 
 
 @dataclass(eq=False)
@@ -78,11 +80,12 @@ class Scheduler:
         self._gpu_bytes = gpu_bytes
         self._deliver = deliver
         pairs = request.pairs
-        builds = [Job("build", pair) for pair in pairs if pair.solution and pair.solution.builds]
-        others = [
-            Job("judge", pair) for pair in pairs if not (pair.solution and pair.solution.builds)
-        ]
-        self._queue = deque([*builds, *others])
+        self._builds = deque(Job("build", pair) for pair in pairs if pair.builds)
+        self._others = deque(Job("judge", pair) for pair in pairs if not pair.builds)
+        # The next jobs of the pairs that have been begun.
+        self._queue: deque[Job] = deque()
+        if len(self._builds) >= _BUILDS_FOR_HEADERS and self._has_time():
+            self._queue.append(Job("headers", self._builds[0].pair))
         self._running: list[_Running] = []
         self._turns: deque[_Running] = deque()
         self._timing: _Running | None = None
@@ -92,7 +95,7 @@ class Scheduler:
     def run(self) -> None:
         try:
             last = time.monotonic()
-            while self._queue or self._running:
+            while self._running or self._due():
                 self._start_jobs()
                 self._grant_memory()
                 self._grant_turn()
@@ -112,13 +115,23 @@ class Scheduler:
         finally:
             _signal(psutil.Process().children(recursive=True), signal.SIGKILL)
 
+    def _has_time(self) -> bool:
+        return time.monotonic() < self._request.deadline
+
+    def _due(self) -> deque[Job]:
+        """Where the next job comes from. Builds take longest, so they go as soon as their headers are ready."""
+        if self._queue or not self._has_time():
+            return self._queue
+        awaits_headers = any(running.job.kind == "headers" for running in self._running)
+        return self._builds if self._builds and not awaits_headers else self._others
+
     def _start_jobs(self) -> None:
         jobs = self._request.jobs
-        while self._queue and not self._timing and not self._turns:
+        while not self._timing and not self._turns and (due := self._due()):
             busy = sum(not running.wanted_bytes for running in self._running)
             if busy >= jobs or len(self._running) >= jobs * (1 + _WAITING_SHARE):
                 return
-            job = self._queue.popleft()
+            job = due.popleft()
             ours, theirs = multiprocessing.Pipe()
             context = multiprocessing.get_context("fork")
             process = context.Process(target=self._work, args=(job, theirs, os.getpid()))
@@ -267,7 +280,7 @@ class Scheduler:
         job = running.job
         if job.kind != "judge":
             self._advance(job, {})
-        elif running.optional == "graph":
+        elif running.optional in ("graph", "compile"):
             self._again_without(job, running.optional)
         else:
             cause = "the judge ran out of memory" if lacks_memory else "the judge failed"
@@ -281,6 +294,8 @@ class Scheduler:
 
     def _advance(self, job: Job, row: Row) -> None:
         """From a build to the judging, and from a wrong verdict to its confirmation."""
+        if job.kind == "headers":
+            return
         if job.kind == "build":
             failed_builds = dict(row.get("failed_builds", {}))
             self._queue.append(replace(job, kind="judge", failed_builds=failed_builds))

@@ -1,9 +1,10 @@
 """The process that imports PyTorch once and forks the workers. It never starts CUDA, which cannot be forked.
 
 Its arguments are the request's file and the id of its parent, to which it prints a line of JSON for
-the device and one for each row.
+the device, one for each row, and one when it has finished.
 """
 
+import gc
 import json
 import multiprocessing
 import os
@@ -91,13 +92,15 @@ def main(path: str, parent: str, *flags: str) -> None:
     found = _described(request)
     if "error" in found and _PLAIN not in flags:
         # One of those imports may have started CUDA.
-        print("starting again without the early imports", file=sys.stderr, flush=True)
+        _say({"warning": f"starting again without the early imports, after {found['error']}"})
         os.execv(sys.executable, [*sys.orig_argv, _PLAIN])
     _say(found)
-    if "error" not in found:
-        Scheduler(
-            request, found["free_bytes"], lambda key, row: _say({"key": key, "row": row})
-        ).run()
+    if "error" in found:
+        return
+    # Otherwise each worker's collector would walk, and so copy, all that has been imported.
+    gc.freeze()
+    Scheduler(request, found["free_bytes"], lambda key, row: _say({"key": key, "row": row})).run()
+    _say({"finished": True})
 
 
 if __name__ == "__main__":

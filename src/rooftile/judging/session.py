@@ -1,6 +1,7 @@
 """`rooftile.judge`: finds the pairs, has a server judge those that have no row yet, and stores the run."""
 
 import json
+import math
 import os
 import pickle
 import platform
@@ -8,6 +9,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
@@ -67,6 +69,7 @@ def judge(
     gpu: str | None = None,
     jobs: int | None = None,
     timeout_seconds: float = 600,
+    deadline_seconds: float | None = None,
     memory_gib: float | None = None,
     seed: int = 42,
     say: Callable[[str], None] = lambda line: None,
@@ -75,12 +78,16 @@ def judge(
 
     `tasks` and `solutions` are files or folders. With no solutions, each task's reference is judged
     against itself. The other arguments are the options of `rooftile judge`; `gpu="cpu"` is its `--cpu`.
-    The table's `attrs` name the stored `run` and the `folder` that has the logs and the scripts.
+    The table's `attrs` name the stored `run` and the `folder` that has the logs and the scripts, and
+    count the solutions that the deadline `left`.
     """
+    if deadline_seconds is not None and not deadline_seconds >= 0:
+        raise RooftileError("the deadline must be a number of seconds, 0 or more")
+    deadline = time.monotonic() + (math.inf if deadline_seconds is None else deadline_seconds)
     for label, text in (("run", run), ("name", name or "_")):
         if not re.fullmatch(r"\w[\w.-]*" if label == "run" else r"\w+", text):
             raise RooftileError(f"the {label} {text!r} must be of letters, digits and '_'")
-    if timeout_seconds <= 0 or (jobs is not None and jobs < 1) or (memory_gib or 1) <= 0:
+    if not all(limit is None or limit > 0 for limit in (timeout_seconds, jobs, memory_gib)):
         raise RooftileError("the jobs, the timeout and the memory must be positive")
     if not find_spec("torch"):
         raise RooftileError(f"judging needs PyTorch; {install_hint('torch')}")
@@ -117,11 +124,14 @@ def judge(
 
         # Also after an interruption, with the rows that there are.
         stack.callback(write_tables)
+        left = 0
         if pending:
             if device:
                 stack.enter_context(exclusive(device, say))
-            request = Request(pending, options, device, target, folder, jobs or _cores())
-            _judge_pending(request, journal, say)
+            request = Request(pending, options, device, target, folder, jobs or _cores(), deadline)
+            left = _judge_pending(request, journal, say)
+        if left:
+            say(f"the deadline left {left} of {len(pairs)} solutions; the same command resumes")
 
         rows = _rows(everything, journal, options, claimed)
         info = {
@@ -145,7 +155,12 @@ def judge(
         store.write_run(stored, info, {"verdicts": verdicts, "samples": samples})
     names = {pair.name for pair in pairs}
     table = verdict_table([row for row in rows if (row["solution"] or row["task"]) in names])
-    table.attrs = {"run": stored, "folder": JUDGED / run / label / family, "gpu": label}
+    table.attrs = {
+        "run": stored,
+        "folder": JUDGED / run / label / family,
+        "gpu": label,
+        "left": left,
+    }
     return table
 
 
@@ -229,16 +244,23 @@ def _rows(
     return rows
 
 
-def _judge_pending(request: Request, journal: _Journal, say: Callable[[str], None]) -> None:
+def _judge_pending(request: Request, journal: _Journal, say: Callable[[str], None]) -> int:
+    """Returns how many pairs the deadline left."""
     others = backend().other_processes(request.gpu) if request.gpu else None
     if others:
         say(f"warning: {others} other processes have the GPU open, and may disturb the times")
     names = {request.options.key(pair): pair.name for pair in request.pairs}
     done = 0
+    began = time.monotonic()
     with closing(_serve(request)) as messages:
         for message in messages:
             if "error" in message:
                 raise RooftileError(f"PyTorch cannot use the GPU: {message['error']}")
+            if "finished" in message:
+                return len(names) - done
+            if "warning" in message:
+                say(f"warning: {message['warning']}")
+                continue
             if "device" in message:
                 date = datetime.now(UTC).isoformat(timespec="seconds")
                 provenance = {"date": date, "commit": commit(), "other_processes": others}
@@ -248,12 +270,12 @@ def _judge_pending(request: Request, journal: _Journal, say: Callable[[str], Non
             done += 1
             row = message["row"]
             verdict = ": ".join(filter(None, [row["verdict"], row.get("reason")]))
-            say(f"[{done}/{len(names)}] {names[message['key']]} {verdict}")
-    if done < len(names):
-        raise RooftileError(
-            f"the judge stopped after {done} of {len(names)} solutions; "
-            f"{request.folder / 'logs' / '.server.log'} says why, and the same command resumes"
-        )
+            progress = f"{done}/{len(names)}, {time.monotonic() - began:.0f} s"
+            say(f"[{progress}] {names[message['key']]} {verdict}")
+    raise RooftileError(
+        f"the judge stopped after {done} of {len(names)} solutions; "
+        f"{request.folder / 'logs' / '.server.log'} says why, and the same command resumes"
+    )
 
 
 def _serve(request: Request) -> Generator[Row, None, None]:

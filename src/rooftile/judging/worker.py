@@ -1,9 +1,7 @@
 """What the process of one job does, from its fork to its row."""
 
-import os
 import re
 import runpy
-import sys
 import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -14,24 +12,24 @@ import torch
 
 from rooftile.files import write_whole
 from rooftile.gpu.device import Device, backend
-from rooftile.judging import plain
+from rooftile.judging import building, plain
 from rooftile.judging.contestant import Contestant, headline
 from rooftile.judging.examination import Examination
 from rooftile.judging.host_device import HostDevice
 from rooftile.judging.link import Link
 from rooftile.judging.records import Job, Pair, Request, Verdict
-from rooftile.judging.reference import load_task
+from rooftile.judging.reference import PIECE_BYTES, load_task
 from rooftile.judging.script import FAULT_SHOWN, SCRIPT
 from rooftile.judging.shapes import Footprint, footprint
 from rooftile.precision import PINNED, set_flags
 from rooftile.runs.store import Row
-from rooftile.settings.config import user_cache
 
 # The driver's context and the libraries' handles, which PyTorch's allocator does not count.
 CONTEXT_BYTES = 1 << 30
-# Room for the comparisons' chunks and the further shapes, and then for copies of the arrays in float64.
+# Room for the comparisons' chunks and the further shapes.
 _LEAST_BYTES = 3 << 30
-_MEMORY_OVER_ARRAYS = 10
+# Room for copies of the arrays, and as much again in float64, which large arrays are in a piece at a time.
+_COPIES = 5
 
 
 def file_name(pair: Pair) -> str:
@@ -62,11 +60,14 @@ class Worker:
     def run(self) -> None:
         """It sends the result, unless the device failed in a way that the server must find the blame for."""
         self._settle_in()
-        work = {"build": self._build, "judge": self._judge, "confirm": self._confirm}[
-            self._job.kind
-        ]
+        work = {
+            "headers": self._precompile,
+            "build": self._build,
+            "judge": self._judge,
+            "confirm": self._confirm,
+        }
         try:
-            row = work()
+            row = work[self._job.kind]()
         except Exception as error:
             traceback.print_exc()
             if not self._link.device_works():
@@ -86,25 +87,14 @@ class Worker:
         return bool(torch.cuda.memory_stats().get("num_ooms"))
 
     def _settle_in(self) -> None:
-        """Each solution builds in a folder of its own, since many give their extension the same name."""
         pair = self._job.pair
         solution = pair.solution
         set_flags(PINNED)
         torch.set_num_threads(1)
         if not solution:
             return
-        capability = self._request.gpu.capability if self._request.gpu else ()
-        version = f"{torch.__version__}-{sys.implementation.cache_tag}-{self._request.target}"
-        home = user_cache() / "judge" / version / f"{solution.hash}-{file_name(pair)[-64:]}"
-        home.mkdir(parents=True, exist_ok=True)
-        os.chdir(home)
-        os.environ["TORCH_EXTENSIONS_DIR"] = str(home / "extensions")
-        os.environ["MAX_JOBS"] = "2"
-        if capability:
-            os.environ.setdefault("TORCH_CUDA_ARCH_LIST", ".".join(map(str, capability)))
-        # A build that was killed leaves its lock, and the next would wait on that for ever.
-        for lock in home.rglob("lock"):
-            lock.unlink()
+        name = f"{solution.hash}-{file_name(pair)[-64:]}"
+        home = building.enter_folder(name, self._request.target, self._request.gpu)
         for name, text in solution.files.items() if not solution.path else ():
             if not (home / name).exists():
                 write_whole(home / name, text)
@@ -114,13 +104,18 @@ class Worker:
         """Waits for a share of the GPU's memory, and holds PyTorch to it."""
         self._link.step("reference")
         size = footprint(self._job.pair.task.source)
-        arrays = size.input_bytes + size.parameter_bytes + size.largest_bytes
-        wanted = CONTEXT_BYTES + _LEAST_BYTES + _MEMORY_OVER_ARRAYS * arrays
+        arrays = size.input_bytes + size.largest_bytes
+        copied = arrays + min(arrays, 2 * PIECE_BYTES) + 2 * size.parameter_bytes
+        wanted = CONTEXT_BYTES + _LEAST_BYTES + _COPIES * copied
         granted = self._link.ask("memory", wanted=wanted)
         if self._device == "cuda":
             total = torch.cuda.get_device_properties(0).total_memory
             torch.cuda.set_per_process_memory_fraction(min(1.0, (granted - CONTEXT_BYTES) / total))
         return size
+
+    def _precompile(self) -> Row:
+        building.precompile_headers(self._request.target)
+        return {}
 
     def _build(self) -> Row:
         """Goes as far as the solution's first build, whose result the judging process then finds cached."""

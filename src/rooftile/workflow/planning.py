@@ -43,7 +43,9 @@ def _existing(paths: Iterable[str]) -> list[str]:
 
 
 def _needs_gpu(goal: str) -> bool:
-    return goal in ("probe", "measure", "judge") or goal.startswith(("results/runs", "results/probes"))
+    return goal in ("probe", "measure", "judge") or goal.startswith(
+        ("results/runs", "results/probes")
+    )
 
 
 def _is_build(goal: str) -> bool:
