@@ -17,6 +17,7 @@ torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.xdist_group("judge")
 
 LINEAR = "self.linear = nn.Linear(n, 48)"
+CONV = "self.conv = nn.Conv1d(8, 8, 3)"
 NORM = "self.norm = nn.LayerNorm(n)"
 TWO_BF16 = "torch.randn(rows, n).bfloat16(), torch.randn(rows, n).bfloat16()"
 RMS = "x * (x.square().mean(-1, keepdim=True) + 1e-6).rsqrt()"
@@ -24,6 +25,7 @@ GAIN = "self.gain = nn.Parameter(torch.ones(n, dtype=torch.bfloat16))"
 TASKS = {
     "relu": task("x.relu()"),
     "linear": task("self.linear(x).relu()", LINEAR),
+    "conv": task("self.conv(x)", CONV, "torch.rand(rows, 8, n)"),
     "softmax": task("x.softmax(-1)", rows=4, n=8192),
     "layernorm": task("self.norm(x)", NORM),
     "rmsnorm": task(RMS, n=1024),
@@ -85,6 +87,11 @@ SOLUTIONS = {
         ),
         "inexact",
         {"precision": "tf32", "loose_check": "pass"},
+    ),
+    "conv/tf32": (
+        solution("F.conv1d(cut(x), cut(self.conv.weight), self.conv.bias)", CONV, TRUNCATE),
+        "inexact",
+        {"precision": "tf32"},
     ),
     "linear/f16": (
         solution(
@@ -153,6 +160,11 @@ SOLUTIONS = {
         solution(IN_SEQUENCE, top="import numpy"),
         "right",
         {},
+    ),
+    "softmax/first_1024_columns": (
+        solution("(x - x[:, :1024].logsumexp(-1, keepdim=True)).exp()"),
+        "wrong",
+        {"loose_check": "pass"},
     ),
     "softmax/no_maximum": (
         solution("x.exp() / x.exp().sum(-1, keepdim=True)"),
@@ -225,6 +237,20 @@ def test_the_verdict_says_what_is_true(judged, name):
     for column, words in columns.items():
         assert words in row[column], row
     assert bool(row["confirmed"]) == (verdict == "wrong")
+
+
+def test_references_pass_against_themselves_and_a_deadline_keeps_the_rest_for_later(tmp_path):
+    tasks = {
+        "kink": task("self.linear(x).relu()", "self.linear = nn.Linear(n, 512)", rows=256, n=16),
+        "twice": task("F.silu(x) * y", inputs=TWO_BF16),
+        "entropy": TASKS["entropy"],
+    }
+    lay_out(tmp_path, tasks, {})
+    table = judge_in(tmp_path, "tasks", timed=False, deadline_seconds=0)
+    assert (len(table), table.attrs["left"]) == (0, 3)
+    assert not store.read_run(tmp_path / table.attrs["run"]).info["complete"]
+    table = judge_in(tmp_path, "tasks", timed=False)
+    assert (list(table["verdict"]), table.attrs["left"]) == (["right"] * 3, 0)
 
 
 def test_a_faults_script_needs_no_rooftile_and_passes_a_mended_solution(

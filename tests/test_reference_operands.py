@@ -195,9 +195,33 @@ def test_a_large_case_repeats_its_rows_only_if_they_are_independent(axis, repeat
     assert grade(np, result.numpy(), Tensor("f32", (100, 64)), answer).fault is None
 
 
-def test_the_default_preset_probes_a_row_past_1024_columns(catalogue):
+def test_tf32_in_an_fp32_convolution_is_refused_whatever_the_flags():
+    from rooftile.precision import TF32, with_flags
+
+    def convolved(x, w):
+        return F.conv1d(x, w)
+
+    def in_tf32(x, w):
+        return convolved(
+            *((each.view(torch.int32) + 4096 & -8192).view(x.dtype) for each in (x, w))
+        )
+
+    case = {"c": 64, "h": 34}
+    inputs = {"x": "f32[2, c, h]", "w": "f32[16, c, 3]"}
+    solved = in_torch(convolved, inputs, {"out": "f32[2, 16, h - 2]"}, case, sums_over="c")
+    assert faults(solved, convolved, case, ["random"]) == {}
+    with with_flags(TF32):
+        assert faults(solved, in_tf32, case, ["random"])
+
+
+def test_the_default_preset_refuses_a_softmax_over_the_first_1024_columns(catalogue):
+    def truncated(x):
+        return (x.float() - x[..., :1024].float().logsumexp(-1, keepdim=True)).exp()
+
     softmax = catalogue.problems()["softmax_bf16"]
-    lengths = {
-        softmax.tensors(case)["x"].shape[-1] for case in probed_cases(softmax, "quick", None)
+    by_length = {
+        softmax.tensors(case)["x"].shape[-1]: case for case in probed_cases(softmax, "quick", None)
     }
-    assert {1, 7, 4100, 50257} <= lengths
+    assert {1, 7, 4100, 50257} <= by_length.keys()
+    assert faults(softmax, truncated, by_length[7], ["random"]) == {}
+    assert faults(softmax, truncated, by_length[4100], ["random"])
