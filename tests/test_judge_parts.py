@@ -110,6 +110,26 @@ def test_others_failures_may_be_recorded_and_the_judges_may_not(tmp_path, verdic
     assert words in why if words else why is None
 
 
+@pytest.mark.parametrize(
+    ("name", "tolerance", "errors", "passes"),
+    [
+        ("workload.jsonl", {}, [0.015] * 199 + [5], True),
+        ("workload.jsonl", {}, [0] * 197 + [5] * 3, False),
+        ("workload.jsonl", {"max_error_cap": 4}, [0] * 199 + [5], False),
+        ("definition.jsonl", {}, [0.009] * 200, True),
+        ("definition.jsonl", {}, [0] * 199 + [0.015], False),
+    ],
+)
+def test_the_usual_check_is_the_formats_own(tmp_path, name, tolerance, errors, passes):
+    torch = pytest.importorskip("torch")
+    from rooftile.judging.tensors import all_close
+
+    write_json(tmp_path / "definition.json", DEFINITION)
+    write_json(tmp_path / name, workload(3) | {"tolerance": tolerance})
+    (pair,) = find_pairs(tmp_path, None)
+    assert all_close(1 + torch.tensor(errors), torch.ones(200), pair.task.usual) == passes
+
+
 def reference_of(source, **options):
     pytest.importorskip("torch")
     from rooftile.judging.reference import Reference

@@ -179,11 +179,14 @@ def as_task(name: str, definition: Json, path: Path, workloads: Sequence[Json]) 
         shapes.append(Shape(_task_source(definition, smallest | {"axes": ragged}, path)))
 
     tolerance = ordered[-1].get("tolerance") or {}
-    share = 0.99 if path.name == "workload.jsonl" else 1.0
+    is_sol = path.name == "workload.jsonl"
+    cap = tolerance.get("max_error_cap")
     usual = UsualCheck(
         atol=float(tolerance.get("max_atol", 1e-2)),
         rtol=float(tolerance.get("max_rtol", 1e-2)),
-        share=float(tolerance.get("required_matched_ratio", share)),
+        share=float(tolerance.get("required_matched_ratio", 0.99 if is_sol else 1.0)),
+        cap=math.inf if cap is None else float(cap),
+        add=is_sol,
     )
     return task_from(name, own, tuple(shapes), usual)
 
@@ -209,8 +212,9 @@ def as_solution(name: str, solution: Json) -> Solution:
         loading = f"module = importlib.import_module({module if is_sol else f'sources.{module}'!r})"
     elif is_sol or spec.get("binding") == "torch":
         options = spec.get("compile_options")
-        defaults = {"cuda_cflags": ["-O3", "--use_fast_math"], "ld_flags": ["-lcuda"]}
-        flags = defaults | options if options is not None else {}
+        flags = {"ld_flags": ["-lcuda"]} if is_sol else {}
+        if options is not None:
+            flags |= {"cuda_cflags": ["-O3", "--use_fast_math"]} | options
         loading = _filled("extension.py.in", flags=repr(flags))
     else:
         loading = _filled("tvm_ffi.py.in")

@@ -1,6 +1,7 @@
 """What the judge's processes hand each other, and the verdicts that they reach."""
 
 import hashlib
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -62,11 +63,16 @@ class Shape:
 
 @dataclass(frozen=True)
 class UsualCheck:
-    """The format's own test: this share of the cells must be `allclose`."""
+    """The format's own test: this share of the cells must be `allclose`, and none further out than `cap`.
+
+    Where the two tolerances do not `add`, a cell must be within either.
+    """
 
     atol: float
     rtol: float
     share: float = 1.0
+    cap: float = math.inf
+    add: bool = True
 
 
 @dataclass(frozen=True)

@@ -90,6 +90,13 @@ def distance(got: Sequence[torch.Tensor], wanted: Sequence[torch.Tensor]) -> flo
 def all_close(got: torch.Tensor, wanted: torch.Tensor, check: UsualCheck) -> bool:
     close = 0
     for got_part, wanted_part in chunks(got, wanted):
-        matches = torch.isclose(got_part.double(), wanted_part.double(), check.rtol, check.atol)
+        one = got_part.double()
+        other = wanted_part.double()
+        if check.cap < math.inf and ((one - other).abs() > check.cap).any():
+            return False
+        if check.add:
+            matches = one.isclose(other, check.rtol, check.atol)
+        else:
+            matches = one.isclose(other, check.rtol, 0) | one.isclose(other, 0, check.atol)
         close += int(matches.sum())
     return close >= check.share * wanted.numel()
