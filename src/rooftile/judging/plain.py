@@ -53,8 +53,11 @@ def draw_varied(
             makers = (torch.rand, torch.randn, torch.rand_like, torch.randn_like)
             if func not in makers or x.numel() < 2:
                 return x
-            normal = torch.randn_like(x, dtype=torch.float32)
-            return x.detach().copy_(variation(normal, torch.rand_like(normal)))
+            # A few rows at a time, since a variation's temporaries are several times their size.
+            for rows in x.detach().split(max(1, (len(x) << 26) // x.numel())):
+                normal = torch.randn_like(rows, dtype=torch.float32)
+                rows.copy_(variation(normal, torch.rand_like(normal)))
+            return x.detach()
 
     def is_continuous(x: object) -> bool:
         """Indices, masks and labels are not, and they stay as the task draws them."""
