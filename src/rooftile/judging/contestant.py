@@ -128,6 +128,8 @@ class Contestant:
 
     def call(self, model: torch.nn.Module, task: ModuleType, inputs: Inputs) -> object:
         self.prepare(model, task)
+        # Otherwise a solution on another stream would race with its inputs, and be wrong by chance.
+        synchronize(self._device)
         with self.running("when called"):
             result = model(*inputs)
             synchronize(self._device)

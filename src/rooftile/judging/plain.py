@@ -101,7 +101,7 @@ def drawn_parameters(wanted: Collection[tuple[int, float]]) -> Iterator[None]:
         name: then_redrawn(getattr(nn.init, name)) for name in ("ones_", "zeros_", "constant_")
     }
     with (
-        mock.patch.multiple(nn.init, **fillers),
+        mock.patch.dict(vars(nn.init), fillers),
         mock.patch.object(nn.Parameter, "__new__", then_redrawn(nn.Parameter.__new__)),
         mock.patch.object(nn.Module, "register_buffer", register_buffer),
         mock.patch.object(nn.modules.batchnorm._NormBase, "reset_running_stats", lambda _: None),

@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -51,8 +51,9 @@ class _Running:
     optional: str | None = None
     wanted_bytes: int = 0
     granted_bytes: int = 0
-    # The time that it has spent neither paused nor waiting.
-    seconds: float = 0.0
+    # By `whose`, the time that it has spent neither paused nor waiting. Each has the whole limit, so
+    # that a reference which is slow to compile takes nothing from the solution.
+    seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     checkpoint: Row = field(default_factory=dict)
     declining: str | None = None
 
@@ -105,7 +106,7 @@ class Scheduler:
                 now = time.monotonic()
                 for running in active:
                     if not running.wanted_bytes and running not in self._turns:
-                        running.seconds += now - last
+                        running.seconds[running.whose] += now - last
                     if running.connection in ready:
                         self._receive(running)
                     elif not running.process.is_alive() and not running.connection.poll():
@@ -199,7 +200,7 @@ class Scheduler:
     def _handle(self, running: _Running, message: Row) -> None:
         kind = message["kind"]
         if kind == "step":
-            running.whose = message["whose"]
+            running.whose = str(message["whose"])
             running.optional = message["optional"]
         elif kind == "memory":
             running.wanted_bytes = int(message["wanted"])
@@ -229,7 +230,7 @@ class Scheduler:
         if polls_memory:
             self._memory_polled = time.monotonic()
         for running in list(self._running):
-            if running.seconds > options.timeout_seconds:
+            if running.seconds[running.whose] > options.timeout_seconds:
                 self._died(running, f"not finished after {options.timeout_seconds:g} s", TIMEOUT)
             elif polls_memory and _resident_bytes(running.process) > options.memory_bytes:
                 self._died(
@@ -242,7 +243,7 @@ class Scheduler:
             os.killpg(running.process.pid or 0, signal.SIGKILL)
         running.process.join()
         running.connection.close()
-        running.job.seconds += running.seconds
+        running.job.seconds += sum(running.seconds.values())
         self._running.remove(running)
         if running in self._turns:
             self._turns.remove(running)
@@ -258,7 +259,7 @@ class Scheduler:
         self._end(running)
         job = running.job
         if running.checkpoint:
-            self._advance(job, _cut_short(running))
+            self._advance(job, _cut_short(running, verdict))
         elif job.kind == "build" and verdict == TIMEOUT:
             self._finish(job, {"verdict": TIMEOUT, "reason": f"its build was {reason}"})
         elif job.kind != "judge":
@@ -326,11 +327,12 @@ def _resident_bytes(process: BaseProcess) -> int:
     return 0
 
 
-def _cut_short(running: _Running) -> Row:
+def _cut_short(running: _Running, verdict: str) -> Row:
     """The row of a process that died among the shapes that a solution may decline."""
     row = dict(running.checkpoint)
     note = "its process ended before every further shape was tried"
-    if running.declining:
+    # A kernel's fault may surface in a later step, but a hang does not.
+    if running.declining and (verdict != TIMEOUT or running.whose == "solution"):
         row["shapes_declined"] = int(row.get("shapes_declined") or 0) + 1
         note = f"declines {running.declining}, by crashing or hanging"
     row["note"] = "; ".join(filter(None, [row.get("note"), note]))

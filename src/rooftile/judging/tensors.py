@@ -99,4 +99,4 @@ def all_close(got: torch.Tensor, wanted: torch.Tensor, check: UsualCheck) -> boo
         else:
             matches = one.isclose(other, check.rtol, 0) | one.isclose(other, 0, check.atol)
         close += int(matches.sum())
-    return close >= check.share * wanted.numel()
+    return close >= check.share * int(wanted.numel())

@@ -142,7 +142,7 @@ class Contest:
         self._round = round_key
         drawn = self.reference.draw(seed_for(self.reference.seed, f"timing {round_key}"))
         is_alike = all(
-            new.shape == old.shape if isinstance(new, torch.Tensor) else new == old
+            getattr(new, "shape", new) == getattr(old, "shape", old)
             for new, old in zip(drawn, self._drawn, strict=True)
         )
         if is_alike:
