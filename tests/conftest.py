@@ -52,6 +52,7 @@ COSTLY = {
     # The workflow, notebooks, and other new interpreters.
     "once",
     "run_module",
+    "judge_in",
     "execute",
     "browser",
 }
