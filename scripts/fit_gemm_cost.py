@@ -3,6 +3,7 @@
 `sweep` needs a GPU. On random shapes it validates and times the strategies that the model ranks highest,
 beside cuBLASLt, and adds them to a CSV file. `build` compiles what a sweep of an H100 will launch, with
 no GPU. `fit` reads that file, rewrites the GPU's constants, and says what the rule then loses.
+All three work on every candidate variant, so run choose_gemm_variants.py after a fit.
 """
 
 import csv
@@ -28,7 +29,7 @@ from rooftile.formats import Array, storage
 from rooftile.gpu.device import Device, backend, usable_gpus
 from rooftile.measure.check.checker import CaseChecker, GuardedWorkspace
 from rooftile.measure.timing.clock import EFFORTS, Timer, medians
-from rooftile.parts.gemm import choices, cost, plans, rule, views
+from rooftile.parts.gemm import choices, cost, plans, ranking, rule, views
 from rooftile.parts.gemm.problem import Gemm
 from rooftile.runtime.binding import Runtime
 from rooftile.settings.config import build_caches, load_settings
@@ -109,7 +110,7 @@ def candidates(
 ) -> dict[str, Plan]:
     work = views.Work.of(problem, case)
     constants = cost.constants_of(hardware.label)
-    ranked = rule.ranked(
+    ranked = ranking.ranked(
         cost.Sizes.of(work), hardware, constants, count=REVISITED if timed else 400
     )
     wanted = [each for _, each in ranked[:REVISITED]] if timed else _varied(ranked)
@@ -227,7 +228,7 @@ class Shape:
     def predicted(self, constants: cost.Constants) -> Array:
         given = self.sizes, self.hardware, constants
         times = [
-            rule.with_tail(first.main, first.axis, first.cut, table, *given)
+            ranking.with_tails(first, table, *given)
             if first.tail
             else cost.microseconds(table, *given)
             for first, table in self._tables
@@ -245,7 +246,7 @@ class Shape:
         return np.c_[errors / math.sqrt(len(measured)), np.sqrt(REGRET_WEIGHT * regret + 1e-6)]
 
     def has_the_choice_of(self, constants: cost.Constants) -> bool:
-        return rule.ranked(self.sizes, self.hardware, constants)[0][1] in self.strategies
+        return ranking.ranked(self.sizes, self.hardware, constants)[0][1] in self.strategies
 
     def chosen(self, constants: cost.Constants) -> float:
         """The time of the rule's choice among the strategies that were timed."""

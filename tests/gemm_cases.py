@@ -97,6 +97,22 @@ CASES = {
         sized(85, 600, 136),
         strategy("persistent", 128, 192, 2),
     ),
+    "one tile with a bias, in quarters": (
+        "bf16_bias",
+        sized(200, 440, 520),
+        strategy("persistent", 128, 256, one_tile=True),
+    ),
+    "one tile with no bias": (
+        "bf16",
+        sized(70, 72, 136),
+        strategy("persistent", 64, 64, one_tile=True),
+    ),
+    "waves with a bias, in quarters": (
+        "bf16_bias",
+        sized(300, 520, 520),
+        strategy("persistent", 128, 256, 2),
+    ),
+    "sliced with a bias": ("bf16_bias", sized(70, 50, 528), strategy("split_k", 64, 128, slices=2)),
     "paced waves": ("bf16", sized(190, 192, 4096), strategy("persistent", 64, 64)),
     "waves padded": ("bf16_strided", sized(300, 264, 72), strategy("persistent", 128, 128, 2)),
     "waves INT8": ("s8", sized(400, 264, 1040), strategy("persistent", 128, 256, 2)),

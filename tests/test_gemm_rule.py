@@ -78,11 +78,11 @@ def test_the_probes_reach_every_kernel():
     kernel = KERNELS["f16"]
     plans = [kernel.plan(case, HARDWARE) for case in kernel.problem.probe_cases("full")]
     reached = {symbol for plan in plans for symbol in symbols(plan)}
-    products = {"direct", "few_rows", "split_k", "persistent", "paced"}
+    products = {"direct", "few_rows", "split_k", "persistent"}
     assert reached == products | {"sum_slices", "pack"}
     assert any(symbols(plan)[-2:] == ["persistent", "split_k"] for plan in plans)
     chosen = (
-        rule.choose(cost.Sizes.of(views.Work.of(GEMMS["f16"], case)), HARDWARE, "")
+        rule.choose(cost.Sizes.of(views.Work.of(GEMMS["f16"], case)), HARDWARE, "")[1]
         for case in kernel.problem.probe_cases("full")
     )
     multicasting = {c.kernel for each in chosen for c in each[:2] if c and c.multicasts}
@@ -188,4 +188,4 @@ def test_a_second_sweep_times_only_what_the_table_lacks(tmp_path):
 @pytest.mark.parametrize("sides", [(4000, 4000, 8016), (6984, 3632, 6048), (2575, 2064, 12832)])
 def test_a_large_product_whose_rows_cross_lines_multicasts(gpu, sides):
     work = views.Work.of(GEMMS["f16_f32"], sized(*sides))
-    assert rule.choose(cost.Sizes.of(work), replace(HARDWARE, label=gpu), "").main.multicasts
+    assert rule.choose(cost.Sizes.of(work), replace(HARDWARE, label=gpu), "")[1].main.multicasts

@@ -68,7 +68,7 @@ def test_no_gemm_of_auto_needs_a_memset():
         for case in every_case(kernel.problem):
             assert kernel.plan(case, standin.HARDWARE).bytes_to_zero == 0
     (launch,) = KERNELS["bf16"].plan(sized(4096, 4096, 4096), standin.HARDWARE).launches
-    assert launch.function.symbol == "gemm_paced"
+    assert dict(launch.arguments[0].leaves)["arrivals"] is not None
 
 
 def test_the_wave_barrier_counts_from_zero_whatever_its_workspace_held(toolchain):

@@ -1,12 +1,13 @@
 """The two implicit GEMMs whose pixels come by TMA's im2col mode, and the choice between them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from rooftile.parts.gemm.hopper import MOST_SHARED_BYTES, OPCODES
 from rooftile.parts.gemm.tiling import TILINGS, Tiling
 from rooftile.spec import (
     OUTPUT,
+    Function,
     Im2colMap,
     Launch,
     Plan,
@@ -17,7 +18,8 @@ from rooftile.spec import (
     ceil_div,
 )
 
-from .work import HERE, Work
+from .problems import Convolution
+from .work import HERE, Work, function_of
 
 # What that mode can encode: a corner's distance from the image's, and a stride.
 MOST_CORNER = 127
@@ -105,13 +107,17 @@ def implicit(work: Work, parts: Parts = ()) -> Plan | Unsupported:
     return Plan(tuple(launches))
 
 
+def _implicit_function(problem: Convolution, tiling: Tiling) -> Function:
+    config = tiling.config(problem.dtype, problem.dtype)
+    steps = problem.epilogue.cuda_steps
+    return config.function("implicit_gemm", HERE / "implicit_gemm.cu", EPILOGUE_STEPS=steps)
+
+
 def _implicit_launch(work: Work, tiling: Tiling, first_pixel: int, pixels: int) -> Launch:
     s = work.sizes
     dtype = work.problem.dtype
     config = tiling.config(dtype, dtype)
-    function = config.function(
-        "implicit_gemm", HERE / "implicit_gemm.cu", EPILOGUE_STEPS=work.problem.epilogue.cuda_steps
-    )
+    function = _implicit_function(work.problem, tiling)
     params = _filters(work, config.b_box[0]) | Struct(
         x=_pixels(work, tiling.tile_m, s.padding_w - s.reach[1]),
         out=TensorMap(OUTPUT, dtype, (1, s.pixels, s.filters), (1, *config.c_box)),
@@ -149,6 +155,37 @@ def _best_width(work: Work) -> tuple[float, int]:
     return min(((clocks(width), width) for width in WIDTHS), key=lambda each: each[0])
 
 
+def _sliding_pipeline(width: int) -> tuple[int, int]:
+    """The stages for filters, and the bytes of shared memory."""
+    fixed = PIXEL_STAGES * (128 * (width + MOST_REACH) + 16) + 128 * width
+    stage = 64 * 128 + 16
+    stages = (MOST_SHARED_BYTES - fixed) // stage
+    return stages, fixed + stages * stage
+
+
+def _sliding_function(problem: Convolution, width: int, *, is_ragged: bool) -> Function:
+    stages, shared_bytes = _sliding_pipeline(width)
+    return function_of(
+        problem,
+        "sliding",
+        OPCODES[problem.dtype].format(width),
+        ("sm_90a",),
+        TILE_N=width,
+        MOST_REACH=MOST_REACH,
+        RAGGED=int(is_ragged),
+        PIXEL_STAGES=PIXEL_STAGES,
+        FILTER_STAGES=stages,
+        SHARED_BYTES=shared_bytes,
+    )
+
+
+def variants(problem: Convolution) -> Iterator[Function]:
+    yield from (_implicit_function(problem, tiling) for tiling in TILINGS)
+    for width in WIDTHS:
+        for is_ragged in (False, True):
+            yield _sliding_function(problem, width, is_ragged=is_ragged)
+
+
 def sliding(work: Work, width: int = 0) -> Plan | Unsupported:
     if reason := _objection(work):
         return Unsupported(reason)
@@ -158,21 +195,9 @@ def sliding(work: Work, width: int = 0) -> Plan | Unsupported:
         )
     s = work.sizes
     width = width or _best_width(work)[1]
-    fixed = PIXEL_STAGES * (128 * (width + MOST_REACH) + 16) + 128 * width
-    stage = 64 * 128 + 16
-    stages = (MOST_SHARED_BYTES - fixed) // stage
+    _, shared_bytes = _sliding_pipeline(width)
     tiles = _tiles(work, width)
-    function = work.function(
-        "sliding",
-        OPCODES[work.problem.dtype].format(width),
-        ("sm_90a",),
-        TILE_N=width,
-        MOST_REACH=MOST_REACH,
-        RAGGED=int(0 < s.group_channels % 64 <= 32),
-        PIXEL_STAGES=PIXEL_STAGES,
-        FILTER_STAGES=stages,
-        SHARED_BYTES=fixed + stages * stage,
-    )
+    function = _sliding_function(work.problem, width, is_ragged=0 < s.group_channels % 64 <= 32)
     params = _filters(work, 64) | Struct(
         x=_pixels(work, width + s.reach[1], 0),
         epilogue=work.epilogue,
@@ -181,9 +206,7 @@ def sliding(work: Work, width: int = 0) -> Plan | Unsupported:
         conv=s.params,
     )
     grid = (min(tiles, work.hardware.sm_count),)
-    return Plan(
-        (Launch(function, grid, (384,), (params,), fixed + stages * stage, dependent=True),)
-    )
+    return Plan((Launch(function, grid, (384,), (params,), shared_bytes, dependent=True),))
 
 
 def fastest(work: Work) -> Plan | Unsupported:

@@ -28,7 +28,12 @@ def _plan_step(
 
 
 def _kernels(problem: Convolution) -> Iterator[Kernel]:
-    yield planned_kernel("auto", problem, partial(plans.plan, plans.auto, problem))
+    yield planned_kernel(
+        "auto",
+        problem,
+        partial(plans.plan, plans.auto, problem),
+        variants=partial(plans.variants, problem),
+    )
     if problem.name == "conv2d_bf16":
         for name in LADDER:
             yield planned_kernel(name, problem, partial(_plan_step, name, problem))

@@ -1,14 +1,16 @@
 """The rule that chooses how to run a convolution, and the ways that need no TMA."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from rooftile.parts.gemm import rule as gemm
-from rooftile.parts.gemm.launches import MMA
+from rooftile.parts.gemm.functions import MMA
 from rooftile.parts.gemm.problem import Gemm
+from rooftile.parts.gemm.variants import functions_of
 from rooftile.spec import (
     WORKSPACE,
     Case,
+    Function,
     Hardware,
     Launch,
     Plan,
@@ -24,9 +26,8 @@ from rooftile.spec.launch import Leaf
 from . import hopper
 from .cases import Sizes
 from .problems import Convolution
-from .work import THREADS, Work
+from .work import DEPTHWISE_PIXELS, SCALAR_KERNELS, THREADS, Work, function_of, scalar_function
 
-DEPTHWISE_PIXELS = 4
 MOST_DEPTHWISE_TAPS = 192
 # gather.cu's filters must fit in shared memory twice, and have a bit for each row and column.
 MOST_GATHERED_STEPS = 20
@@ -48,18 +49,19 @@ def depthwise(work: Work) -> Plan | Unsupported:
             f"needs a filter for each of 8n channels, with up to {MOST_DEPTHWISE_TAPS} taps"
         )
     blocks = ceil_div(s.channels, 64) * ceil_div(s.pixels, THREADS // 8 * DEPTHWISE_PIXELS)
-    launch = work.launch("depthwise", blocks * THREADS, work.arrays, PIXELS=DEPTHWISE_PIXELS)
+    launch = work.launch("depthwise", blocks * THREADS, work.arrays)
     return Plan((replace(launch, shared_bytes=256 * s.taps),))
+
+
+def _as_gemm(problem: Convolution) -> Gemm:
+    return Gemm("", problem.dtype, "tensor", problem.dtype, epilogue=problem.epilogue)
 
 
 def _gemm(work: Work, k: int) -> Plan | Unsupported:
     if work.sizes.groups > 1:
         return Unsupported("our GEMM is given only one group")
-    dtype = work.problem.dtype
     sizes = {"m": work.sizes.pixels, "n": work.sizes.filters, "k": k}
-    return gemm.plan(
-        Gemm("", dtype, "tensor", dtype, epilogue=work.problem.epilogue), sizes, work.hardware
-    )
+    return gemm.plan(_as_gemm(work.problem), sizes, work.hardware)
 
 
 def _reading(plan: Plan, places: Mapping[str, Pointer]) -> tuple[Launch, ...]:
@@ -115,6 +117,11 @@ def explicit(work: Work) -> Plan | Unsupported:
     return Plan((*launches, *_reading(gemm, places)), end, gemm.bytes_to_zero)
 
 
+def _gather_function(problem: Convolution) -> Function:
+    mma, opcode = MMA[problem.dtype]
+    return function_of(problem, "gather", opcode, targets_from("sm_80"), MMA=mma, THREADS=THREADS)
+
+
 def gather(work: Work) -> Plan | Unsupported:
     s = work.sizes
     hardware = work.hardware
@@ -131,9 +138,8 @@ def gather(work: Work) -> Plan | Unsupported:
         return Unsupported(
             f"needs a filter of up to {16 * MOST_GATHERED_STEPS} elements, with sides to {MOST_GATHERED_SIDE}"
         )
-    mma, opcode = MMA[work.problem.dtype]
     across = ceil_div(s.filters, 64)
-    function = work.function("gather", opcode, targets_from("sm_80"), MMA=mma, THREADS=THREADS)
+    function = _gather_function(work.problem)
     grid = min(ceil_div(s.pixels, THREADS), ceil_div(2 * hardware.sm_count, across)), across
     return Plan((Launch(function, grid, (THREADS,), (work.arrays,), steps * (128 * 16 + 16 * 8)),))
 
@@ -152,6 +158,14 @@ def auto(work: Work) -> Plan | Unsupported:
         if isinstance(plan, Plan):
             return plan
     return direct(work)
+
+
+def variants(problem: Convolution, target: str) -> Iterator[Function]:
+    """All that `auto` may launch."""
+    yield from (scalar_function(problem, name) for name in SCALAR_KERNELS)
+    yield _gather_function(problem)
+    yield from hopper.variants(problem)
+    yield from functions_of(_as_gemm(problem), target)
 
 
 def plan(way: Way, problem: Convolution, case: Case, hardware: Hardware) -> Plan | Unsupported:

@@ -21,6 +21,28 @@ from .problems import Convolution
 
 HERE = Path(__file__).parent
 THREADS = 256
+DEPTHWISE_PIXELS = 4
+# The kernels that use no tensor cores, with their own defines.
+SCALAR_KERNELS = {"direct": {}, "depthwise": {"PIXELS": DEPTHWISE_PIXELS}, "im2col": {}}
+
+
+def function_of(
+    problem: Convolution, name: str, opcode: str, targets: tuple[str, ...], **defines: int | str
+) -> Function:
+    return variant(
+        name,
+        HERE / f"{name}.cu",
+        opcode,
+        targets,
+        OUTPUT=problem.dtype.upper(),
+        EPILOGUE_STEPS=problem.epilogue.cuda_steps,
+        **defines,
+    )
+
+
+def scalar_function(problem: Convolution, name: str) -> Function:
+    targets = TARGETS if problem.dtype == "f16" else targets_from("sm_80")
+    return function_of(problem, name, "EXIT", targets, THREADS=THREADS, **SCALAR_KERNELS[name])
 
 
 @dataclass(frozen=True)
@@ -29,23 +51,9 @@ class Work:
     sizes: Sizes
     hardware: Hardware
 
-    def function(
-        self, name: str, opcode: str, targets: tuple[str, ...], **defines: int | str
-    ) -> Function:
-        return variant(
-            name,
-            HERE / f"{name}.cu",
-            opcode,
-            targets,
-            OUTPUT=self.problem.dtype.upper(),
-            EPILOGUE_STEPS=self.problem.epilogue.cuda_steps,
-            **defines,
-        )
-
-    def launch(self, name: str, threads: int, params: Struct, **defines: int) -> Launch:
+    def launch(self, name: str, threads: int, params: Struct) -> Launch:
         """Of a kernel that uses no tensor cores."""
-        targets = TARGETS if self.problem.dtype == "f16" else targets_from("sm_80")
-        function = self.function(name, "EXIT", targets, THREADS=THREADS, **defines)
+        function = scalar_function(self.problem, name)
         return Launch(function, (ceil_div(threads, THREADS),), (THREADS,), (params,))
 
     @property

@@ -8,6 +8,7 @@ from gemm_cases import CASES, GEMMS, KERNELS, choices, planned, plans, sized, vi
 import rooftile
 from rooftile.formats import decode, encode
 from rooftile.parts.gemm.cost import Sizes
+from rooftile.parts.gemm.variants import variants_of
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
 
@@ -17,18 +18,16 @@ def test_the_emulated_cases_pass_here_too(device, faults):
     assert faults({name: planned(name, few_sms) for name in CASES}) == {}
 
 
-def test_every_tile_passes_whole_and_split(device, faults):
+@pytest.mark.parametrize("name", ["bf16", "bf16_bias"])
+def test_every_tile_of_the_linear_layer_passes_whole_and_split(device, faults, name):
     hardware = device.description.hardware
     entries = {}
-    for choice in choices.choices(
-        Sizes.of(views.Work.of(GEMMS["bf16"], sized(8, 8, 8))).traits, hardware
-    ):
-        if choice.slices == 1 and (choice.kernel != "split_k" or choice.group in (1, 3)):
+    traits = Sizes.of(views.Work.of(GEMMS[name], sized(8, 8, 8))).traits
+    for choice in choices.choices(variants_of(traits, hardware.target), traits, hardware):
+        if choice.slices <= 2 and (choice.kernel != "split_k" or choice.group in (1, 3)):
             case = sized(choice.tile_m - 3 if choice.kernel == "few_rows" else 300, 520, 1096)
-            plan = plans.plan_of(
-                views.Work.of(GEMMS["bf16"], case), plans.Strategy(choice), hardware
-            )
-            entries[choice] = KERNELS["bf16"].problem, case, plan
+            plan = plans.plan_of(views.Work.of(GEMMS[name], case), plans.Strategy(choice), hardware)
+            entries[choice] = KERNELS[name].problem, case, plan
     assert faults(entries) == {}
 
 
@@ -36,6 +35,7 @@ def test_every_tile_passes_whole_and_split(device, faults):
     "name",
     [
         "bf16",
+        "bf16_bias",
         "f16_f32",
         "bf16_tn",
         "e4m3",
@@ -49,8 +49,9 @@ def test_every_persistent_tile_passes_with_an_odd_row_of_tiles(device, faults, n
     hardware = device.description.hardware
     entries = {}
     traits = Sizes.of(views.Work.of(GEMMS[name], sized(344, 2000, 528))).traits
-    for choice in choices.choices(traits, hardware):
-        for n, sm_count in ((2000, 16), (136, 64)) if choice.kernel == "persistent" else ():
+    for choice in choices.choices(variants_of(traits, hardware.target), traits, hardware):
+        if choice.kernel == "persistent":
+            n, sm_count = (136, 64) if choice.one_tile else (2000, 16)
             case = sized(344, n, 528)
             work = views.Work.of(GEMMS[name], case)
             plan = plans.plan_of(work, plans.Strategy(choice), replace(hardware, sm_count=sm_count))

@@ -1,12 +1,14 @@
 """`gemm/auto` on any GEMM, and its ablations."""
 
+from collections.abc import Iterable
 from functools import partial
 
+from rooftile.parts.gemm.choices import Variant
+from rooftile.parts.gemm.functions import function_of
 from rooftile.parts.gemm.hopper import LONGEST
-from rooftile.parts.gemm.launches import direct_function
 from rooftile.parts.gemm.problem import Gemm
-from rooftile.parts.gemm.rule import plan, targets_of
-from rooftile.parts.gemm.views import Work
+from rooftile.parts.gemm.rule import plan
+from rooftile.parts.gemm.variants import functions_of, targets_of, usual_form
 from rooftile.spec import Case, Function, Hardware, Kernel, Plan, Unsupported
 
 from ..ladder.kernels import ALL_LAYOUTS
@@ -24,6 +26,10 @@ def _with_turing(case: Case, hardware: Hardware) -> Plan | Unsupported:
     return small_tiles(SIMT if case["n"] % 8 or case["k"] % 8 else MMA_SYNC)(case, hardware)
 
 
+def _variants_with_turing(target: str) -> Iterable[Function]:
+    return (MMA_SYNC, SIMT) if target == "sm_75" else functions_of(GEMM_F16_F32, target)
+
+
 def _ablated(problem: Gemm, without: str, case: Case, hardware: Hardware) -> Plan | Unsupported:
     ablated = plan(problem, case, hardware, without)
     return Unsupported(UNUSED) if ablated == plan(problem, case, hardware) else ablated
@@ -31,13 +37,21 @@ def _ablated(problem: Gemm, without: str, case: Case, hardware: Hardware) -> Pla
 
 def auto(problem: Gemm, without: str = "") -> Kernel:
     """`without` is a technique to leave out."""
-    # The plans name the other variants, of which there are too many to list.
-    direct = direct_function(Work.of(problem, dict.fromkeys("mnk", 1)))
+    direct = function_of(usual_form(problem), Variant("direct"))
     listed = Function(direct.symbol, direct.source, dict.fromkeys(targets_of(problem), "EXIT"))
-    kernel = partial(Kernel, problem=problem, requires=ALL_LAYOUTS, takes=problem.with_views)
+    kernel = partial(
+        Kernel,
+        problem=problem,
+        functions=(listed,),
+        variants=partial(functions_of, problem),
+        requires=ALL_LAYOUTS,
+        takes=problem.with_views,
+    )
     if without:
-        ablated = partial(_ablated, problem, without)
-        return kernel(f"without_{without}", functions=(listed,), plan=ablated)
+        return kernel(f"without_{without}", plan=partial(_ablated, problem, without))
     if problem is GEMM_F16_F32:
-        return kernel("auto", functions=(listed, MMA_SYNC, SIMT), plan=_with_turing)
-    return kernel("auto", functions=(listed,), plan=partial(plan, problem))
+        functions = (listed, MMA_SYNC, SIMT)
+        return kernel(
+            "auto", functions=functions, plan=_with_turing, variants=_variants_with_turing
+        )
+    return kernel("auto", plan=partial(plan, problem))

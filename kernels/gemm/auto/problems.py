@@ -35,7 +35,7 @@ def _usual_forms(dtype: str) -> list[Gemm]:
         _sixteen_bit(dtype, "_nn", layout="nn"),
         _sixteen_bit(dtype, "_tn", layout="tn"),
         _sixteen_bit(dtype, "_tt", layout="tt"),
-        _sixteen_bit(dtype, "_batched", batched=True),
+        _sixteen_bit(dtype, "_batched", batched=True, any_layout=True),
         _fused(dtype, "_bias", BIAS),
     ]
 

@@ -1,6 +1,6 @@
 """The ladder's steps, in order."""
 
-from rooftile.parts.gemm.launches import pack_function
+from rooftile.parts.gemm.functions import pack_function
 from rooftile.spec import Function, Kernel
 
 from ..problems import GEMM_F16_F32

@@ -1,6 +1,6 @@
 """A kernel competes on a problem."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from ctypes import CDLL
 from dataclasses import dataclass, field, replace
 from itertools import product
@@ -95,6 +95,9 @@ class Kernel:
     then accepts that one's arrays.
 
     A baseline that is `timed_only` is validated on the timed cases, and skips the other probes.
+
+    `variants` gives, for a target, every function that the plan may launch on any case, where those are
+    more than `functions`. `rooftile.load` compiles them together, so that no later shape waits for the compiler.
     """
 
     name: str
@@ -110,6 +113,7 @@ class Kernel:
     tuning: Tuning | None = None
     takes: Problem | None = None
     timed_only: bool = False
+    variants: Callable[[str], Iterable[Function]] | None = None
 
     def __post_init__(self) -> None:
         if "random" in self.waives:

@@ -64,13 +64,19 @@ def vector_width(tensors: Iterable[Tensor], *sizes: int) -> int:
     return math.gcd(width, *multiples)
 
 
+def vector_widths(dtype: str) -> list[int]:
+    """All that `vector_width` can give for arrays of this type."""
+    widest = VECTOR_BYTES // storage(dtype).itemsize
+    return [widest >> halvings for halvings in range(widest.bit_length())]
+
+
 def planned_kernel(
     name: str,
     problem: Problem,
     plan: Callable[[Case, Hardware], Plan | Unsupported],
     **options: Any,
 ) -> Kernel:
-    """A Kernel that lists a typical case's functions if its problem is timed. Its plans name the others."""
+    """A Kernel that lists a typical case's functions if its problem is timed. Give it `variants` for the others."""
     functions: tuple[Function, ...] = ()
     if problem.cold_cases("full"):
         for gpu in _GPUS:

@@ -12,6 +12,7 @@ struct Destination {
   using Element = ElementOf<output>;
   // Columns of accumulators for each column of the output.
   static constexpr int SPREAD = Gated ? 2 : 1;
+  static constexpr bool HAS_OPTIONAL_BIAS = requires { requires Operation::HAS_OPTIONAL_BIAS; };
 
   Element* first;
   int64_t pitch;
@@ -28,11 +29,22 @@ struct Destination {
            0;
   }
 
+  // Whether there is a step::OptionalBias, and it was given a bias. Only `finish` adds that.
+  __device__ bool has_bias() const {
+    if constexpr (HAS_OPTIONAL_BIAS)
+      return operation.has_bias();
+    else
+      return false;
+  }
+
   // The `Count` neighbours from (row, column). `accumulators(0)` gives their own, or their
   // gates', and `accumulators(GATE_GROUP)` the values that those gate.
   template <int Count>
   __device__ Vector<Element, Count> finish(int row, int column, auto accumulators) const {
     auto values = accumulators(0);
+    if constexpr (HAS_OPTIONAL_BIAS)
+#pragma unroll
+      for (int i = 0; i < Count; ++i) values.at[i] += operation.bias_at(column + i);
     if constexpr (Gated) {
       const auto gated = accumulators(GATE_GROUP);
 #pragma unroll

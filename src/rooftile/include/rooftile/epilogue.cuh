@@ -23,6 +23,7 @@ struct Box {
 template <GemmConfig C, typename Operation = Scale>
 struct Epilogue {
   using Layout = GemmLayout<C>;
+  static constexpr bool HAS_OPTIONAL_BIAS = requires { requires Operation::HAS_OPTIONAL_BIAS; };
 
   const TensorMap& c;
   // Among the consumers' warps.
@@ -34,6 +35,26 @@ struct Epilogue {
   __device__ void prefetch_operands(Layout::Tile tile) const {
     if constexpr (requires { operation.prefetch(0, 0, 0); })
       operation.prefetch(tile.row + 16 * warp, tile.column, C.tile_n);
+  }
+
+  // Whether there is a step::OptionalBias, and it was given a bias.
+  __device__ bool has_bias() const {
+    if constexpr (HAS_OPTIONAL_BIAS)
+      return operation.has_bias();
+    else
+      return false;
+  }
+
+  // It must come before `pack`.
+  template <typename T, int Count>
+  __device__ void add_bias(T (&accumulators)[Count], Layout::Tile tile) const {
+    if constexpr (HAS_OPTIONAL_BIAS) {
+      if (!has_bias()) return;
+      const int column = tile.column + threadIdx.x % 4 * 2;
+#pragma unroll
+      for (int i = 0; i < Count; ++i)
+        accumulators[i] += operation.bias_at(column + i / 4 * 8 + i % 2);
+    }
   }
 
   __device__ uint32_t buffer(int box) const {

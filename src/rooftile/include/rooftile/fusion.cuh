@@ -34,7 +34,9 @@ struct EpilogueOperands {
   int matrix_pitch;
   float alpha;
   float beta;
-  ROOFTILE_MEMBERS(bias, matrix, scale_a, scale_b, matrix_pitch, alpha, beta)
+  // 1 if there is a bias, and else 0.
+  int biases;
+  ROOFTILE_MEMBERS(bias, matrix, scale_a, scale_b, matrix_pitch, alpha, beta, biases)
 };
 
 __device__ inline void prefetch_l2(const void* address) {
@@ -93,6 +95,15 @@ struct Bias : Identity {
   }
 };
 
+// The same if there is a bias, so that one kernel serves a layer with a bias and one without.
+// It must be the only step. A test at each element would slow a whole tile's epilogue, so it has no
+// `apply`: epilogue.cuh and destination.cuh add the Fusion's `bias_at` where that costs least.
+struct OptionalBias : Identity {
+  __device__ static void prefetch(const auto& fusion, int row, int column) {
+    if (fusion.has_bias()) Bias::prefetch(fusion, row, column);
+  }
+};
+
 // Adds beta times the matrix. As in BLAS, that is not read if beta is 0.
 struct BetaC : Identity {
   static constexpr bool READS_MATRIX = true;
@@ -128,6 +139,8 @@ template <Output output, bool AlignedRows, typename... Steps>
 struct Fusion : EpilogueOperands<ElementOf<output>> {
   using Element = ElementOf<output>;
   static constexpr bool READS_MATRIX = (Steps::READS_MATRIX || ...);
+  static constexpr bool HAS_OPTIONAL_BIAS = (std::is_same_v<Steps, step::OptionalBias> || ...);
+  static_assert(!HAS_OPTIONAL_BIAS || sizeof...(Steps) == 1, "an optional bias must stand alone");
 
   int m;
   int n;
@@ -154,6 +167,14 @@ struct Fusion : EpilogueOperands<ElementOf<output>> {
   // In a gated GEMM, only the gate goes through the steps.
   __device__ float operator()(float gate, float value, int row, int column) const {
     return (*this)(gate, row, column) * value;
+  }
+
+  // Not a test of the pointer: ptxas takes an equality to be unlikely, and puts its code second.
+  __device__ bool has_bias() const { return this->biases == 1; }
+
+  // For step::OptionalBias. With no bias it is -0, whose addition changes no number.
+  __device__ float bias_at(int column) const {
+    return has_bias() ? float(this->bias[unsigned(min(column, n - 1))]) : -0.f;
   }
 
   // The matrix at this lane's two columns of each 8, over the 32 from `column`, as the accumulators

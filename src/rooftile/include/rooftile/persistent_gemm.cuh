@@ -172,6 +172,11 @@ struct PersistentGemm {
       if (in_quarters)
         return Turns::finish_in_quarters(accumulators, tile, mainloop, epilogue, promotion);
       promotion.restore(accumulators);
+      // An ending of its own keeps the path without a bias straight. A short, cold kernel that
+      // jumped over the additions would wait for DRAM to bring its next instructions.
+      if (C.one_tile && epilogue.HAS_OPTIONAL_BIAS && !epilogue.has_bias())
+        return epilogue.store_all(accumulators, tile);
+      epilogue.add_bias(accumulators, tile);
       if (is_last) break;
       deferred.hold(accumulators, tile, mainloop, epilogue);
       deferred_tile = work.tile;

@@ -90,7 +90,7 @@ struct SplitKGemm {
       if (cluster.tiles() > 1) cluster_wait();
       multiply(accumulators, warp, range.count, promotion_interval, cluster);
       if constexpr (IS_NARROW<decltype(destination)>)
-        if (parts == 1 && destination.template has_vectors<8>())
+        if (parts == 1 && destination.template has_vectors<8>() && !destination.has_bias())
           return store_rounded(accumulators, warp, destination, tile);
       to_shared(accumulators, warp);
       store(destination, tile, cluster);

@@ -54,7 +54,9 @@ struct Stagger {
         wgmma_wait<0>();
         pin(part);
         promotion.restore(part);
-        epilogue.store_all(part, tile.from_column(tile.column + half * (C.tile_n / 2)));
+        const auto quarter = tile.from_column(tile.column + half * (C.tile_n / 2));
+        epilogue.add_bias(part, quarter);
+        epilogue.store_all(part, quarter);
         promotion.drop_first_half();
 #pragma unroll
         for (int i = 0; i < HALF; ++i) part[i] = accumulators[HALF + i];

@@ -1,6 +1,6 @@
-"""The ways to run a GEMM, and the traits that decide among them."""
+"""The ways to run a GEMM: the variants that could be compiled, and the choices that each leaves to its launch."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from rooftile.parts.gemm.hopper import BARRIER_BYTES, LINE_BYTES, SHARED_BYTES
@@ -47,11 +47,35 @@ MMA_TILES = {
 TECHNIQUES = ("fine_tiles", "swap", "split_k", "few_rows", "tail", "dependent_launch")
 
 
+class Variant(NamedTuple):
+    """What is compiled. The fields are as in a Choice. If it is `sliced`, it writes partial sums."""
+
+    kernel: str
+    tile_m: int = 0
+    tile_n: int = 0
+    multicast: bool = False
+    swapped: bool = False
+    one_tile: bool = False
+    sliced: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> "Variant":
+        kernel, tile, *flags = text.split()
+        tile_m, tile_n = map(int, tile.split("x"))
+        return cls(kernel, tile_m, tile_n, **dict.fromkeys(flags, True))
+
+    def __str__(self) -> str:
+        """Such as "split_k 128x160 swapped"."""
+        flags = [name for name, value in self._asdict().items() if value is True]
+        return " ".join([self.kernel, f"{self.tile_m}x{self.tile_n}", *flags])
+
+
 class Choice(NamedTuple):
     """`kernel` is the name of a source. A tile is of the accumulators, in the kernel's own M and N.
 
     `group` is the blocks of a cluster, or the warps of a block in few_rows. `slices` split K through global
     memory. In split_k, a cluster also has `down` x `across` tiles, which share their operands by multicast.
+    A persistent kernel with `one_tile` lacks the code for a second wave.
     """
 
     kernel: str
@@ -62,6 +86,20 @@ class Choice(NamedTuple):
     swapped: bool = False
     down: int = 1
     across: int = 1
+    one_tile: bool = False
+
+    @property
+    def variant(self) -> Variant:
+        multicast = self.kernel == "persistent" and self.group > 1
+        return Variant(
+            self.kernel,
+            self.tile_m,
+            self.tile_n,
+            multicast,
+            self.swapped,
+            self.one_tile,
+            self.slices > 1,
+        )
 
     @property
     def splits_k(self) -> bool:
@@ -83,7 +121,7 @@ class Traits(NamedTuple):
     """All that decides which choices there are. The majors are those of the operands once they are packed.
 
     Multicast is worth its cluster only if an operand `straddles`: its rows cross 128-byte lines. If B is
-    several matrices, its boxes must divide `seam_step`.
+    several matrices, its boxes must divide `seam_step`. `any_layout` is the problem's, and `is_rare` the Work's.
     """
 
     dtype: str
@@ -92,12 +130,15 @@ class Traits(NamedTuple):
     fp32_accumulate: bool
     straddles: bool
     seam_step: int = 0
+    is_batch: bool = False
+    any_layout: bool = False
+    is_rare: bool = False
 
 
-def occupancy(choice: Choice) -> tuple[int, int]:
+def occupancy(tile: Choice | Variant) -> tuple[int, int]:
     """For split_k: the shared memory that a block may take, and the blocks that an SM then holds."""
-    stage_bytes = (choice.tile_m + choice.tile_n) * LINE_BYTES
-    if stage_bytes <= MOST_PAIRED_STAGE_BYTES[choice.swapped]:
+    stage_bytes = (tile.tile_m + tile.tile_n) * LINE_BYTES
+    if stage_bytes <= MOST_PAIRED_STAGE_BYTES[tile.swapped]:
         return PAIRED_SHARED_BYTES, 2
     return SHARED_BYTES, 1
 
@@ -109,37 +150,88 @@ def pipeline(choice: Choice) -> tuple[int, int]:
     return budget_bytes // stage_bytes, blocks_per_sm
 
 
-def choices(traits: Traits, hardware: Hardware, without: str = "") -> list[Choice]:
-    """`without` is one of TECHNIQUES, which is then left out."""
-    found = [Choice("direct")]
-    if traits.dtype in ("f16", "bf16") and traits.majors == ("K", "K") and without != "few_rows":
-        found += [
-            Choice("few_rows", rows, 16, warps) for rows in FEW_ROWS for warps in FEW_ROWS_WARPS
-        ]
-    if hardware.target == "sm_90a":
-        found += [*_persistent(traits, without), *_split_k(traits, without)]
-    else:
-        found += [
-            Choice("mma", *tile, slices=slices)
-            for tile, (_, _, stages) in MMA_TILES.items()
-            if stages * sum(tile) * 128 <= hardware.shared_bytes_per_block
-            for slices in (1, *SLICES)
-        ]
+def choices(
+    variants: Iterable[Variant], traits: Traits, hardware: Hardware, without: str = ""
+) -> list[Choice]:
+    """Those of these variants. `without` is one of TECHNIQUES, which is then left out."""
+    found = [choice for variant in variants for choice in _launches(variant)]
     if traits.seam_step:
         found = [choice for choice in found if traits.seam_step % choice.b_box_lines == 0]
     if not traits.straddles:
         found = [choice for choice in found if not choice.multicasts]
-    return [choice for choice in found if not (without == "split_k" and choice.splits_k)]
+    return [choice for choice in found if _fits(choice, hardware) and not _uses(choice, without)]
 
 
-def _persistent(traits: Traits, without: str) -> Iterator[Choice]:
-    is_coarse = traits.majors[1] == "MN" or without == "fine_tiles"
+def _fits(choice: Choice, hardware: Hardware) -> bool:
+    if choice.kernel != "mma":
+        return True
+    _, _, stages = MMA_TILES[choice.tile_m, choice.tile_n]
+    return stages * (choice.tile_m + choice.tile_n) * LINE_BYTES <= hardware.shared_bytes_per_block
+
+
+def _uses(choice: Choice, technique: str) -> bool:
+    uses = {
+        "fine_tiles": choice.kernel in ("persistent", "split_k") and choice.tile_n % 64 > 0,
+        "swap": choice.swapped,
+        "split_k": choice.splits_k,
+        "few_rows": choice.kernel == "few_rows",
+    }
+    return uses.get(technique, False)
+
+
+def _launches(variant: Variant) -> list[Choice]:
+    """All that is an argument of the launch: the warps, the cluster's shape and the slices of K."""
+    tile = Choice(variant.kernel, variant.tile_m, variant.tile_n, swapped=variant.swapped)
+    match variant.kernel:
+        case "few_rows":
+            return [tile._replace(group=warps) for warps in FEW_ROWS_WARPS]
+        case "persistent":
+            return [tile._replace(group=1 + variant.multicast, one_tile=variant.one_tile)]
+        case "mma" if variant.sliced:
+            return [tile._replace(slices=slices) for slices in SLICES]
+        case "split_k" if variant.sliced:
+            return list(_sliced(tile))
+        case "split_k":
+            in_parts = [tile._replace(group=parts) for parts in PARTS]
+            return in_parts + [tile._replace(down=down, across=across) for down, across in SHARES]
+    return [tile]
+
+
+def _sliced(tile: Choice) -> Iterator[Choice]:
+    takes_many = tile.tile_n in SLICED_WIDTHS
+    for slices in sorted({*FEW_SLICES, *SLICES} if takes_many else FEW_SLICES):
+        yield tile._replace(slices=slices)
+    if takes_many:
+        for down, across in SHARES[:3]:
+            for slices in SHARED_SLICES:
+                yield tile._replace(down=down, across=across, slices=slices)
+
+
+def portable(traits: Traits, target: str) -> Iterator[Variant]:
+    """The variants that use no wgmma."""
+    yield Variant("direct")
+    if traits.dtype in ("f16", "bf16") and traits.majors == ("K", "K"):
+        for rows in FEW_ROWS:
+            yield Variant("few_rows", rows, 16)
+    if target != "sm_90a":
+        for tile_m, tile_n in MMA_TILES:
+            yield Variant("mma", tile_m, tile_n)
+            yield Variant("mma", tile_m, tile_n, sliced=True)
+
+
+def candidates(traits: Traits) -> list[Variant]:
+    """Every variant with wgmma that would compile. variants.yaml has the few that the rule uses."""
+    return [*_persistent(traits), *_split_k(traits)]
+
+
+def _persistent(traits: Traits) -> Iterator[Variant]:
     fine_step = 32 if traits.gated or traits.fp32_accumulate else 16
-    step = 64 if is_coarse else fine_step
+    step = 64 if traits.majors[1] == "MN" else fine_step
     narrowest = 128 if traits.gated else 64
     for tile_m, tile_n, cluster in PERSISTENT_TILES:
         if tile_n % step == 0 and tile_n >= narrowest:
-            yield Choice("persistent", tile_m, tile_n, cluster)
+            for one_tile in (False, True):
+                yield Variant("persistent", tile_m, tile_n, cluster > 1, one_tile=one_tile)
 
 
 def _register_quarters(traits: Traits) -> int:
@@ -149,32 +241,17 @@ def _register_quarters(traits: Traits) -> int:
     return 3 if traits.dtype == "e4m3" else 2
 
 
-def _split_k(traits: Traits, without: str) -> Iterator[Choice]:
+def _split_k(traits: Traits) -> Iterator[Variant]:
     widths = FINE_WIDTHS if traits.dtype in ("f16", "bf16") else WIDTHS
-    for swapped in (False,) if without == "swap" else (False, True):
+    for swapped in (False, True):
         major_along_width = traits.majors[0 if swapped else 1]
-        is_coarse = major_along_width == "MN" or without == "fine_tiles"
         fine_step = 16 if traits.gated and not swapped else 8
-        step = 64 if is_coarse else fine_step
+        step = 64 if major_along_width == "MN" else fine_step
         for consumers, (registers, widest_wgmma) in SUM_REGISTERS.items():
             widest = min(widest_wgmma, 4 * registers // _register_quarters(traits))
             for width in widths:
                 if width % step == 0 and width <= widest:
-                    yield from _splits(Choice("split_k", 64 * consumers, width, swapped=swapped))
-
-
-def _splits(tile: Choice) -> Iterator[Choice]:
-    """The clusters and the slices of K that go with a tile."""
-    for parts in PARTS:
-        yield tile._replace(group=parts)
-    shared = [tile._replace(down=down, across=across) for down, across in SHARES]
-    yield from shared
-    counts = set(FEW_SLICES) if tile.tile_n % 16 == 0 else set()
-    if tile.tile_n in SLICED_WIDTHS:
-        counts.update(SLICES)
-    for slices in sorted(counts):
-        yield tile._replace(slices=slices)
-    if tile.tile_n in SLICED_WIDTHS:
-        for choice in shared[:3]:
-            for slices in SHARED_SLICES:
-                yield choice._replace(slices=slices)
+                    tile = Variant("split_k", 64 * consumers, width, swapped=swapped)
+                    yield tile
+                    if width % 16 == 0:
+                        yield tile._replace(sliced=True)

@@ -1,18 +1,21 @@
-"""Predicts the cold time of many choices at once. scripts/fit_gemm_cost.py fits the constants.
+"""Predicts the cold time of one choice, or of many at once. scripts/fit_gemm_cost.py fits the constants.
 
 A choice's speed also depends on which blocks share a GPC and whether they stay in step, which the model
 knows only roughly. A row that crosses a 128-byte line costs an SM two requests, and only multicast saves them.
 """
 
+import math
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rooftile.formats import Array, storage
+from rooftile.formats import Array
 from rooftile.parts.gemm.choices import BAND_ROWS, GPC_BLOCKS, Choice, Traits, pipeline
 from rooftile.parts.gemm.hopper import cluster_tiles
 from rooftile.parts.gemm.launches import MOST_GRID_ROWS, direct_lanes
@@ -29,6 +32,14 @@ MOST_WAVES = 4
 # At this length of K, half of Constants.drift is lost.
 LONG_K_BYTES = 16384
 LARGE_SIDE = 1024
+# What the model needs of NumPy, for plain numbers. On one choice, that is ten times as quick.
+_ON_NUMBERS = SimpleNamespace(
+    ceil=math.ceil,
+    log=math.log,
+    maximum=lambda first, second: first if first > second else second,
+    minimum=lambda first, second: first if first < second else second,
+    where=lambda condition, first, second: first if condition else second,
+)
 
 
 @dataclass(frozen=True)
@@ -117,6 +128,7 @@ class Sizes(NamedTuple):
     m: int
     n: int
     k: int
+    k_bytes: int
     out_size: int
     distinct: tuple[int, int]
     straddles: tuple[int, int]
@@ -139,6 +151,8 @@ class Sizes(NamedTuple):
             return 0 if is_copied else sum(view.pitch * view.size % step > 0 for step in (128, 32))
 
         straddles = straddle(work.a, copied[0]), straddle(work.b, copied[1])
+        # A copy of such a B takes other variants than B itself.
+        has_special_b = bool(work.pieces or work.values or work.constant_b)
         return cls(
             Traits(
                 work.a.dtype,
@@ -146,12 +160,16 @@ class Sizes(NamedTuple):
                 work.interleaved,
                 work.fp32_accumulate,
                 any(straddles),
-                work.seam_step,
+                work.seam_step if work.pieces else 0,
+                is_batch=batches > 1,
+                any_layout=work.majors is None,
+                is_rare=work.is_rare or (copied[1] and has_special_b),
             ),
             batches,
             m,
             n,
             work.k,
+            work.k * work.a.size,
             work.out.size,
             distinct,
             straddles,
@@ -161,13 +179,11 @@ class Sizes(NamedTuple):
         )
 
     @property
-    def k_bytes(self) -> int:
-        return self.k * storage(self.traits.dtype).itemsize
-
-    @property
     def needs_multicast(self) -> bool:
         """Without it, a large GEMM whose rows cross lines is at best as fast, and unforeseeably 20% slower."""
-        return any(self.straddles) and min(self.m, self.n, self.k_bytes // 4) >= LARGE_SIDE
+        # A batch has too few variants to insist on it.
+        may_insist = self.traits.straddles and not self.traits.is_batch
+        return may_insist and min(self.m, self.n, self.k_bytes // 4) >= LARGE_SIDE
 
     @property
     def out_bytes(self) -> int:
@@ -186,10 +202,11 @@ class Table:
     def __init__(self, choices: Sequence[Choice], hardware: Hardware) -> None:
         self.kernel = choices[0].kernel
         self.choices = choices
+        self.xp: Any = np
+        self._rows: dict[int, Table] = {}
         columns: Array = np.array([choice[1:] for choice in choices], float).T
-        self.tile_m, self.tile_n, self.group, self.slices, self.swapped, self.down, self.across = (
-            columns
-        )
+        self.tile_m, self.tile_n, self.group, self.slices = columns[:4]
+        self.swapped, self.down, self.across, self.one_tile = columns[4:]
         self.rows: Array = np.where(self.swapped, self.tile_n, self.tile_m)
         self.columns: Array = np.where(self.swapped, self.tile_m, self.tile_n)
         # In cycles for a K tile. A narrow wgmma takes as long as it needs to read shared memory.
@@ -205,62 +222,103 @@ class Table:
         self.room = self.cluster * clusters
         self.multicasts: Array = np.array([each.multicasts for each in choices])
 
+    def row(self, index: int) -> "Table":
+        """One of its choices, with a number in place of each column."""
+        if index not in self._rows:
+            row = copy(self)
+            for name, column in vars(self).items():
+                if isinstance(column, np.ndarray):
+                    setattr(row, name, column[index].item())
+            row.choices = [self.choices[index]]
+            row.xp = _ON_NUMBERS
+            self._rows[index] = row
+        return self._rows[index]
+
 
 def microseconds(table: Table, sizes: Sizes, hardware: Hardware, c: Constants) -> Array:
     """Infinite for a choice that cannot run the GEMM."""
+    xp = table.xp
     if table.kernel == "direct":
-        return np.zeros(1) + c.launch + _direct(sizes, hardware.sm_count, c)
+        # The sum has the columns' shape.
+        return 0 * table.group + c.launch + _direct(xp, sizes, hardware.sm_count, c)
     if not sizes.k:
-        return np.full(len(table.choices), np.inf)
-    kernel = {"few_rows": _few_rows, "persistent": _persistent}.get(table.kernel, _one_tile_a_block)
-    packing = sizes.copies * c.next_kernel + 2 * sizes.copied_bytes / c.dram_rate
-    time = c.launch + packing + kernel(table, sizes, hardware.sm_count, c)
+        return table.group * math.inf
+    time = (
+        c.launch
+        + packing_time(sizes, c)
+        + _KERNELS[table.kernel](table, sizes, hardware.sm_count, c)
+    )
     if sizes.needs_multicast and table.kernel != "mma":
-        return np.where(table.multicasts, time, np.inf)
+        return xp.where(table.multicasts, time, math.inf)
     return time
 
 
-def _overlapped(first: Array, second: Array) -> Array:
+def packing_time(sizes: Sizes, c: Constants) -> float:
+    return sizes.copies * c.next_kernel + 2 * sizes.copied_bytes / c.dram_rate
+
+
+def least_time(sizes: Sizes, hardware: Hardware, c: Constants) -> float:
+    """No choice of split_k is predicted to take less."""
+    cycles = sizes.batches * sizes.m * sizes.n / 32 * sizes.k_bytes / 128
+    return c.launch + c.tma_setup + c.block + cycles * c.multiply / hardware.sm_count
+
+
+def overlapped(first: Array, second: Array) -> Array:
     """Between the sum of two times and the larger of them: a kernel near both limits reaches neither."""
-    # The 8-norm, by squares and roots, which are several times quicker than powers.
-    square = np.square
-    root = np.sqrt
-    return root(root(root(square(square(square(first))) + square(square(square(second))))))
+    # The 8-norm, by squares and roots, which on arrays are several times quicker than powers.
+    first, second = first * first, second * second
+    first, second = first * first, second * second
+    return (((first * first + second * second) ** 0.5) ** 0.5) ** 0.5
 
 
-def _row_costs(sizes: Sizes, c: Constants) -> list[float]:
-    return [1 + (0, c.across_lines, c.across_sectors)[each] for each in sizes.straddles]
+def row_costs(sizes: Sizes, c: Constants) -> list[float]:
+    costs = 1, 1 + c.across_lines, 1 + c.across_sectors
+    return [costs[sizes.straddles[0]], costs[sizes.straddles[1]]]
 
 
-def _dram(sizes: Sizes, c: Constants) -> float:
-    straddling = _row_costs(sizes, c)[sizes.n > sizes.m] - 1
+def dram_time(sizes: Sizes, c: Constants) -> float:
+    straddling = row_costs(sizes, c)[sizes.n > sizes.m] - 1
     moved = sizes.dram_bytes - (1 - c.out_share) * sizes.out_bytes
     return moved / c.dram_rate * (1 + c.dram_straddle * straddling)
 
 
-def _direct(sizes: Sizes, sms: int, c: Constants) -> Array:
+def _direct(xp: Any, sizes: Sizes, sms: int, c: Constants) -> Array:
     outputs = sizes.batches * sizes.m * sizes.n
     # A thread has four terms' loads in flight, and about eight terms' worth of other work.
     waits = ceil_div(sizes.k, 4 * direct_lanes(outputs, sizes.k, sms)) * c.latency
     adding = outputs * (sizes.k + 8) * c.term / sms
-    return c.small_setup + np.maximum(waits + adding, sizes.dram_bytes / c.dram_rate)
+    return c.small_setup + xp.maximum(waits + adding, sizes.dram_bytes / c.dram_rate)
 
 
 def _few_rows(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
+    xp = table.xp
     blocks = sizes.batches * ceil_div(sizes.n, 16)
-    row_cost = _row_costs(sizes, c)[1]
+    row_cost = row_costs(sizes, c)[1]
     # Registers let an SM hold 28 warps, or 16 of those for sixteen rows.
-    resident: Array = np.where(table.tile_m > 8, 16, 28) // table.group
-    rounds = np.maximum(1, blocks / (resident * sms))
-    waits = rounds * np.ceil(sizes.k / (128 * table.group)) * c.latency
+    resident: Array = xp.where(table.tile_m > 8, 16, 28) // table.group
+    rounds = xp.maximum(1, blocks / (resident * sms))
+    waits = rounds * xp.ceil(sizes.k / (128 * table.group)) * c.latency
     loading = ceil_div(blocks, sms) * (16 * row_cost + sizes.m) * sizes.k_bytes / c.sm_rate
     dram = sizes.dram_bytes / c.dram_rate * (c.plain_dram + c.scatter * row_cost**2 / table.group)
-    time = c.small_setup + _overlapped(_overlapped(waits, loading), dram)
+    time = c.small_setup + overlapped(overlapped(waits, loading), dram)
     # With few blocks on an SM, nothing hides each one's start and end.
-    time += (np.ceil(rounds) * c.block_turn + table.group * c.warp_sum) / resident
-    time += np.ceil(rounds) * sizes.m * c.few_row
+    time += (xp.ceil(rounds) * c.block_turn + table.group * c.warp_sum) / resident
+    time += xp.ceil(rounds) * sizes.m * c.few_row
     fits = sizes.k % 8 == 0 and sizes.batches <= MOST_GRID_ROWS
-    return np.where((sizes.m <= table.tile_m) & fits, time, np.inf)
+    return xp.where((sizes.m <= table.tile_m) & fits, time, math.inf)
+
+
+def k_tile_time(table: Table, asked: Array, received: Array, c: Constants) -> tuple[Array, Array]:
+    """A K tile's time, and the tensor cores' part of it. A block asks for and receives so many rows."""
+    xp = table.xp
+    multiply = table.cycles * c.multiply * (c.mma_slowdown if table.kernel == "mma" else 1)
+    multiply = multiply * (1 + table.multicasts * c.multicast_drag)
+    alone = c.persistent_k_tile if table.kernel == "persistent" else c.k_tile
+    least: Array = xp.where(table.multicasts, c.shared_k_tile, alone)
+    latency: Array = xp.where(table.multicasts, c.shared_latency, c.loaded_latency)
+    least = xp.maximum(least, latency / (table.stages - 1))
+    loading = xp.maximum(asked * c.row_load, received * c.received_row)
+    return overlapped(xp.maximum(loading, multiply + received * c.load_drag), least), multiply
 
 
 def _mainloop(
@@ -277,37 +335,30 @@ def _mainloop(
 
     `sharers` are the blocks that one request for A or B serves, and `unmerged` the share that reaches L2.
     """
-    of_a, of_b = _row_costs(sizes, c)
-    rows = np.minimum(table.rows, sizes.m)
-    columns = np.minimum(table.columns, sizes.n)
+    xp = table.xp
+    of_a, of_b = row_costs(sizes, c)
+    rows = xp.minimum(table.rows, sizes.m)
+    columns = xp.minimum(table.columns, sizes.n)
     asked = rows * of_a / sharers[0] + columns * of_b / sharers[1]
-    received = rows + columns
-    multiply = table.cycles * c.multiply * (c.mma_slowdown if table.kernel == "mma" else 1)
-    multiply = multiply * (1 + table.multicasts * c.multicast_drag)
-    alone = c.persistent_k_tile if table.kernel == "persistent" else c.k_tile
-    least: Array = np.where(table.multicasts, c.shared_k_tile, alone)
-    latency: Array = np.where(table.multicasts, c.shared_latency, c.loaded_latency)
-    least = np.maximum(least, latency / (table.stages - 1))
-    loading = np.maximum(asked * c.row_load, received * c.received_row)
-    each = _overlapped(np.maximum(loading, multiply + received * c.load_drag), least)
+    each, multiply = k_tile_time(table, asked, rows + columns, c)
     # Idle SMs leave power, and so clock, to the busy ones. Loads gain nothing from that.
-    busy = np.minimum(1, total / (sms * busiest))
+    busy = xp.minimum(1, total / (sms * busiest))
     own = each * busiest * (1 - c.idle_refund * multiply / each * busy * (1 - busy))
-    if any(sizes.straddles):
+    if sizes.traits.straddles:
         length = sizes.k_bytes / (sizes.k_bytes + LONG_K_BYTES) / table.slices
-        own = own * (1 + c.drift * length * ~table.multicasts)
+        own = own * (1 + c.drift * length * (1 - table.multicasts))
     whole_lines = rows / sharers[0] + columns / sharers[1]
     from_l2 = total * (whole_lines + (asked - whole_lines) * c.l2_straddle) * c.l2_row * unmerged
     # The blocks that read each line of the larger operand. Tiles are numbered along wgmma's M first.
     is_wide = sizes.n > sizes.m
-    readers = np.ceil(sizes.m / table.rows if is_wide else sizes.n / table.columns)
-    readers = np.maximum(1, readers / sharers[is_wide])
+    readers = xp.ceil(sizes.m / table.rows if is_wide else sizes.n / table.columns)
+    readers = xp.maximum(1, readers / sharers[is_wide])
     is_far = (table.swapped == is_wide) & (readers > BAND_ROWS)
-    loss: Array = np.where(readers > 2, c.near_readers, c.paired_readers)
-    loss = np.where(is_far, c.far_readers, loss)
-    dram = _dram(sizes, c) * (1 + loss * (1 - 1 / readers))
-    first = c.first_readers * np.log(np.minimum(readers, GPC_BLOCKS / 2))
-    return first + _overlapped(_overlapped(own, from_l2), dram)
+    loss: Array = xp.where(readers > 2, c.near_readers, c.paired_readers)
+    loss = xp.where(is_far, c.far_readers, loss)
+    dram = dram_time(sizes, c) * (1 + loss * (1 - 1 / readers))
+    first = c.first_readers * xp.log(xp.minimum(readers, GPC_BLOCKS / 2))
+    return first + overlapped(overlapped(own, from_l2), dram)
 
 
 def _unmerged(table: Table, down: Array, across: Array, band_rows: int, c: Constants) -> Array:
@@ -315,48 +366,77 @@ def _unmerged(table: Table, down: Array, across: Array, band_rows: int, c: Const
 
     Clusters go to the GPCs in turn, so theirs all do.
     """
-    tall = np.minimum(down, np.maximum(band_rows, GPC_BLOCKS / across))
-    wide = np.minimum(across, GPC_BLOCKS / tall)
+    xp = table.xp
+    tall = xp.minimum(down, xp.maximum(band_rows, GPC_BLOCKS / across))
+    wide = xp.minimum(across, GPC_BLOCKS / tall)
     distinct = (table.tile_m / wide + table.tile_n / tall) / (table.tile_m + table.tile_n)
-    leak: Array = np.where((down < 2 * band_rows) & (down % 2 == 1), c.odd_band, c.l2_merged)
-    return np.where(table.cluster > 1, 1, distinct + (1 - distinct) * leak)
+    leak: Array = xp.where((down < 2 * band_rows) & (down % 2 == 1), c.odd_band, c.l2_merged)
+    return xp.where(table.cluster > 1, 1, distinct + (1 - distinct) * leak)
 
 
-def _stored_bytes(table: Table, sizes: Sizes) -> Array:
-    elements = np.minimum(table.rows, sizes.m) * np.minimum(table.columns, sizes.n)
-    return elements * np.where(table.slices > 1, 4, sizes.out_size / (1 + sizes.traits.gated))
+def stored_bytes(table: Table, sizes: Sizes) -> Array:
+    xp = table.xp
+    elements = xp.minimum(table.rows, sizes.m) * xp.minimum(table.columns, sizes.n)
+    return elements * xp.where(table.slices > 1, 4, sizes.out_size / (1 + sizes.traits.gated))
 
 
 def _persistent(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
+    xp = table.xp
     tiles = sizes.batches * cluster_tiles(sizes.m, sizes.n, table.tile_m, table.tile_n, table.group)
-    waves = np.ceil(tiles / (sms // table.group))
+    waves = xp.ceil(tiles / (sms // table.group))
     k_tiles = ceil_div(sizes.k_bytes, 128)
     # An odd row of tiles shares nothing, and in a few waves nothing makes up for its slowness.
-    down = np.ceil(sizes.m / table.tile_m)
-    sharers = table.group / (1 + (table.group - 1) * (down % 2) * np.maximum(1 / waves, 1 / down))
+    down = xp.ceil(sizes.m / table.tile_m)
+    sharers = table.group / (1 + (table.group - 1) * (down % 2) * xp.maximum(1 / waves, 1 / down))
     total = tiles * table.group * k_tiles
-    unmerged = _unmerged(table, down, np.ceil(sizes.n / table.tile_n), GPC_BLOCKS, c)
+    unmerged = _unmerged(table, down, xp.ceil(sizes.n / table.tile_n), GPC_BLOCKS, c)
     mainloop = _mainloop(table, sizes, c, (1, sharers), unmerged, waves * k_tiles, total, sms)
-    store = _stored_bytes(table, sizes) / c.store_rate
-    time = c.tma_setup + _overlapped(mainloop, (waves - 1) * store) + store + (waves - 1) * c.wave
-    time += c.epilogue_setup + (waves > 1) * c.loop_code + (table.group > 1) * c.cluster_launch
+    store = stored_bytes(table, sizes) / c.store_rate
+    time = overlapped(mainloop, (waves - 1) * store) + store + (waves - 1) * c.wave
+    time += persistent_setup(table, sizes, c)
+    return xp.where(table.one_tile * waves > 1, math.inf, time)
+
+
+def persistent_setup(table: Table, sizes: Sizes, c: Constants) -> Array:
+    """What the persistent kernel pays once, however many tiles there are."""
+    time = c.tma_setup + c.epilogue_setup + (1 - table.one_tile) * c.loop_code
+    time += (table.group > 1) * c.cluster_launch
     time += table.tile_m * c.persistent_row + table.tile_n * c.persistent_column
     if not sizes.fits_tma:
         time += c.next_kernel + 2 * sizes.out_bytes / c.dram_rate
     return time
 
 
+def block_setup(table: Table, c: Constants) -> Array:
+    """The same for a kernel with one tile a block."""
+    time = c.tma_setup + (table.cluster > 1) * c.cluster_launch + table.stages * c.stage
+    time += table.tile_m * c.row + table.tile_n * c.column
+    return time + (table.slices > 1) * (c.next_kernel + table.slices / 8 * c.latency)
+
+
+def block_epilogue(table: Table, sizes: Sizes, stored: Array, c: Constants) -> Array:
+    """What each wave of such a kernel pays. A block stores `stored` bytes."""
+    accumulators = 4 * table.rows * table.columns
+    is_narrow = sizes.out_size == 2 and not sizes.traits.gated
+    is_rounded = (table.group * table.slices == 1) & is_narrow
+    time = c.block + accumulators / table.xp.where(is_rounded, c.rounded_rate, c.shared_rate)
+    time += stored / table.group / c.store_rate
+    summing = c.cluster_sum + accumulators / c.cluster_rate + table.group * c.part
+    return time + (table.group > 1) * summing
+
+
 def _one_tile_a_block(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
-    sides = np.ceil(sizes.m / table.rows), np.ceil(sizes.n / table.columns)
-    down, across = np.where(table.swapped, sides[::-1], sides)
+    xp = table.xp
+    sides = xp.ceil(sizes.m / table.rows), xp.ceil(sizes.n / table.columns)
+    down, across = xp.where(table.swapped, sides[::-1], sides)
     # A cluster is launched whole, even past an edge.
-    tiles = sizes.batches * np.ceil(down / table.down) * np.ceil(across / table.across)
+    tiles = sizes.batches * xp.ceil(down / table.down) * xp.ceil(across / table.across)
     parts = table.group * table.slices
     k_tiles = ceil_div(sizes.k_bytes, 128)
     blocks = tiles * table.cluster * table.slices
-    own_k_tiles = np.ceil(k_tiles / parts)
-    waves = np.ceil(blocks / table.room)
-    turns = np.ceil(blocks * table.per_sm / table.room)
+    own_k_tiles = xp.ceil(k_tiles / parts)
+    waves = xp.ceil(blocks / table.room)
+    turns = xp.ceil(blocks * table.per_sm / table.room)
     mainloop = _mainloop(
         table,
         sizes,
@@ -367,25 +447,25 @@ def _one_tile_a_block(table: Table, sizes: Sizes, sms: int, c: Constants) -> Arr
         blocks * k_tiles / parts,
         sms,
     )
-    accumulators = 4 * table.rows * table.columns
-    stored = _stored_bytes(table, sizes)
-    is_rounded = (parts == 1) & (sizes.out_size == 2 and not sizes.traits.gated)
-    epilogue = c.block + accumulators / np.where(is_rounded, c.rounded_rate, c.shared_rate)
-    epilogue += stored / table.group / c.store_rate
-    epilogue += (table.group > 1) * (
-        c.cluster_sum + accumulators / c.cluster_rate + table.group * c.part
-    )
-    time = c.tma_setup + mainloop + waves * epilogue + (waves - 1) * c.tma_setup / table.per_sm
-    time += (table.cluster > 1) * c.cluster_launch + table.stages * c.stage
-    time += table.tile_m * c.row + table.tile_n * c.column
+    stored = stored_bytes(table, sizes)
+    time = block_setup(table, c) + mainloop + waves * block_epilogue(table, sizes, stored, c)
+    time += (waves - 1) * c.tma_setup / table.per_sm
     # The first K tile comes no sooner than DRAM has served a share of all that was asked for.
-    in_flight = np.minimum(1, table.stages / own_k_tiles) / waves
+    in_flight = xp.minimum(1, table.stages / own_k_tiles) / waves
     time += c.ramp * in_flight * sizes.dram_bytes / c.dram_rate
-    summing = c.next_kernel + blocks * stored / c.l2_rate + table.slices / 8 * c.latency
+    time += (table.slices > 1) * blocks * stored / c.l2_rate
     fits = (parts == 1) | ((parts * LEAST_PART <= k_tiles) & (blocks <= MOST_WAVES * sms))
     if table.kernel == "split_k":
         # A wave of a larger GEMM would share little in L2.
-        fits &= (blocks <= MOST_WAVES * sms) | (np.minimum(down, across) <= GPC_BLOCKS)
+        fits &= (blocks <= MOST_WAVES * sms) | (xp.minimum(down, across) <= GPC_BLOCKS)
         fits &= (table.down <= down) & (table.across <= across) & (blocks < 2**31)
         fits &= sizes.batches * table.slices <= MOST_GRID_ROWS
-    return np.where(fits, time + (table.slices > 1) * summing, np.inf)
+    return xp.where(fits, time, math.inf)
+
+
+_KERNELS = {
+    "few_rows": _few_rows,
+    "persistent": _persistent,
+    "split_k": _one_tile_a_block,
+    "mma": _one_tile_a_block,
+}

@@ -161,6 +161,7 @@ class Epilogue:
         for scalar in self.scalars:
             members[scalar] = Scalar("f32", scalar)
         members["matrix_pitch"] = matrix_pitch
+        members["biases"] = int(members["bias"] is not None)
         return Struct(**members)
 
     def answer(

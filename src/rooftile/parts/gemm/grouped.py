@@ -13,6 +13,7 @@ from rooftile.parts.gemm.tiling import TILINGS, Tiling
 from rooftile.spec import (
     OUTPUT,
     Case,
+    Function,
     Hardware,
     Launch,
     Plan,
@@ -27,7 +28,9 @@ from rooftile.spec.variants import VECTOR_BYTES, variant
 
 FINISH = Path(__file__).with_name("finish_groups.cu")
 FINISH_THREADS = 512
+FINISH_GROUPS = variant("finish_groups", FINISH, "EXIT", ("sm_90a",), THREADS=FINISH_THREADS)
 MOST_GROUPS = 512
+WIDTHS = (128, 256)
 LONGEST = 2**30
 LEAST_MULTICAST_ROWS = 1024
 
@@ -79,6 +82,37 @@ def objection(hardware: Hardware, groups: int, arrays: Iterable[tuple[str, Tenso
     return None
 
 
+def tilings(widths: Sequence[int] = WIDTHS) -> list[Tiling]:
+    return [each for each in TILINGS if each.tile_n in widths]
+
+
+class GroupedForm(NamedTuple):
+    """What a grouped GEMM's kernel is compiled for, besides its tiles."""
+
+    dtype: str
+    out_dtype: str
+    k_major: bool = True
+    gated: bool = False
+    has_groups: bool = True
+
+    def config(self, tiling: Tiling) -> GemmConfig:
+        return tiling.config(
+            self.dtype,
+            self.out_dtype,
+            b_major="K" if self.k_major else "MN",
+            gated=self.gated,
+            # For each group's first tile.
+            spare_bytes=4 * (MOST_GROUPS + 4) if self.has_groups else 0,
+        )
+
+    def function(self, tiling: Tiling, source: Path, opcode: str = "", **defines: int) -> Function:
+        """The kernel has its file's name."""
+        most_groups = MOST_GROUPS if self.has_groups else 0
+        return self.config(tiling).function(
+            source.stem, source, opcode, MOST_GROUPS=most_groups, **defines
+        )
+
+
 @dataclass(frozen=True)
 class GroupedGemm:
     """b is groups x N x K, or groups x K x N unless `k_major`. With no `ends` it is one matrix."""
@@ -102,7 +136,7 @@ class GroupedGemm:
         return groups * tiling.tiles(rows, n * (1 + self.gated))
 
     def best_tiling(
-        self, hardware: Hardware, widths: Sequence[int] = (128, 256), *, multicast: bool = False
+        self, hardware: Hardware, widths: Sequence[int] = WIDTHS, *, multicast: bool = False
     ) -> Tiling:
         """With `multicast`, a cluster wins a tie if the groups are tall."""
         is_preferred = multicast and self.out.tensor.shape[0] >= LEAST_MULTICAST_ROWS * self.groups
@@ -112,7 +146,7 @@ class GroupedGemm:
             clocks = tiling.clocks(self._tiles(tiling), k_tiles, hardware)
             return clocks, -tiling.cluster if is_preferred else 0
 
-        return min((each for each in TILINGS if each.tile_n in widths), key=rank)
+        return min(tilings(widths), key=rank)
 
     def _b_map(self, config: GemmConfig) -> TensorMap:
         b = self.b.tensor
@@ -149,20 +183,14 @@ class GroupedGemm:
         opcode: str = "",
         **defines: int,
     ) -> Launch:
-        """The kernel has its file's name. It takes GroupedMatrices, or a struct of `groups` and its `own` members."""
+        """The kernel takes GroupedMatrices, or a struct of `groups` and its `own` members."""
         a = self.a.tensor
         m, n = self.out.tensor.shape
-        config = tiling.config(
-            a.dtype,
-            self.out.tensor.dtype,
-            b_major="K" if self.k_major else "MN",
-            gated=self.gated,
-            # For each group's first tile.
-            spare_bytes=4 * (MOST_GROUPS + 4) if self.ends else 0,
+        form = GroupedForm(
+            a.dtype, self.out.tensor.dtype, self.k_major, self.gated, self.ends is not None
         )
-        function = config.function(
-            source.stem, source, opcode, MOST_GROUPS=MOST_GROUPS if self.ends else 0, **defines
-        )
+        config = form.config(tiling)
+        function = form.function(tiling, source, opcode, **defines)
         groups = Struct(
             a=self.a.map(a.shape, a.element_strides, config.a_box),
             b=self._b_map(config),
@@ -205,6 +233,5 @@ def finish_groups(gemm: GroupedGemm, case: Case, hardware: Hardware) -> Launch:
         pitch=out.element_strides[0] // per_vector,
         width=columns // per_vector,
     )
-    function = variant("finish_groups", FINISH, "EXIT", ("sm_90a",), THREADS=FINISH_THREADS)
     blocks = min(hardware.sm_count, ceil_div(rows, FINISH_THREADS // 32))
-    return Launch(function, (blocks,), (FINISH_THREADS,), (params,), dependent=True)
+    return Launch(FINISH_GROUPS, (blocks,), (FINISH_THREADS,), (params,), dependent=True)

@@ -1,43 +1,28 @@
-"""Each kernel's variants and its launch."""
+"""Each kernel's launch."""
 
 from dataclasses import replace
-from functools import cache
-from pathlib import Path
 
 from rooftile.parts.gemm import hopper
-from rooftile.parts.gemm.choices import (
-    BAND_ROWS,
-    FEW_ROWS_WARPS,
-    GPC_BLOCKS,
-    MMA_TILES,
-    Choice,
-    occupancy,
+from rooftile.parts.gemm.choices import BAND_ROWS, GPC_BLOCKS, Choice
+from rooftile.parts.gemm.functions import (
+    PACKED_PER_THREAD,
+    SUMMED_ROWS,
+    SUMMED_WIDTH,
+    THREADS,
+    Form,
+    config_of,
+    function_of,
+    mma_block,
+    pack_function,
+    sum_slices_function,
 )
 from rooftile.parts.gemm.hopper import GATE_GROUP, GemmConfig
 from rooftile.parts.gemm.views import View, Work, round_up
-from rooftile.spec import (
-    CUDA_TYPES,
-    WORKSPACE,
-    Function,
-    Hardware,
-    Launch,
-    Pointer,
-    Struct,
-    ceil_div,
-    targets_from,
-)
-from rooftile.spec.variants import variant
+from rooftile.spec import WORKSPACE, Hardware, Launch, Pointer, Struct, ceil_div
 
-HERE = Path(__file__).parent
-PORTABLE = targets_from("sm_80")
-THREADS = 256
-PACKED_PER_THREAD = 8
 MOST_GRID_ROWS = 65535
 # Against so few lines an operand streams from DRAM, which serves 256 bytes at a time more quickly.
 MOST_STREAMED_LINES = 256
-# The partial sums that a block of sum_slices takes: one vector for each thread.
-SUMMED_ROWS = 8
-SUMMED_WIDTH = 128
 # Under this many K tiles, the wave barrier is not used: see rooftile/tile_scheduler.cuh.
 LEAST_PACED_K_TILES = 64
 # For FP8, the most K tiles between promotions. Each costs about one K tile's time in the largest tile.
@@ -45,36 +30,6 @@ PROMOTION_INTERVAL = 32
 # cuBLASLt splits K for an output this small, which shortens its sums. So ours are shorter still.
 SMALL_OUTPUT = 1 << 20
 SMALL_OUTPUT_PROMOTION_INTERVAL = 8
-MMA = {
-    "f16": ("mma_m16n8k16", "HMMA.16816.F32"),
-    "bf16": ("mma_m16n8k16_bf16", "HMMA.16816.F32.BF16"),
-}
-ELEMENTS = {**CUDA_TYPES, "tf32": "float", "s8": "int8_t"}
-Defines = dict[str, int | str]
-
-
-@cache
-def _path(source: str) -> Path:
-    return HERE / f"{source}.cu"
-
-
-def _shared_defines(work: Work) -> Defines:
-    """Those of variant.cuh."""
-    epilogue = work.epilogue
-    has_vectors = work.matrix_pitch % 8 == 0 and work.out.shape[2] % 8 == 0
-    return {
-        "EPILOGUE_STEPS": epilogue.cuda_steps,
-        "PIECES": len(work.pieces) or 1,
-        "GATED": int(epilogue.gated),
-        "GATES_APART": int(work.values is not None),
-        "ALIGNED_ROWS": int(epilogue.matrix is not None and has_vectors),
-    }
-
-
-def _function(source: str, work: Work, defines: Defines, opcode: str = "EXIT") -> Function:
-    """Of a kernel that uses no wgmma."""
-    defines = {"OUTPUT": work.out.dtype.upper(), **_shared_defines(work), **defines}
-    return variant(f"gemm_{source}", _path(source), opcode, PORTABLE, **defines)
 
 
 def _address(view: View) -> Pointer | None:
@@ -133,11 +88,7 @@ def direct_lanes(outputs: int, k: int, sm_count: int) -> int:
     return 1 << min(5, _bits(k // 4), _bits(2 * THREADS * sm_count // outputs))
 
 
-def direct_function(work: Work) -> Function:
-    return _function("direct", work, {"ELEMENT": ELEMENTS[work.a.dtype], "THREADS": THREADS})
-
-
-def direct(work: Work, _: Choice, hardware: Hardware) -> Launch:
+def direct(work: Work, choice: Choice, hardware: Hardware) -> Launch:
     batches, m, n = work.out.shape
     lane_bits = _bits(direct_lanes(batches * m * n, work.k, hardware.sm_count))
     column_bits = min(_bits(n), _bits(THREADS) - lane_bits)
@@ -151,46 +102,23 @@ def direct(work: Work, _: Choice, hardware: Hardware) -> Launch:
         column_bits=column_bits,
         problem=_problem(work),
     )
-    return Launch(direct_function(work), (blocks,), (THREADS,), (params,))
+    function = function_of(Form.of(work), choice.variant)
+    return Launch(function, (blocks,), (THREADS,), (params,))
 
 
 def few_rows(work: Work, choice: Choice, _: Hardware) -> Launch:
-    instruction, opcode = MMA[work.a.dtype]
-    defines: Defines = {
-        "MMA": instruction,
-        "TILE_M": choice.tile_m,
-        "MOST_WARPS": max(FEW_ROWS_WARPS),
-        "CONSTANT_B": int(work.constant_b),
-    }
-    function = _function("few_rows", work, defines, opcode)
+    function = function_of(Form.of(work), choice.variant)
     grid = (ceil_div(accumulator_columns(work), choice.tile_n), work.out.shape[0])
     params = Struct(a=_strided(work.a), b=_strided_b(work), problem=_problem(work))
     return Launch(function, grid, (32 * choice.group,), (params,))
 
 
 def mma(work: Work, choice: Choice, _: Hardware) -> Launch:
-    instruction, opcode = MMA[work.a.dtype]
-    tile_m = choice.tile_m
-    tile_n = choice.tile_n
-    warp_m, warp_n, stages = MMA_TILES[tile_m, tile_n]
-    threads = 32 * tile_m * tile_n // (warp_m * warp_n)
-    shared_bytes = stages * (tile_m + tile_n) * hopper.LINE_BYTES
-    defines: Defines = {
-        "MMA": instruction,
-        "TILE_M": tile_m,
-        "TILE_N": tile_n,
-        "WARP_M": warp_m,
-        "WARP_N": warp_n,
-        "THREADS": threads,
-        "STAGES": stages,
-        "SHARED_BYTES": shared_bytes,
-        "A_MAJOR": work.a.major,
-        "B_MAJOR": work.b.major,
-        "INTERLEAVED": int(work.interleaved),
-    }
-    function = _function("mma", work, defines, opcode)
+    function = function_of(Form.of(work), choice.variant)
+    threads, shared_bytes = mma_block(choice.variant)
     batches, m, _n = work.out.shape
-    tiles = batches * ceil_div(m, tile_m) * ceil_div(accumulator_columns(work), tile_n)
+    across = ceil_div(accumulator_columns(work), choice.tile_n)
+    tiles = batches * ceil_div(m, choice.tile_m) * across
     params = Struct(
         a=_strided(work.a), b=_strided_b(work), slices=_slices(work, choice), problem=_problem(work)
     )
@@ -203,53 +131,8 @@ def _lines(work: Work, view: View) -> int:
     return 2 * view.shape[1] if work.values else accumulator_columns(work)
 
 
-def _gate_group(work: Work, choice: Choice) -> int:
-    """Gates that lie apart from their values take a TMA box for each group, so the groups are large."""
-    if not work.values:
-        return GATE_GROUP
-    if choice.kernel == "persistent" and choice.tile_n == 256:
-        # Each half of this tile may be finished by itself: see rooftile/stagger.cuh.
-        return choice.tile_n // 4
-    return (choice.tile_m if choice.swapped else choice.tile_n) // 2
-
-
 def _wgmma_operands(work: Work, choice: Choice) -> tuple[View, View]:
     return (work.b, work.a) if choice.swapped else (work.a, work.b)
-
-
-def _config(work: Work, choice: Choice) -> GemmConfig:
-    a, b = _wgmma_operands(work, choice)
-    wgmma_side_of_b = "A" if choice.swapped else "B"
-    return GemmConfig(
-        a.dtype,
-        work.out.dtype,
-        choice.tile_m,
-        choice.tile_n,
-        a_major=a.major,
-        b_major=b.major,
-        fp32_accumulate=work.fp32_accumulate,
-        dependent=True,
-        constant=wgmma_side_of_b if work.constant_b else "NEITHER",
-        gate_group=_gate_group(work, choice),
-    )
-
-
-def _hopper_function(
-    source: str, work: Work, choice: Choice, config: GemmConfig, **own: int
-) -> Function:
-    # With FP32 accumulation, a wide tile is multiplied in two halves.
-    in_halves = config.fp32_accumulate and config.tile_n > 192
-    wgmma_n = config.tile_n // 2 if in_halves else config.tile_n
-    opcode = hopper.OPCODES[config.dtype].format(wgmma_n)
-    return config.function(
-        f"gemm_{source}",
-        _path(source),
-        opcode,
-        SWAPPED=int(choice.swapped),
-        INTERLEAVED=int(work.interleaved),
-        **_shared_defines(work),
-        **own,
-    )
 
 
 def _map_kind(config: GemmConfig) -> str:
@@ -333,34 +216,14 @@ def _cluster_tiles(work: Work, choice: Choice) -> int:
     return batches * int(tiles)
 
 
-def _boxes_outside_registers(work: Work) -> int | None:
-    """Two can wait in the staging buffers, and a third in the last stage.
-
-    That leaves registers for more accumulators, or for an epilogue's loads.
-    """
-    if work.fp32_accumulate:
-        return 3
-    has_loads = any(operand.axes for operand in work.epilogue.operands)
-    return 2 if has_loads else None
-
-
 def persistent(work: Work, choice: Choice, hardware: Hardware) -> Launch:
     tiles = _cluster_tiles(work, choice)
     room = hardware.sm_count // choice.group
-    config = (
-        _config(work, choice)
-        ._replace(
-            cluster=choice.group,
-            # The producer has no registers to spare for a batch that it does not have.
-            batched=work.out.shape[0] > 1,
-            gated=work.epilogue.gated,
-            one_tile=tiles <= room,
-            staggered=choice.tile_m == 128 and not work.fp32_accumulate,
-        )
-        .holding_boxes(_boxes_outside_registers(work))
-    )
+    assert tiles <= room or not choice.one_tile
+    form = Form.of(work)
+    config = config_of(form, choice.variant)
+    function = function_of(form, choice.variant)
     is_paced = counter_bytes(work, choice, hardware) > 0
-    function = _hopper_function("paced" if is_paced else "persistent", work, choice, config)
     params = Struct(
         operands=_operands(work, choice, config),
         c=work.out.tensor_map(config.c_box, _map_kind(config)),
@@ -384,15 +247,9 @@ def _band_rows(down: int, across: int, waves: int) -> int:
 
 def split_k(work: Work, choice: Choice, hardware: Hardware, *, overlapping: bool = False) -> Launch:
     # It prefetches no B into L2 before its dependent wait: alone that costs up to 2 us.
-    budget_bytes, blocks_per_sm = occupancy(choice)
-    config = _config(work, choice)._replace(
-        batched=True,
-        split_k=True,
-        one_tile=True,
-        held_boxes=0,
-        budget_bytes=budget_bytes,
-    )
-    function = _hopper_function("split_k", work, choice, config, BLOCKS_PER_SM=blocks_per_sm)
+    form = Form.of(work)
+    config = config_of(form, choice.variant)
+    function = function_of(form, choice.variant)
     batches = work.out.shape[0]
     a, b = _wgmma_operands(work, choice)
     rows = _lines(work, a)
@@ -424,25 +281,12 @@ def split_k(work: Work, choice: Choice, hardware: Hardware, *, overlapping: bool
 
 
 def sum_slices(work: Work, partials: View, slices: int) -> Launch:
-    defines: Defines = {"THREADS": THREADS, "ROWS": SUMMED_ROWS, "WIDTH": SUMMED_WIDTH}
     batches, m, _ = work.out.shape
     blocks = batches * ceil_div(m, SUMMED_ROWS) * ceil_div(accumulator_columns(work), SUMMED_WIDTH)
     params = Struct(
         partials=partials.pointer, pitch=partials.strides[1], slices=slices, problem=_problem(work)
     )
-    return Launch(_function("sum_slices", work, defines), (blocks,), (THREADS,), (params,))
-
-
-def pack_function(element_bytes: int) -> Function:
-    return variant(
-        "gemm_pack",
-        _path("pack"),
-        "EXIT",
-        PORTABLE,
-        ELEMENT=f"uint{8 * element_bytes}_t",
-        THREADS=THREADS,
-        PER_THREAD=PACKED_PER_THREAD,
-    )
+    return Launch(sum_slices_function(Form.of(work)), (blocks,), (THREADS,), (params,))
 
 
 def _matrices(view: View) -> Struct:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from rooftile.parts.gemm import launches
 from rooftile.parts.gemm.choices import Choice
 from rooftile.parts.gemm.epilogues import Epilogue
+from rooftile.parts.gemm.functions import Form
 from rooftile.parts.gemm.hopper import GATE_GROUP, LINE_BYTES
 from rooftile.parts.gemm.views import ALIGNMENT, View, Work, round_up
 from rooftile.spec import WORKSPACE, Hardware, Launch, Plan, Pointer
@@ -31,12 +32,11 @@ def needs_copy(work: Work, view: View) -> bool:
         return not all(half.is_aligned and half.major == "K" for half in (view, work.values))
     if work.interleaved and view is work.b:
         return not view.is_aligned or view.major != "K" or view.shape[1] % GATE_GROUP > 0
-    return not view.is_aligned or (view.major != "K" and view.size != 2)
+    return not view.is_aligned or view.major != packed_major(work, view)
 
 
 def packed_major(work: Work, view: View) -> str:
-    has_parts = view is work.b and (work.interleaved or work.pieces)
-    return view.major if view.size == 2 and not has_parts else "K"
+    return work.majors[view is work.b] if work.majors else view.major
 
 
 def fits_tma(out: View) -> bool:
@@ -107,7 +107,7 @@ class _Builder:
             return
         batches, m, _ = work.out.shape
         width = launches.accumulator_columns(work)
-        dtype = "s32" if work.out.dtype == "s32" else "f32"
+        dtype = Form.of(work).partial_sums.out_dtype
         rows = self.workspace.temporary(
             replace(work.out, dtype=dtype, shape=(1, batches * m, width)), copies=choice.slices
         )

@@ -63,6 +63,9 @@ class Gemm(Problem):
     # The caller promises that no kernel which may still be running writes b, as none does a layer's
     # weights. It may then be loaded before the kernel ahead has ended.
     constant_b: bool = False
+    # Whether 16-bit operands are read in place in all four layouts, which takes variants for each.
+    # Otherwise a view that lies in another layout than `layout` is copied first.
+    any_layout: bool = False
     # Two contiguous matrices, and no epilogue but a scale for each. The ladder and users' kernels enter
     # these. With no epilogue to allow for, the answer's bound is tighter.
     basic: bool = False
@@ -102,6 +105,15 @@ class Gemm(Problem):
 
     def is_k_major(self, name: str) -> bool:
         return self.layout[0] == "n" if name == "a" else self.layout[1] == "t"
+
+    @property
+    def majors(self) -> tuple[str, str]:
+        """Of A and B as the tensor cores read them. Only 16-bit types can be MN-major."""
+        is_16_bit = self.dtype in ("f16", "bf16")
+        has_parts = self.epilogue.gated or len(self.b_names) > 1
+        a_major = "MN" if is_16_bit and not self.is_k_major("a") else "K"
+        b_major = "MN" if is_16_bit and not self.is_k_major("b") and not has_parts else "K"
+        return a_major, b_major
 
     def tensors(self, case: Case) -> Mapping[str, Tensor]:
         m = case["m"]

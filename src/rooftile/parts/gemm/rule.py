@@ -1,33 +1,70 @@
-"""`gemm/auto`'s rule: the strategy with the least predicted time."""
+"""`gemm/auto`'s rule: of its closed set of variants, the strategy with the least predicted time."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
-from itertools import groupby
-
-import numpy as np
+from operator import itemgetter
 
 from rooftile.formats import Array
-from rooftile.parts.gemm.choices import Choice, Traits, choices
-from rooftile.parts.gemm.cost import Constants, Sizes, Table, constants_of, microseconds
+from rooftile.parts.gemm.choices import FEW_ROWS, Choice, Traits, Variant, choices
+from rooftile.parts.gemm.cost import Constants, Sizes, Table, constants_of, least_time, microseconds
 from rooftile.parts.gemm.hopper import LONGEST, cluster_tiles
 from rooftile.parts.gemm.plans import Strategy, plan_of
 from rooftile.parts.gemm.problem import Gemm
+from rooftile.parts.gemm.shortlist import Shortlist, likeness
+from rooftile.parts.gemm.variants import targets_of, variants_of
 from rooftile.parts.gemm.views import Work
-from rooftile.spec import Case, Hardware, Plan, Unsupported, ceil_div, targets_from
+from rooftile.spec import Case, Hardware, Plan, Unsupported, ceil_div
 
 MOST_REMEMBERED = 4096
+# The most choices from the head of a shortlist that get the whole cost model.
+MOST_PREDICTED = 8
 Timed = tuple[float, Strategy]
+
+
+def tables_of(
+    variants: Iterable[Variant], traits: Traits, hardware: Hardware, without: str = ""
+) -> dict[str, Table]:
+    """The choices of these variants, by kernel."""
+    by_kernel: dict[str, list[Choice]] = {}
+    for choice in choices(variants, traits, hardware, without):
+        by_kernel.setdefault(choice.kernel, []).append(choice)
+    return {kernel: Table(its, hardware) for kernel, its in by_kernel.items()}
 
 
 @cache
 def _tables(traits: Traits, hardware: Hardware, without: str) -> dict[str, Table]:
-    kinds = groupby(choices(traits, hardware, without), lambda choice: choice.kernel)
-    return {kernel: Table(list(each), hardware) for kernel, each in kinds}
+    return tables_of(variants_of(traits, hardware.target), traits, hardware, without)
 
 
-def _fastest(table: Table, times: Array, count: int) -> list[tuple[float, Choice]]:
-    order = np.argsort(times, kind="stable")[:count] if count > 1 else [times.argmin()]
-    return [(float(times[at]), table.choices[at]) for at in order if np.isfinite(times[at])]
+@cache
+def _shortlist(like: Sizes, hardware: Hardware, without: str, is_tail: bool) -> Shortlist | None:
+    tables = _tables(like.traits, hardware, without)
+    kernels = ("split_k",) if is_tail else ("persistent", "split_k", "mma")
+    tiled = [tables[kernel] for kernel in kernels if kernel in tables]
+    return Shortlist(tiled, like, hardware, constants_of(hardware.label)) if tiled else None
+
+
+def _fastest(
+    sizes: Sizes, hardware: Hardware, without: str, to_beat: float, *, is_tail: bool = False
+) -> tuple[float, Choice] | None:
+    """The fastest of the choices whose rough time is promising, if it takes less than `to_beat`."""
+    c = constants_of(hardware.label)
+    shortlist = _shortlist(likeness(sizes), hardware, without, is_tail)
+    if not shortlist or not sizes.k:
+        return None
+    found = None
+    predicted = 0
+    for rough_time, row in shortlist.in_order(sizes, c):
+        if rough_time >= to_beat or predicted == MOST_PREDICTED:
+            break
+        time = microseconds(row, sizes, hardware, c)
+        # A choice that cannot run the GEMM does not count.
+        predicted += time < math.inf
+        if time < to_beat:
+            to_beat = time
+            found = time, row.choices[0]
+    return found
 
 
 def parts_of(sizes: Sizes, axis: int, cut: int) -> tuple[Sizes, Sizes]:
@@ -39,8 +76,15 @@ def parts_of(sizes: Sizes, axis: int, cut: int) -> tuple[Sizes, Sizes]:
     return sizes._replace(n=columns), rest._replace(n=sizes.n - columns)
 
 
-def _cuts(sizes: Sizes, main: Choice, hardware: Hardware) -> Iterator[tuple[int, int]]:
-    """For each axis, the most rows or columns of tiles that need one wave less than the whole."""
+def cuts(sizes: Sizes, hardware: Hardware) -> Iterator[Strategy]:
+    """Strategies that lack only their tail.
+
+    For each axis, the main part has the most rows or columns of tiles that need one wave less than the whole.
+    """
+    traits = sizes.traits
+    if hardware.target != "sm_90a" or traits.seam_step or not sizes.k:
+        return
+    main = Choice("persistent", 128, 256, 2 if traits.straddles and not traits.is_batch else 1)
     room = hardware.sm_count // main.group
     tile = (main.tile_m, main.tile_n, main.group)
     full = sizes.batches * cluster_tiles(sizes.m, sizes.n, *tile) // room * room
@@ -51,51 +95,49 @@ def _cuts(sizes: Sizes, main: Choice, hardware: Hardware) -> Iterator[tuple[int,
             if sizes.batches * cluster_tiles(*sides, *tile) <= full:
                 if count * step < extent:
                     spread = 2 if axis == 2 and sizes.traits.gated else 1
-                    yield axis, count * step // spread
+                    yield Strategy(main, None, axis, count * step // spread)
                 break
 
 
-def with_tail(
-    main: Choice, axis: int, cut: int, tails: Table, sizes: Sizes, hardware: Hardware, c: Constants
-) -> Array:
-    """The time with each of these tails, whose launch is hidden behind the main part."""
-    first, rest = parts_of(sizes, axis, cut)
-    alone = microseconds(_single(main, hardware), first, hardware, c)
-    return alone + microseconds(tails, rest, hardware, c) - c.launch - c.tail_overlap
+def before_tail(main: Table, first: Sizes, hardware: Hardware, c: Constants) -> Array:
+    """What the main part adds to its tail's time. The tail's launch is hidden behind it."""
+    return microseconds(main, first, hardware, c) - c.launch - c.tail_overlap
 
 
 @cache
-def _single(choice: Choice, hardware: Hardware) -> Table:
-    return Table([choice], hardware)
+def _row(choice: Choice, hardware: Hardware) -> Table:
+    return Table([choice], hardware).row(0)
 
 
-def ranked(
-    sizes: Sizes, hardware: Hardware, c: Constants, without: str = "", count: int = 1
-) -> list[Timed]:
-    """The best `count` choices of each kernel, and those with a tail, the fastest first."""
-    tables = _tables(sizes.traits, hardware, without)
-    found = [
-        (time, Strategy(choice))
-        for table in tables.values()
-        for time, choice in _fastest(table, microseconds(table, sizes, hardware, c), count)
-    ]
-    may_have_tail = without != "tail" and not sizes.traits.seam_step
-    if "persistent" in tables and sizes.k and may_have_tail:
-        main = Choice("persistent", 128, 256, 1 + sizes.traits.straddles)
-        for axis, cut in _cuts(sizes, main, hardware):
-            times = with_tail(main, axis, cut, tables["split_k"], sizes, hardware, c)
-            tails = _fastest(tables["split_k"], times, ceil_div(count, 4))
-            found += [(time, Strategy(main, tail, axis, cut)) for time, tail in tails]
-    return sorted(found, key=lambda each: each[0])
+def _untiled(sizes: Sizes, tables: dict[str, Table]) -> Iterator[Table]:
+    """The choices that no shortlist has."""
+    yield tables["direct"].row(0)
+    if "few_rows" in tables and sizes.m <= FEW_ROWS[-1]:
+        tile_m = next(count for count in FEW_ROWS if sizes.m <= count)
+        for index, choice in enumerate(tables["few_rows"].choices):
+            if choice.tile_m == tile_m:
+                yield tables["few_rows"].row(index)
 
 
 @lru_cache(MOST_REMEMBERED)
-def choose(sizes: Sizes, hardware: Hardware, without: str) -> Strategy:
-    return ranked(sizes, hardware, constants_of(hardware.label), without)[0][1]
-
-
-def targets_of(problem: Gemm) -> tuple[str, ...]:
-    return targets_from("sm_80") if problem.dtype in ("f16", "bf16") else ("sm_90a",)
+def choose(sizes: Sizes, hardware: Hardware, without: str) -> Timed:
+    """It depends on nothing else, such as what has been compiled, so the same call takes the same kernel."""
+    c = constants_of(hardware.label)
+    rows = _untiled(sizes, _tables(sizes.traits, hardware, without))
+    timed = [(microseconds(row, sizes, hardware, c), row.choices[0]) for row in rows]
+    time, choice = min(timed, key=itemgetter(0))
+    time, choice = _fastest(sizes, hardware, without, time) or (time, choice)
+    strategy = Strategy(choice)
+    for cut in () if without == "tail" else cuts(sizes, hardware):
+        first, rest = parts_of(sizes, cut.axis, cut.cut)
+        before = before_tail(_row(cut.main, hardware), first, hardware, c)
+        if before + least_time(rest, hardware, c) >= time:
+            continue
+        if found := _fastest(rest, hardware, without, time - before, is_tail=True):
+            tail_time, tail = found
+            time = before + tail_time
+            strategy = cut._replace(tail=tail)
+    return time, strategy
 
 
 def plan(problem: Gemm, case: Case, hardware: Hardware, without: str = "") -> Plan | Unsupported:
@@ -113,5 +155,5 @@ def plan(problem: Gemm, case: Case, hardware: Hardware, without: str = "") -> Pl
         return Unsupported(f"M, N, K and the batch must be at most {LONGEST:,}")
     if not all(work.out.shape):
         return Plan(())
-    strategy = choose(Sizes.of(work), hardware, without)
+    _, strategy = choose(Sizes.of(work), hardware, without)
     return plan_of(work, strategy, hardware, dependent=without != "dependent_launch")

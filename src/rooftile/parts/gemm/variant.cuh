@@ -1,4 +1,4 @@
-// What every kernel here shares: the epilogue that launches.py asked for, and the parts of
+// What every kernel here shares: the epilogue that functions.py asked for, and the parts of
 // their parameters.
 //
 // Each makes a batch of C (m x n) = A (m x k) times B (n x k) transposed. An operand is K-major if

@@ -162,6 +162,10 @@ class Work:
     pieces: tuple[View, ...] = ()
     # If the values are a matrix apart from the gates, that one. `b` then leads only to the gates.
     values: View | None = None
+    # The majors that the kernels read A and B in, or None if they take any.
+    majors: tuple[str, str] | None = None
+    # If one of B's matrices is empty, or the added matrix is not in whole vectors. Few variants serve that.
+    is_rare: bool = False
 
     @classmethod
     def of(cls, problem: Gemm, case: Case) -> "Work":
@@ -191,6 +195,8 @@ class Work:
             a = a.stacked
             out = out.stacked
         pitch = case.get(f"{epilogue.matrix}_stride0", n) if epilogue.matrix else 0
+        lacks_a_piece = not epilogue.gated and 1 < len(given) != len(pieces)
+        is_ragged = epilogue.matrix is not None and (pitch | n) % 8 > 0
         return cls(
             a,
             b,
@@ -202,6 +208,8 @@ class Work:
             constant_b=problem.constant_b,
             pieces=pieces if len(pieces) > 1 else (),
             values=values,
+            majors=None if problem.any_layout else problem.majors,
+            is_rare=lacks_a_piece or is_ragged,
         )
 
     @property

@@ -1,0 +1,222 @@
+# The variants with wgmma that gemm/auto may launch, by the kind of GEMM, those that add the most first.
+# Beside each is the mean predicted time with the list so far, over that with every candidate.
+# scripts/choose_gemm_variants.py rewrites this file.
+nt:
+  - persistent 128x256 # 6.2310
+  - persistent 128x256 multicast # 1.8007
+  - split_k 64x128 # 1.1309
+  - persistent 64x64 one_tile # 1.0838
+  - persistent 128x144 # 1.0597
+  - split_k 128x88 swapped # 1.0476
+  - persistent 128x192 # 1.0395
+  - persistent 128x64 one_tile # 1.0345
+  - persistent 128x224 # 1.0301
+  - persistent 128x128 one_tile # 1.0262
+  - split_k 64x72 # 1.0223
+  - persistent 128x160 # 1.0201
+  - split_k 64x40 swapped # 1.0186
+  - split_k 128x208 swapped # 1.0172
+  - split_k 128x160 swapped # 1.0161
+  - split_k 128x80 # 1.0152
+  - persistent 128x240 # 1.0143
+  - split_k 128x112 # 1.0135
+  - split_k 128x32 swapped # 1.0128
+  - persistent 128x176 # 1.0121
+  - split_k 64x176 swapped sliced # 1.0114
+  - split_k 64x144 swapped # 1.0107
+  - persistent 128x208 # 1.0102
+  - split_k 192x200 swapped # 1.0096
+  - split_k 128x136 swapped # 1.0092
+  - split_k 64x128 sliced # 1.0088
+  - split_k 64x96 # 1.0084
+  - split_k 64x16 swapped # 1.0080
+  - split_k 128x176 swapped # 1.0077
+  - persistent 128x192 one_tile # 1.0073
+  - persistent 128x256 one_tile # 1.0070
+  - persistent 128x144 one_tile # 1.0066
+  - split_k 192x168 # 1.0063
+  - split_k 64x80 swapped # 1.0060
+  - split_k 128x104 # 1.0057
+  - persistent 128x224 one_tile # 1.0055
+  - split_k 64x48 # 1.0053
+  - split_k 64x208 swapped sliced # 1.0051
+  - persistent 128x176 one_tile # 1.0049
+  - split_k 128x96 swapped # 1.0047
+  - split_k 128x192 swapped # 1.0045
+  - split_k 192x176 swapped # 1.0043
+nn:
+  - persistent 128x256 # 17.7026
+  - persistent 128x256 multicast # 2.3809
+  - split_k 64x128 # 1.1843
+  - persistent 64x64 one_tile # 1.1029
+  - persistent 128x128 # 1.0703
+  - split_k 128x88 swapped # 1.0573
+  - split_k 64x48 swapped # 1.0468
+  - persistent 128x192 # 1.0373
+  - persistent 128x64 one_tile # 1.0314
+  - split_k 128x160 swapped # 1.0273
+  - persistent 128x128 one_tile # 1.0248
+  - split_k 128x96 swapped sliced # 1.0223
+  - split_k 64x16 swapped # 1.0202
+  - split_k 128x192 swapped # 1.0184
+  - split_k 128x112 swapped # 1.0170
+  - split_k 128x144 swapped # 1.0158
+  - split_k 64x64 # 1.0148
+  - persistent 128x192 one_tile # 1.0138
+  - split_k 64x144 swapped # 1.0129
+  - split_k 192x200 swapped # 1.0119
+  - persistent 128x256 one_tile # 1.0111
+  - split_k 64x192 # 1.0105
+  - split_k 64x104 swapped # 1.0098
+  - split_k 64x128 swapped sliced # 1.0092
+  - split_k 192x168 swapped # 1.0087
+  - split_k 64x160 swapped # 1.0082
+  - split_k 128x224 swapped # 1.0077
+  - split_k 128x176 swapped # 1.0072
+  - split_k 64x8 swapped # 1.0068
+  - split_k 64x32 swapped # 1.0064
+  - split_k 192x80 swapped # 1.0061
+  - split_k 128x160 swapped sliced # 1.0058
+tn:
+  - persistent 128x256 # 23.3441
+  - persistent 128x256 multicast # 1.5170
+  - split_k 64x128 # 1.1028
+  - persistent 128x192 # 1.0737
+  - persistent 64x64 one_tile # 1.0460
+  - persistent 128x128 one_tile # 1.0292
+  - persistent 128x64 one_tile # 1.0228
+  - split_k 64x64 # 1.0187
+  - split_k 128x192 swapped # 1.0153
+  - persistent 128x192 one_tile # 1.0119
+  - persistent 128x256 one_tile # 1.0094
+  - split_k 64x192 swapped # 1.0073
+  - split_k 192x192 swapped # 1.0056
+  - split_k 64x128 sliced # 1.0043
+tt:
+  - persistent 128x256 # 29.1605
+  - persistent 128x256 multicast # 1.5226
+  - split_k 64x128 # 1.1159
+  - persistent 128x160 # 1.0856
+  - persistent 64x64 one_tile # 1.0606
+  - persistent 128x128 one_tile # 1.0503
+  - persistent 128x192 # 1.0406
+  - persistent 128x64 one_tile # 1.0350
+  - persistent 128x224 # 1.0298
+  - split_k 64x72 # 1.0256
+  - split_k 128x96 # 1.0223
+  - persistent 128x144 one_tile # 1.0197
+  - split_k 128x192 swapped # 1.0178
+  - persistent 128x256 one_tile # 1.0161
+gated:
+  - persistent 128x256 # 15.4320
+  - persistent 128x256 multicast # 1.5472
+  - split_k 64x128 swapped # 1.0992
+  - persistent 128x128 one_tile # 1.0719
+  - persistent 128x192 # 1.0558
+  - split_k 64x80 # 1.0407
+  - split_k 128x96 swapped # 1.0345
+  - split_k 64x32 swapped # 1.0297
+  - persistent 128x160 # 1.0250
+  - persistent 128x224 # 1.0222
+  - split_k 128x72 swapped # 1.0203
+  - split_k 64x128 sliced # 1.0187
+  - split_k 64x48 # 1.0174
+  - split_k 64x104 swapped # 1.0160
+  - split_k 128x144 swapped # 1.0149
+  - persistent 128x192 one_tile # 1.0139
+  - split_k 192x152 swapped # 1.0129
+  - split_k 64x16 # 1.0122
+  - split_k 128x192 swapped # 1.0115
+  - split_k 128x32 swapped # 1.0109
+  - split_k 128x80 # 1.0103
+  - split_k 64x64 swapped # 1.0098
+  - persistent 128x160 one_tile # 1.0092
+  - split_k 192x200 swapped # 1.0087
+fp8:
+  - persistent 128x256 # 14.0915
+  - persistent 128x256 multicast # 1.9811
+  - split_k 64x80 swapped # 1.1663
+  - persistent 64x64 one_tile # 1.0961
+  - persistent 128x160 # 1.0672
+  - split_k 64x128 # 1.0505
+  - persistent 128x128 one_tile # 1.0421
+  - persistent 128x192 # 1.0342
+  - split_k 64x32 swapped # 1.0291
+  - persistent 128x64 one_tile # 1.0249
+  - split_k 128x96 # 1.0214
+  - persistent 128x224 # 1.0180
+  - split_k 192x128 # 1.0159
+  - split_k 64x48 # 1.0140
+  - split_k 64x8 swapped # 1.0123
+  - split_k 192x80 swapped # 1.0110
+  - persistent 128x160 one_tile # 1.0100
+  - split_k 64x96 # 1.0091
+  - split_k 128x80 swapped # 1.0083
+  - split_k 128x16 swapped # 1.0076
+  - persistent 128x192 one_tile # 1.0069
+  - persistent 128x256 one_tile # 1.0063
+  - split_k 64x32 # 1.0058
+  - split_k 192x96 swapped # 1.0054
+fp8_fast:
+  - persistent 128x256 # 14.3072
+  - persistent 128x256 multicast # 1.9859
+  - split_k 64x80 swapped # 1.1707
+  - persistent 64x64 one_tile # 1.1006
+  - persistent 128x160 # 1.0714
+  - split_k 64x128 # 1.0547
+  - persistent 128x128 one_tile # 1.0463
+  - persistent 128x192 # 1.0383
+  - split_k 64x32 swapped # 1.0332
+  - persistent 128x64 one_tile # 1.0289
+  - split_k 128x96 swapped # 1.0250
+  - persistent 128x224 # 1.0217
+  - split_k 64x48 # 1.0197
+  - split_k 128x144 swapped # 1.0177
+  - split_k 64x8 swapped # 1.0160
+  - split_k 192x128 # 1.0148
+  - persistent 128x160 one_tile # 1.0137
+  - split_k 64x96 # 1.0129
+  - persistent 128x240 # 1.0121
+  - split_k 192x144 swapped # 1.0113
+  - split_k 128x16 swapped # 1.0106
+  - split_k 128x80 swapped # 1.0099
+  - persistent 128x192 one_tile # 1.0092
+  - split_k 192x80 swapped # 1.0086
+  - persistent 128x256 one_tile # 1.0080
+  - persistent 128x208 # 1.0075
+  - persistent 128x144 # 1.0070
+  - split_k 64x32 # 1.0065
+  - persistent 128x176 # 1.0060
+  - split_k 192x160 # 1.0057
+  - split_k 128x160 # 1.0054
+  - split_k 128x112 swapped # 1.0051
+tf32_s8:
+  - persistent 128x256 # 11.3669
+  - persistent 128x256 multicast # 2.3376
+  - split_k 64x128 # 1.1841
+  - persistent 64x64 one_tile # 1.1019
+  - persistent 128x160 # 1.0745
+  - split_k 128x96 # 1.0614
+  - split_k 64x32 swapped # 1.0494
+  - persistent 128x192 # 1.0426
+  - persistent 128x128 one_tile # 1.0364
+  - persistent 128x64 one_tile # 1.0310
+  - persistent 128x224 # 1.0275
+  - split_k 128x144 swapped # 1.0247
+  - split_k 64x8 swapped # 1.0223
+  - split_k 64x128 sliced # 1.0201
+  - split_k 64x80 # 1.0184
+  - split_k 128x192 swapped # 1.0170
+  - split_k 128x80 swapped # 1.0157
+  - persistent 128x144 one_tile # 1.0147
+  - split_k 192x96 swapped sliced # 1.0138
+  - persistent 128x240 # 1.0130
+  - split_k 64x48 # 1.0123
+  - persistent 128x176 # 1.0116
+  - split_k 128x112 swapped # 1.0110
+  - split_k 192x176 swapped # 1.0104
+batch:
+  - persistent 128x256 # 1.0861
+  - persistent 64x64 one_tile # 1.0463
+  - persistent 128x128 # 1.0179
+  - persistent 128x64 one_tile # 1.0112
