@@ -21,7 +21,8 @@ LADDER_LENGTH = 4096
 def _auto(problem: Forward) -> Kernel:
     plan = partial(rule.plan, rule.auto, problem)
     requires = MMA_LAYOUTS if isinstance(problem, Decode) else HOPPER_LAYOUTS
-    return planned_kernel("auto", problem, plan, requires=requires, sustained=True)
+    variants = partial(rule.variants, rule.auto_variants, problem)
+    return planned_kernel("auto", problem, plan, variants=variants, requires=requires)
 
 
 def _ladder_step(name: str, problem: Forward) -> Kernel:
@@ -41,9 +42,12 @@ def _kernels() -> list[Kernel]:
         if problem.name in LADDER_PROBLEMS:
             kernels += [_ladder_step(name, problem) for name in rule.LADDER]
     for problem in BACKWARD.values():
-        for name, step in rule.BACKWARD_STEPS.items():
+        for name, (step, of_step) in rule.BACKWARD_STEPS.items():
             plan = partial(rule.plan, step, problem)
-            kernels.append(planned_kernel(name, problem, plan, requires=HOPPER_LAYOUTS))
+            variants = partial(rule.variants, of_step, problem)
+            kernels.append(
+                planned_kernel(name, problem, plan, variants=variants, requires=HOPPER_LAYOUTS)
+            )
     return kernels
 
 

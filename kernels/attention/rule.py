@@ -1,19 +1,28 @@
 """Which cases the kernels take, their tiles, and the rule that chooses among them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from rooftile.spec import Case, Hardware, Plan, Unsupported, ceil_div, outputs_of, targets_from
+from rooftile.spec import (
+    Case,
+    Function,
+    Hardware,
+    Plan,
+    Unsupported,
+    ceil_div,
+    outputs_of,
+    targets_from,
+)
 
-from .backward.launches import backward
-from .decode.launches import STEP_KEYS, TILE_ROWS, decode
+from .backward.launches import backward, backward_variants
+from .decode.launches import STEP_KEYS, TILE_ROWS, decode, decode_variants
 from .decode.problems import Decode
 from .forward import launches
 from .forward.launches import Tile
-from .forward.problems import LONGEST, Forward
+from .forward.problems import LONGEST, Forward, Packed
 from .packed_maps import within_sequences
-from .work import HEAD_DIMS, Work, check_starts
+from .work import CHECK_STARTS, HEAD_DIMS, Form, Work, check_starts
 
 # By head size, each with the time for one score on a long sequence, beside the first's.
 HOPPER_TILES = {
@@ -25,6 +34,8 @@ HOPPER_TILES = {
 MOST_DECODED_ROWS = 2 * TILE_ROWS
 MOST_GRID_ROWS = 65535
 Step = Callable[[Work], Plan | Unsupported]
+# All that a step may launch for one head size, on a target.
+StepVariants = Callable[[Form, str], Iterable[Function]]
 
 
 def tile_of(work: Work) -> Tile:
@@ -51,10 +62,24 @@ def specialised(work: Work, **switches: bool) -> Plan:
     return launches.specialised(work, tile_of(work), **switches)
 
 
+def _can_decode(form: Form) -> bool:
+    return not form.is_packed and not form.problem.windowed
+
+
+def auto_variants(form: Form, target: str) -> Iterator[Function]:
+    problem = form.problem
+    # On any target, it also takes a call with no keys.
+    yield launches.mma_function(form)
+    if _can_decode(form):
+        yield from decode_variants(form, paged=isinstance(problem, Decode) and problem.paged)
+    if target == "sm_90a" and not isinstance(problem, Decode):
+        for tile in HOPPER_TILES[form.head_dim]:
+            yield launches.specialised_function(form, tile)
+
+
 def auto(work: Work) -> Plan:
     has_few_rows = work.case["queries"] * work.group <= MOST_DECODED_ROWS
-    can_decode = not work.is_packed and not work.problem.windowed
-    if isinstance(work.problem, Decode) or (has_few_rows and can_decode):
+    if isinstance(work.problem, Decode) or (has_few_rows and _can_decode(work.form)):
         return decode(work)
     if work.hardware.target != "sm_90a":
         return launches.mma(work)
@@ -72,10 +97,20 @@ LADDER: dict[str, Step] = {
     "persistent": partial(specialised, lazy=False),
     "lazy_maximum": specialised,
 }
-BACKWARD_STEPS: dict[str, Step] = {
-    "auto": backward,
-    "deterministic": partial(backward, deterministic=True),
+BACKWARD_STEPS: dict[str, tuple[Step, StepVariants]] = {
+    "auto": (backward, backward_variants),
+    "deterministic": (
+        partial(backward, deterministic=True),
+        partial(backward_variants, deterministic=True),
+    ),
 }
+
+
+def variants(of_step: StepVariants, problem: Forward, target: str) -> Iterator[Function]:
+    for head_dim in HEAD_DIMS:
+        yield from of_step(Form(problem, head_dim), target)
+    if isinstance(problem, Packed):
+        yield CHECK_STARTS
 
 
 def _is_readable(work: Work, name: str) -> bool:

@@ -30,6 +30,42 @@ CORNERS = ("none", "top_left", "bottom_right")
 # The sizes that a head is padded to.
 HEAD_DIMS = (64, 128, 256)
 CHECK_THREADS = 256
+CHECK_STARTS = variant(
+    "attention_check_starts",
+    HERE / "check_starts.cu",
+    "EXIT",
+    targets_from("sm_80"),
+    THREADS=CHECK_THREADS,
+)
+
+
+@dataclass(frozen=True)
+class Form:
+    """What a kernel is compiled for, besides its tile. `head_dim` is the size that a head is padded to."""
+
+    problem: Forward
+    head_dim: int
+
+    @property
+    def is_packed(self) -> bool:
+        return isinstance(self.problem, Packed)
+
+    def function(self, symbol: str, source: Path, opcode: str, /, **defines: int) -> Function:
+        """A kernel's variant for this type and head size. Give a tensor-core `opcode` for FP16."""
+        dtype = self.problem.dtype.upper()
+        if "MMA" in opcode and dtype == "BF16":
+            opcode += ".BF16"
+        targets = ("sm_90a",) if opcode.startswith("HGMMA") else targets_from("sm_80")
+        return variant(
+            symbol,
+            source,
+            opcode,
+            targets,
+            DTYPE=dtype,
+            HEAD_DIM=self.head_dim,
+            WINDOW=int(self.problem.windowed),
+            **defines,
+        )
 
 
 @dataclass(frozen=True)
@@ -62,6 +98,10 @@ class Work:
         """The size that a head is padded to."""
         return next(size for size in HEAD_DIMS if size >= self.case["head_size"])
 
+    @cached_property
+    def form(self) -> Form:
+        return Form(self.problem, self.head_dim)
+
     @property
     def is_dependent(self) -> bool:
         """Whether the GPU has programmatic dependent launch."""
@@ -76,23 +116,6 @@ class Work:
 
     def tiles(self, tile_queries: int) -> int:
         return self.batches * self.case["heads"] * self.slots(tile_queries)
-
-    def function(self, symbol: str, source: Path, opcode: str, /, **defines: int) -> Function:
-        """A kernel's variant for this type and head size. Give a tensor-core `opcode` for FP16."""
-        dtype = self.problem.dtype.upper()
-        if "MMA" in opcode and dtype == "BF16":
-            opcode += ".BF16"
-        targets = ("sm_90a",) if opcode.startswith("HGMMA") else targets_from("sm_80")
-        return variant(
-            symbol,
-            source,
-            opcode,
-            targets,
-            DTYPE=dtype,
-            HEAD_DIM=self.head_dim,
-            WINDOW=int(self.problem.windowed),
-            **defines,
-        )
 
     def strides(self, name: str) -> tuple[int, ...]:
         """Of the batch, token and head. An axis of one element gets a stride that TMA accepts."""
@@ -164,16 +187,9 @@ class Work:
 
 def check_starts(work: Work) -> Launch:
     """The launch that goes before those of a packed batch."""
-    function = variant(
-        "attention_check_starts",
-        HERE / "check_starts.cu",
-        "EXIT",
-        targets_from("sm_80"),
-        THREADS=CHECK_THREADS,
-    )
     params = work.sequences() | Struct(queries=work.case["queries"], keys=work.case["keys"])
     return Launch(
-        function,
+        CHECK_STARTS,
         grid=(ceil_div(work.case["batch"] + 1, CHECK_THREADS),),
         block=(CHECK_THREADS,),
         arguments=(params,),

@@ -13,6 +13,7 @@ from rooftile.spec import (
     OUTPUT,
     Answer,
     Case,
+    Function,
     Hardware,
     Launch,
     Plan,
@@ -100,7 +101,20 @@ class Quantise(Problem):
         return [{"m": m, "k": 7168} for m in (128, 4096)]
 
 
-def plan(problem: Quantise, case: Case, _: Hardware) -> Plan | Unsupported:
+def _rows(problem: Quantise) -> int:
+    return 4 if problem.tall == 1 else problem.tall // 16
+
+
+def variants(problem: Quantise, _target: str) -> list[Function]:
+    defines: dict[str, Any] = {
+        "TALL": problem.tall,
+        "ROWS": _rows(problem),
+        "LEAST_SIZE": f"0x1p{LEAST_EXPONENT}f",
+    }
+    return [variant("quantise", SOURCE, "EXIT", targets_from("sm_89"), **defines)]
+
+
+def plan(problem: Quantise, case: Case, hardware: Hardware) -> Plan | Unsupported:
     m = case["m"]
     k = case["k"]
     tensors = problem.tensors(case)
@@ -111,16 +125,10 @@ def plan(problem: Quantise, case: Case, _: Hardware) -> Plan | Unsupported:
         inner != 1 or (pitch | tensors[name].offset) % 8 for name, (pitch, inner) in pitches.items()
     ):
         return Unsupported("rows must be contiguous, and start and end at multiples of 8 elements")
-    rows = 4 if problem.tall == 1 else problem.tall // 16
-    blocks = ceil_div(m, 16 * rows) * ceil_div(k, BLOCK)
+    blocks = ceil_div(m, 16 * _rows(problem)) * ceil_div(k, BLOCK)
     if max(m, k, blocks) > LONGEST:
         return Unsupported(f"the sides and the count of blocks must be at most {LONGEST:,}")
-    defines: dict[str, Any] = {
-        "TALL": problem.tall,
-        "ROWS": rows,
-        "LEAST_SIZE": f"0x1p{LEAST_EXPONENT}f",
-    }
-    function = variant("quantise", SOURCE, "EXIT", targets_from("sm_89"), **defines)
+    (function,) = variants(problem, hardware.target)
     params = Struct(
         x=Pointer("x"),
         x_pitch=pitches["x"][0],

@@ -1,15 +1,18 @@
 """The plans of the grouped GEMM, and of the layer of experts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from rooftile.parts.gemm.grouped import (
+    FINISH_GROUPS,
     LONGEST,
+    GroupedForm,
     GroupedGemm,
     Placed,
     finish_groups,
     gemm_of,
     objection,
+    tilings,
 )
 from rooftile.parts.gemm.grouped_problem import Grouped
 from rooftile.parts.gemm.tiling import Tiling
@@ -17,6 +20,7 @@ from rooftile.spec import (
     OUTPUT,
     WORKSPACE,
     Case,
+    Function,
     Hardware,
     Launch,
     Plan,
@@ -35,6 +39,32 @@ from .experts import Experts
 SOURCE = Path(__file__).with_name("gemm_grouped.cu")
 ROUTING = Path(__file__).with_name("routing.cu")
 THREADS = 256
+ROUTING_STEPS = ("choose_experts", "rank_picks", "gather_tokens", "sum_experts")
+
+
+def grouped_variants(problem: Grouped, _target: str) -> Iterator[Function]:
+    form = GroupedForm(problem.dtype, problem.out_dtype, problem.k_major)
+    yield from (form.function(tiling, SOURCE) for tiling in tilings())
+    yield FINISH_GROUPS
+
+
+def _routing_function(problem: Experts, symbol: str) -> Function:
+    return variant(
+        symbol,
+        ROUTING,
+        "EXIT",
+        targets_from("sm_80"),
+        DTYPE=problem.dtype.upper(),
+        TOP_K=problem.top_k,
+        THREADS=THREADS,
+    )
+
+
+def experts_variants(problem: Experts, _target: str) -> Iterator[Function]:
+    yield from (_routing_function(problem, symbol) for symbol in ROUTING_STEPS)
+    for gated in (True, False):
+        form = GroupedForm(problem.dtype, problem.dtype, gated=gated)
+        yield from (form.function(tiling, SOURCE) for tiling in tilings())
 
 
 def grouped(
@@ -87,15 +117,7 @@ def experts(problem: Experts, case: Case, hardware: Hardware) -> Plan | Unsuppor
     rows, _, chosen, places, weights, counts, ends = (each.pointer for each in own.values())
 
     def step(symbol: str, threads: int, params: Struct) -> Launch:
-        function = variant(
-            symbol,
-            ROUTING,
-            "EXIT",
-            targets_from("sm_80"),
-            DTYPE=dtype.upper(),
-            TOP_K=problem.top_k,
-            THREADS=THREADS,
-        )
+        function = _routing_function(problem, symbol)
         return Launch(
             function, (ceil_div(threads, THREADS),), (THREADS,), (params,), dependent=True
         )

@@ -11,7 +11,7 @@ from .models import HEAD_SIZE, HEADS, HIDDEN, INTERMEDIATE, KV_HEADS, VOCABULARY
 KERNEL_IDS = {
     "attention_decode_bf16": "attention/auto",
     "attention_fwd_bf16_causal": "attention/auto",
-    "gemm_bf16_batched": "gemm/auto",
+    "gemm_bf16": "gemm/auto",
     "rmsnorm_bf16": "rows/auto",
     "rotary_bf16": "rotary/auto",
 }
@@ -53,7 +53,7 @@ def _attention(batch: int, tokens: int, context: int) -> tuple[str, Case]:
 
 def _linear(batch: int, tokens: int, in_features: int, out_features: int) -> tuple[str, Case]:
     sizes = {"m": tokens, "n": out_features, "k": in_features}
-    return "gemm_bf16_batched", {**sizes, "batch": batch, "shared_a": 0, "shared_b": 1}
+    return "gemm_bf16", {**sizes, "batch": batch, "shared_a": 0, "shared_b": 1}
 
 
 def calls(case: Case) -> list[tuple[Kernel, Case]]:

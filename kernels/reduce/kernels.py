@@ -1,12 +1,14 @@
 """Our kernels for the reductions and for batch norm."""
 
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from rooftile.parts.stages import MOMENTS_BYTES, Source, Stages
+from rooftile.parts.stages import MOMENTS_BYTES, Source, Stages, reduce_variants
 from rooftile.spec import (
     OUTPUT,
     Case,
+    Function,
     Hardware,
     Launch,
     Plan,
@@ -17,7 +19,13 @@ from rooftile.spec import (
     Unsupported,
     ceil_div,
 )
-from rooftile.spec.variants import planned_kernel, power_of_two, variant, vector_width
+from rooftile.spec.variants import (
+    planned_kernel,
+    power_of_two,
+    variant,
+    vector_width,
+    vector_widths,
+)
 
 from .batch_norm import BATCH_NORMS, BatchNorm
 from .problems import REDUCTIONS, Reduction
@@ -29,6 +37,20 @@ THREADS = 256
 # The vectors that a thread of normalise.cu takes.
 LOADS = 4
 LONGEST = 2**30
+STATISTICS = variant("batch_statistics", HERE / "statistics.cu", THREADS=THREADS)
+
+
+def reduction_variants(problem: Reduction, _target: str) -> Iterator[Function]:
+    return reduce_variants(problem.reducer, problem.dtype, problem.dtype)
+
+
+def batch_norm_variants(problem: BatchNorm, _target: str) -> Iterator[Function]:
+    if problem.training:
+        yield from reduce_variants("Moments", problem.dtype, None)
+        yield STATISTICS
+    for width in vector_widths(problem.dtype):
+        for channels_last in (problem.channels_last, True):
+            yield _normalise_function(problem, width, channels_last)
 
 
 def plan_reduction(problem: Reduction, case: Case, hardware: Hardware) -> Plan | Unsupported:
@@ -76,7 +98,6 @@ def _add_moments(stages: Stages, problem: BatchNorm, case: Case) -> Pointer:
 
 
 def _statistics_launch(moments: Pointer, channels: int) -> Launch:
-    function = variant("batch_statistics", HERE / "statistics.cu", THREADS=THREADS)
     params = Struct(
         moments=moments,
         mean=Pointer("mean"),
@@ -87,7 +108,20 @@ def _statistics_launch(moments: Pointer, channels: int) -> Launch:
         eps=Scalar("f32", "eps"),
         momentum=Scalar("f32", "momentum"),
     )
-    return Launch(function, (ceil_div(channels, THREADS),), (THREADS,), (params,))
+    return Launch(STATISTICS, (ceil_div(channels, THREADS),), (THREADS,), (params,))
+
+
+def _normalise_function(problem: BatchNorm, width: int, channels_last: bool) -> Function:
+    return variant(
+        "batch_normalise",
+        HERE / "normalise.cu",
+        DTYPE=problem.dtype.upper(),
+        WIDTH=width,
+        TRAINING=int(problem.training),
+        CHANNELS_LAST=int(channels_last),
+        THREADS=THREADS,
+        LOADS=LOADS,
+    )
 
 
 def _normalise_launch(problem: BatchNorm, case: Case) -> Launch:
@@ -115,16 +149,7 @@ def _normalise_launch(problem: BatchNorm, case: Case) -> Launch:
     column_blocks = ceil_div(columns, threads_x * columns_per_thread)
     row_blocks = ceil_div(rows, threads_y * rows_per_thread)
 
-    function = variant(
-        "batch_normalise",
-        HERE / "normalise.cu",
-        DTYPE=problem.dtype.upper(),
-        WIDTH=width,
-        TRAINING=int(problem.training),
-        CHANNELS_LAST=int(channels_last),
-        THREADS=THREADS,
-        LOADS=LOADS,
-    )
+    function = _normalise_function(problem, width, channels_last)
     params = Struct(
         x=Pointer("x"),
         out=Pointer(OUTPUT),
@@ -141,5 +166,15 @@ def _normalise_launch(problem: BatchNorm, case: Case) -> Launch:
     return Launch(function, (column_blocks * row_blocks,), (threads_x, threads_y), (params,))
 
 
-KERNELS = [planned_kernel("auto", each, partial(plan_reduction, each)) for each in REDUCTIONS]
-KERNELS += [planned_kernel("auto", each, partial(plan_batch_norm, each)) for each in BATCH_NORMS]
+KERNELS = [
+    planned_kernel(
+        "auto", each, partial(plan_reduction, each), variants=partial(reduction_variants, each)
+    )
+    for each in REDUCTIONS
+]
+KERNELS += [
+    planned_kernel(
+        "auto", each, partial(plan_batch_norm, each), variants=partial(batch_norm_variants, each)
+    )
+    for each in BATCH_NORMS
+]

@@ -8,6 +8,7 @@ from rooftile.spec import (
     OUTPUT,
     TARGETS,
     Case,
+    Function,
     Hardware,
     Launch,
     Plan,
@@ -50,6 +51,20 @@ def _angles(tensors: Mapping[str, Tensor], name: str) -> Struct:
     return Struct(first=Pointer(name), batch_stride=batch_stride, token_stride=token_stride)
 
 
+def variants(problem: Rotary, _target: str) -> list[Function]:
+    function = variant(
+        "rotary",
+        SOURCE,
+        "EXIT",
+        TARGETS,
+        DTYPE=problem.dtype.upper(),
+        THREADS=THREADS,
+        HEADS=HEADS_PER_THREAD,
+        CACHED=int(isinstance(problem, cache.RotaryIntoCache)),
+    )
+    return [function]
+
+
 def plan(problem: Rotary, case: Case, hardware: Hardware) -> Plan | Unsupported:
     tensors = problem.tensors(case)
     batch, tokens, heads, head_size = tensors["x"].shape
@@ -64,16 +79,7 @@ def plan(problem: Rotary, case: Case, hardware: Hardware) -> Plan | Unsupported:
         return Unsupported("there are too many elements for one launch")
 
     is_cached = "lengths" in tensors
-    function = variant(
-        "rotary",
-        SOURCE,
-        "EXIT",
-        TARGETS,
-        DTYPE=problem.dtype.upper(),
-        THREADS=THREADS,
-        HEADS=HEADS_PER_THREAD,
-        CACHED=int(is_cached),
-    )
+    (function,) = variants(problem, hardware.target)
     params = Struct(
         x=_heads(tensors, "x"),
         cos=_angles(tensors, "cos"),
@@ -100,6 +106,6 @@ def plan(problem: Rotary, case: Case, hardware: Hardware) -> Plan | Unsupported:
 
 
 KERNELS = [
-    planned_kernel("auto", problem, partial(plan, problem))
+    planned_kernel("auto", problem, partial(plan, problem), variants=partial(variants, problem))
     for problem in (*PROBLEMS.values(), *cache.PROBLEMS.values())
 ]

@@ -5,7 +5,7 @@ from functools import partial
 from rooftile.spec.variants import planned_kernel
 
 from .mean_loss import MEAN_LOSSES
-from .plans import plan
+from .plans import plan, variants
 from .problems import PROBLEMS
 
 SERVES = (
@@ -17,5 +17,11 @@ SERVES = (
     "mean_loss_*",
 )
 
-KERNELS = [planned_kernel("auto", problem, partial(plan, problem)) for problem in PROBLEMS.values()]
-KERNELS += [planned_kernel("auto", problem, problem.plan) for problem in MEAN_LOSSES]
+KERNELS = [
+    planned_kernel("auto", problem, partial(plan, problem), variants=partial(variants, problem))
+    for problem in PROBLEMS.values()
+]
+KERNELS += [
+    planned_kernel("auto", problem, problem.plan, variants=problem.variants)
+    for problem in MEAN_LOSSES
+]

@@ -13,6 +13,7 @@ from rooftile.formats import ArrayModule
 from rooftile.spec import (
     Answer,
     Case,
+    Function,
     Hardware,
     Launch,
     Plan,
@@ -91,12 +92,15 @@ class MeanLoss(Problem):
     def cold_cases(self, preset: str) -> Sequence[Case]:
         return ()
 
+    def variants(self, target: str) -> list[Function]:
+        return [
+            variant("mean_loss", SOURCE, "SHFL.BFLY", DTYPE=self.dtype.upper(), THREADS=THREADS)
+        ]
+
     def plan(self, case: Case, hardware: Hardware) -> Plan | Unsupported:
         if case["rows"] > MOST_ROWS:
             return Unsupported(f"there may be at most {MOST_ROWS:,} rows")
-        function = variant(
-            "mean_loss", SOURCE, "SHFL.BFLY", DTYPE=self.dtype.upper(), THREADS=THREADS
-        )
+        (function,) = self.variants(hardware.target)
         params = Struct(
             loss=Pointer("loss"),
             target=Pointer("target"),

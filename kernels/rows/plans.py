@@ -1,13 +1,14 @@
 """Chooses the team of threads that holds a row, and launches an operation's kernel on it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from rooftile.parts.stages import FLOAT_BYTES, Source, Stages
+from rooftile.parts.stages import FLOAT_BYTES, Source, Stages, reduce_variants
 from rooftile.spec import (
     TARGETS,
     Case,
+    Function,
     Hardware,
     Launch,
     Plan,
@@ -17,10 +18,9 @@ from rooftile.spec import (
     Tensor,
     Unsupported,
     ceil_div,
-    inputs_of,
     targets_from,
 )
-from rooftile.spec.variants import VECTOR_BYTES, power_of_two, variant, vector_width
+from rooftile.spec.variants import VECTOR_BYTES, power_of_two, variant, vector_width, vector_widths
 
 from .operations import BY_COLUMN, MATRICES, SCALARS
 from .problems import RowProblem
@@ -125,11 +125,15 @@ def _blocks_per_sm(team: Team, work: Work) -> int:
     return 1 if work.sums or registers > 32 else 2
 
 
-def _staged_bytes(team: Team, work: Work, hardware: Hardware) -> int:
-    """The shared memory in which rows wait, or 0 if they go straight to registers."""
+def _wants_stages(team: Team, work: Work, target: str) -> bool:
     # Two sums leave no registers for a row, and with one a cluster waits too long for its row.
     is_wanted = work.sums >= (1 if team.is_cluster else 2)
-    if not is_wanted or work.is_narrow or hardware.target == "sm_75":
+    return is_wanted and team.held > 0 and not work.is_narrow and target != "sm_75"
+
+
+def _staged_bytes(team: Team, work: Work, hardware: Hardware) -> int:
+    """The shared memory in which rows wait, or 0 if they go straight to registers."""
+    if not _wants_stages(team, work, hardware.target):
         return 0
     buffers = 2 * work.matrices
     if team.is_cluster:
@@ -143,6 +147,55 @@ def _targets(team: Team, is_staged: bool) -> tuple[str, ...]:
     if team.is_cluster:
         return ("sm_90a",)
     return targets_from("sm_80") if is_staged else TARGETS
+
+
+def _work(problem: RowProblem, width: int) -> Work:
+    operation = problem.operation
+    return Work(
+        matrices=sum(name in MATRICES for name in operation.operands),
+        sums=sum(name in BY_COLUMN for name in operation.outputs),
+        is_narrow=width < vector_widths(problem.dtype)[0],
+    )
+
+
+def _function(
+    problem: RowProblem, work: Work, width: int, team: Team, *, is_staged: bool
+) -> Function:
+    """A team's threads and its count of parts are left to the launch."""
+    return variant(
+        problem.operation.name,
+        HERE / f"{problem.operation.source}.cu",
+        "SHFL.BFLY",
+        _targets(team, is_staged),
+        DTYPE=problem.dtype.upper(),
+        WIDTH=width,
+        HELD=team.held,
+        STAGED=int(is_staged),
+        CLUSTERED=int(team.is_cluster),
+        MOST_THREADS=MOST_THREADS,
+        MOST_PARTS=MOST_PARTS,
+        BLOCKS_PER_SM=_blocks_per_sm(team, work),
+    )
+
+
+def _kinds_of_team(work: Work, target: str) -> Iterator[Team]:
+    """One of each kind that `team_for` gives."""
+    most_parts = MOST_PARTS if target == "sm_90a" else 1
+    for option in work.options():
+        for parts in (1, min(option.most_parts, most_parts)):
+            yield Team(option.most_threads, parts, option.held)
+    yield Team(MOST_THREADS, most_parts, held=0)
+
+
+def variants(problem: RowProblem, target: str) -> Iterator[Function]:
+    for width in vector_widths(problem.dtype):
+        work = _work(problem, width)
+        for team in _kinds_of_team(work, target):
+            yield _function(problem, work, width, team, is_staged=False)
+            if _wants_stages(team, work, target):
+                yield _function(problem, work, width, team, is_staged=True)
+    if work.sums:
+        yield from reduce_variants("Sum", "f32", problem.dtype)
 
 
 def _operands(
@@ -177,11 +230,7 @@ def plan(
         return Plan(())
 
     width = vector_width(along_rows, length)
-    work = Work(
-        matrices=sum(name in MATRICES for name in inputs_of(tensors)),
-        sums=len(summed),
-        is_narrow=width < vector_width([Tensor(problem.dtype, ())]),
-    )
+    work = _work(problem, width)
     team = team or team_for(length // width, work, hardware)
     blocks_per_sm = _blocks_per_sm(team, work)
     staged_bytes = _staged_bytes(team, work, hardware)
@@ -194,20 +243,7 @@ def plan(
 
     stages = Stages(hardware)
     partial_sums = {name: stages.scratch(teams * length * FLOAT_BYTES) for name in summed}
-    function = variant(
-        operation.name,
-        HERE / f"{operation.source}.cu",
-        "SHFL.BFLY",
-        _targets(team, staged_bytes > 0),
-        DTYPE=problem.dtype.upper(),
-        WIDTH=width,
-        HELD=team.held,
-        STAGED=int(staged_bytes > 0),
-        CLUSTERED=int(team.is_cluster),
-        MOST_THREADS=MOST_THREADS,
-        MOST_PARTS=MOST_PARTS,
-        BLOCKS_PER_SM=blocks_per_sm,
-    )
+    function = _function(problem, work, width, team, is_staged=staged_bytes > 0)
     sizes = Struct(rows=rows, length=length, parts=team.parts)
     params = _operands(problem, tensors, partial_sums) | Struct(sizes=sizes)
     launch = Launch(

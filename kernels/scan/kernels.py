@@ -21,7 +21,9 @@ MMA = {problem: Tiled(problem, "mma") for problem in (SCAN_F16, REDUCE_F16)}
 
 def _sum_kernels(problem: Sums) -> Iterator[Kernel]:
     shuffle = SHUFFLE[problem]
-    yield Kernel("auto", problem, shuffle.functions(*SCOPES), shuffle.plan_auto)
+    yield Kernel(
+        "auto", problem, shuffle.functions(*SCOPES), shuffle.plan_auto, variants=shuffle.variants
+    )
     for scope in SCOPES:
         yield Kernel(
             f"shuffle_{scope}",
@@ -55,9 +57,14 @@ def _wmma_kernel(per_warp: int, warps: int) -> Kernel:
     )
 
 
+def _general_kernel(problem: Sums) -> Kernel:
+    shuffle = Tiled(problem, "shuffle")
+    return planned_kernel("auto", problem, shuffle.plan_auto, variants=shuffle.variants)
+
+
 SUM_KERNELS = {problem: list(_sum_kernels(problem)) for problem in SHUFFLE}
 WMMA_KERNELS = [_wmma_kernel(per_warp, warps) for per_warp in SWEEP for warps in SWEEP]
-GENERAL_KERNELS = [planned_kernel("auto", scan, Tiled(scan, "shuffle").plan_auto) for scan in SCANS]
+GENERAL_KERNELS = [_general_kernel(scan) for scan in SCANS]
 
 KERNELS = [kernel for kernels in SUM_KERNELS.values() for kernel in kernels]
 KERNELS += WMMA_KERNELS + GENERAL_KERNELS

@@ -104,6 +104,9 @@ class Tiled:
             function for (_, scope), function in self._functions.items() if scope in scopes
         )
 
+    def variants(self, _target: str) -> tuple[Function, ...]:
+        return self.functions(*SCOPES)
+
     def _capacity(self, scope: str) -> int:
         threads = 32 if scope == "warp" else self._shapes[scope].threads
         return threads * self._shapes[scope].rows * self._vector

@@ -8,6 +8,7 @@ from rooftile.parts.gemm.hopper import LINE_BYTES, MOST_SHARED_BYTES, GemmConfig
 from rooftile.spec import (
     OUTPUT,
     Case,
+    Function,
     Hardware,
     Launch,
     Plan,
@@ -19,7 +20,7 @@ from rooftile.spec import (
 )
 from rooftile.spec.variants import variant
 
-from .packing import TILE_M, tile_k
+from .packing import TILE_M, packed_tensor, tile_k
 from .problems import Compress, Sparse
 
 HERE = Path(__file__).parent
@@ -40,6 +41,40 @@ OPCODES = {
 }
 
 
+def _widths(problem: Sparse) -> tuple[int, ...]:
+    return FP32_ACCUMULATE_WIDTHS if problem.fp32_accumulate else WIDTHS
+
+
+def _config(problem: Sparse, width: int) -> GemmConfig:
+    packed_tile = packed_tensor(TILE_M, tile_k(problem.dtype), problem.dtype)
+    return GemmConfig(
+        problem.dtype,
+        problem.out_dtype,
+        TILE_M,
+        width,
+        CLUSTER,
+        fp32_accumulate=problem.fp32_accumulate,
+        dependent=True,
+        # A packed tile for each consumer.
+        packed_a_bytes=2 * packed_tile.shape[2] * LINE_BYTES,
+        budget_bytes=MOST_SHARED_BYTES,
+    )
+
+
+def _function(problem: Sparse, width: int) -> Function:
+    opcode = OPCODES[problem.dtype].format(width)
+    return _config(problem, width).function("gemm_sparse", HERE / "gemm_sparse.cu", opcode)
+
+
+def gemm_variants(problem: Sparse, _target: str) -> list[Function]:
+    return [_function(problem, width) for width in _widths(problem)]
+
+
+def compress_variants(problem: Compress, _target: str) -> list[Function]:
+    bits = 8 * storage(problem.dtype).itemsize
+    return [variant("compress", HERE / "compress.cu", BITS=f"uint{bits}_t")]
+
+
 def gemm(
     problem: Sparse, case: Case, hardware: Hardware, width: int | None = None
 ) -> Plan | Unsupported:
@@ -57,23 +92,12 @@ def gemm(
     def tiles(tile_n: int) -> int:
         return int(cluster_tiles(m, n, BLOCK_ROWS, tile_n, CLUSTER))
 
-    widths = FP32_ACCUMULATE_WIDTHS if problem.fp32_accumulate else WIDTHS
-    width = width or min(widths, key=lambda w: ceil_div(tiles(w), room) * (w + COLUMNS_FOR_A))
-    a, b, out = tensors.values()
-    config = GemmConfig(
-        b.dtype,
-        out.dtype,
-        TILE_M,
-        width,
-        CLUSTER,
-        fp32_accumulate=problem.fp32_accumulate,
-        dependent=True,
-        # A packed tile for each consumer.
-        packed_a_bytes=2 * a.shape[2] * LINE_BYTES,
-        budget_bytes=MOST_SHARED_BYTES,
+    width = width or min(
+        _widths(problem), key=lambda w: ceil_div(tiles(w), room) * (w + COLUMNS_FOR_A)
     )
-    opcode = OPCODES[problem.dtype].format(width)
-    function = config.function("gemm_sparse", HERE / "gemm_sparse.cu", opcode)
+    a, b, out = tensors.values()
+    config = _config(problem, width)
+    function = _function(problem, width)
     params = Struct(
         a=TensorMap("a", a.dtype, a.shape, (1, 1, *a.shape[2:]), strides=a.element_strides),
         b=TensorMap("b", b.dtype, b.shape, config.b_box, strides=b.element_strides),
@@ -86,7 +110,7 @@ def gemm(
     return Plan((config.launch(function, min(tiles(width), room), params),))
 
 
-def compress(problem: Compress, case: Case, _: Hardware) -> Plan | Unsupported:
+def compress(problem: Compress, case: Case, hardware: Hardware) -> Plan | Unsupported:
     x, out, counts = problem.tensors(case).values()
     if not counts.size:
         return Plan(())
@@ -98,9 +122,7 @@ def compress(problem: Compress, case: Case, _: Hardware) -> Plan | Unsupported:
         or within != [out.shape[2] * 128, 128, 1]
     ):
         return Unsupported("rows must be contiguous, and start at multiples of 16 elements")
-    function = variant(
-        "compress", HERE / "compress.cu", BITS=f"uint{8 * storage(x.dtype).itemsize}_t"
-    )
+    (function,) = compress_variants(problem, hardware.target)
     params = Struct(
         x=Pointer("x"),
         pitch=pitch,

@@ -1,5 +1,6 @@
 """Our transpose. transpose.cu explains its squares, tiles and bands."""
 
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from rooftile.formats import storage
 from rooftile.spec import (
     OUTPUT,
     Case,
+    Function,
     Hardware,
     Launch,
     Plan,
@@ -16,7 +18,13 @@ from rooftile.spec import (
     Unsupported,
     ceil_div,
 )
-from rooftile.spec.variants import VECTOR_BYTES, planned_kernel, variant, vector_width
+from rooftile.spec.variants import (
+    VECTOR_BYTES,
+    planned_kernel,
+    variant,
+    vector_width,
+    vector_widths,
+)
 
 from .problems import PROBLEMS, Transpose
 
@@ -40,6 +48,31 @@ def _matrices(name: str, tensor: Tensor) -> Struct:
     return Struct(first=Pointer(name), batch_stride=batch_stride, pitch=pitch)
 
 
+def _squares(element_bytes: int, width: int) -> int:
+    return min(MOST_SQUARES, ceil_div(BYTES_IN_FLIGHT, width * width * element_bytes))
+
+
+def _function(element_bytes: int, width: int, skew: int) -> Function:
+    return variant(
+        "transpose",
+        SOURCE,
+        ELEMENT=f"uint{8 * element_bytes}_t",
+        WIDTH=width,
+        SQUARES=_squares(element_bytes, width),
+        SKEW=skew,
+        DOWN=DOWN,
+        ACROSS=ACROSS,
+    )
+
+
+def variants(problem: Transpose, _target: str) -> Iterator[Function]:
+    element_bytes = storage(problem.dtype).itemsize
+    for width in vector_widths(problem.dtype):
+        if width <= MOST_WIDTH:
+            for skew in (0, 1) if width * element_bytes == VECTOR_BYTES else (0,):
+                yield _function(element_bytes, width, skew)
+
+
 def plan(problem: Transpose, case: Case, _: Hardware) -> Plan | Unsupported:
     tensors = problem.tensors(case)
     x = tensors["x"]
@@ -51,7 +84,7 @@ def plan(problem: Transpose, case: Case, _: Hardware) -> Plan | Unsupported:
 
     element_bytes = storage(problem.dtype).itemsize
     width = min(MOST_WIDTH, vector_width((x, out), case["rows"], case["columns"]))
-    squares = min(MOST_SQUARES, ceil_div(BYTES_IN_FLIGHT, width * width * element_bytes))
+    squares = _squares(element_bytes, width)
     rows = case["rows"] // width
     columns = case["columns"] // width
     # Every other output row then starts inside a sector.
@@ -65,16 +98,7 @@ def plan(problem: Transpose, case: Case, _: Hardware) -> Plan | Unsupported:
     if max(rows, columns, blocks) > LONGEST:
         return Unsupported(f"the sides and the count of tiles must be at most {LONGEST:,}")
 
-    function = variant(
-        "transpose",
-        SOURCE,
-        ELEMENT=f"uint{8 * element_bytes}_t",
-        WIDTH=width,
-        SQUARES=squares,
-        SKEW=skew,
-        DOWN=DOWN,
-        ACROSS=ACROSS,
-    )
+    function = _function(element_bytes, width, skew)
     params = Struct(
         x=_matrices("x", x),
         out=_matrices(OUTPUT, out),
@@ -89,4 +113,7 @@ def plan(problem: Transpose, case: Case, _: Hardware) -> Plan | Unsupported:
     return Plan((launch,))
 
 
-KERNELS = [planned_kernel("auto", problem, partial(plan, problem)) for problem in PROBLEMS]
+KERNELS = [
+    planned_kernel("auto", problem, partial(plan, problem), variants=partial(variants, problem))
+    for problem in PROBLEMS
+]

@@ -1,12 +1,23 @@
 """The backward pass's three launches: the row terms, the GEMMs, and the rounding of dQ."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from rooftile.spec import WORKSPACE, Launch, Plan, Pointer, Struct, TensorMap, Unsupported, ceil_div
+from rooftile.spec import (
+    WORKSPACE,
+    Function,
+    Launch,
+    Plan,
+    Pointer,
+    Struct,
+    TensorMap,
+    Unsupported,
+    ceil_div,
+)
 
 from ..shared_memory import STAGE_BARRIER_BYTES, SharedMemory
-from ..work import Work
+from ..work import Form, Work
 from .problems import LARGEST_HEAD
 
 HERE = Path(__file__).parent
@@ -34,9 +45,9 @@ def _rows(work: Work) -> int:
     return work.batches * work.case["heads"] * work.case["queries"]
 
 
-def _tile_queries(work: Work) -> int:
+def _tile_queries(form: Form) -> int:
     """Each of the two consumers makes 64 x 64 of dQ."""
-    return 2 * 64 * 64 // work.head_dim
+    return 2 * 64 * 64 // form.head_dim
 
 
 def _workspace(work: Work, deterministic: bool) -> Workspace:
@@ -46,13 +57,13 @@ def _workspace(work: Work, deterministic: bool) -> Workspace:
         dq_sums=Pointer(WORKSPACE),
         row_terms=Pointer(WORKSPACE, dq_bytes),
         turns=Pointer(WORKSPACE, dq_bytes + terms_bytes),
-        turn_count=work.tiles(_tile_queries(work)) * CONSUMER_WARPS if deterministic else 0,
+        turn_count=work.tiles(_tile_queries(work.form)) * CONSUMER_WARPS if deterministic else 0,
     )
 
 
-def _shared_memory(work: Work) -> SharedMemory:
-    tile_queries = _tile_queries(work)
-    token_bytes = 2 * work.head_dim
+def _shared_memory(form: Form) -> SharedMemory:
+    tile_queries = _tile_queries(form)
+    token_bytes = 2 * form.head_dim
     shared = SharedMemory()
     shared.add("K", TILE_KEYS * token_bytes)
     shared.add("V", TILE_KEYS * token_bytes)
@@ -66,10 +77,37 @@ def _shared_memory(work: Work) -> SharedMemory:
     return shared
 
 
-def _over_rows(work: Work, symbol: str, params: Struct) -> Launch:
-    function = work.function(
-        symbol, HERE / "query_rows.cu", "EXIT", THREADS=ROW_THREADS, PACKED=int(work.is_packed)
+def _rows_function(form: Form, symbol: str) -> Function:
+    return form.function(
+        symbol, HERE / "query_rows.cu", "EXIT", THREADS=ROW_THREADS, PACKED=int(form.is_packed)
     )
+
+
+def _gemms_function(form: Form, deterministic: bool) -> Function:
+    return form.function(
+        "attention_backward",
+        HERE / "backward.cu",
+        f"HGMMA.64x{_tile_queries(form)}x16.F32",
+        TILE_M=_tile_queries(form),
+        TILE_N=TILE_KEYS,
+        STAGES=STAGES,
+        PACKED=int(form.is_packed),
+        DETERMINISTIC=int(deterministic),
+        **_shared_memory(form).defines,
+    )
+
+
+def backward_variants(
+    form: Form, target: str, *, deterministic: bool = False
+) -> Iterator[Function]:
+    if target == "sm_90a" and form.head_dim <= LARGEST_HEAD:
+        yield _rows_function(form, "attention_row_terms")
+        yield _gemms_function(form, deterministic)
+        yield _rows_function(form, "attention_round_dq")
+
+
+def _over_rows(work: Work, symbol: str, params: Struct) -> Launch:
+    function = _rows_function(work.form, symbol)
     threads = _rows(work) * work.head_dim // 8
     return Launch(
         function,
@@ -93,19 +131,9 @@ def _row_terms(work: Work, workspace: Workspace) -> Launch:
 
 
 def _gemms(work: Work, workspace: Workspace, deterministic: bool) -> Launch:
-    tile_queries = _tile_queries(work)
-    shared = _shared_memory(work)
-    function = work.function(
-        "attention_backward",
-        HERE / "backward.cu",
-        f"HGMMA.64x{tile_queries}x16.F32",
-        TILE_M=tile_queries,
-        TILE_N=TILE_KEYS,
-        STAGES=STAGES,
-        PACKED=int(work.is_packed),
-        DETERMINISTIC=int(deterministic),
-        **shared.defines,
-    )
+    tile_queries = _tile_queries(work.form)
+    shared = _shared_memory(work.form)
+    function = _gemms_function(work.form, deterministic)
     dq_sums = TensorMap(
         WORKSPACE,
         "f32",

@@ -5,13 +5,13 @@
 // a cp.async pipeline of its own, so that they meet only at the end. With several splits,
 // combine.cu joins their results.
 //
-// Nothing past a sequence's length is read. PAGE_STEPS is the steps in a page, or 0 with no pages.
+// Nothing past a sequence's length is read. PAGE_STEPS is the steps in a page: 0 with no pages,
+// and -1 where the launch says how many.
 
 #include "../warp_gemms.cuh"
 #include "kv_cache.cuh"
 #include "partial.cuh"
 
-constexpr unsigned DIVISOR = PAGE_STEPS ? PAGE_STEPS : 1;
 constexpr int STEP = 16;
 constexpr int STEP_BYTES = STEP * KEY_BYTES;
 constexpr int WARP_BYTES = STAGES * 2 * STEP_BYTES;
@@ -51,8 +51,10 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
   // Each lane looks up one of them, a round of 32 ahead, so that no copy waits for that load.
   const int first = blockIdx.y * WARPS + warp;
   const int stride = gridDim.y * WARPS;
+  const unsigned page_steps =
+      PAGE_STEPS < 0 ? unsigned(cache.page_tokens) / STEP : max(PAGE_STEPS, 1);
   const auto look_up = [&](int first_turn) {
-    const int64_t entry = (first + int64_t(first_turn + lane) * stride) / DIVISOR;
+    const int64_t entry = (first + int64_t(first_turn + lane) * stride) / page_steps;
     return PAGE_STEPS && entry < cache.table_pitch ? cache.page(batch, entry) : 0;
   };
   int own_page = look_up(0);
@@ -81,7 +83,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
       for (int i = 0; i < 2; ++i)
         copy_keys<STEP, 32>(
             stage + i * STEP_BYTES,
-            operands[i].at(page, (PAGE_STEPS ? step % DIVISOR : step) * STEP, kv_head),
+            operands[i].at(page, (PAGE_STEPS ? step % page_steps : step) * STEP, kv_head),
             operands[i].token_stride, seen - step * STEP, attention.head_size);
     cp_async_commit();
   };

@@ -1,10 +1,11 @@
 """Decoding's launches: the splits of the keys, and the one that combines them if there are several."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
-from rooftile.spec import WORKSPACE, Launch, Plan, Pointer, Struct, ceil_div
+from rooftile.spec import WORKSPACE, Function, Launch, Plan, Pointer, Struct, ceil_div
 
-from ..work import Work
+from ..work import Form, Work
 
 HERE = Path(__file__).parent
 # A warp takes this many keys at a time.
@@ -14,6 +15,10 @@ TILE_ROWS = 16
 # For each warp. They put 64 KiB of a block in flight.
 STAGES = 3
 COMBINE_THREADS = 256
+# For PAGE_STEPS in decode.cu. Pages of one step need no division, and have variants of their own.
+NO_PAGES = 0
+ONE_STEP_PAGES = 1
+ANY_PAGES = -1
 # If one wave would leave fewer of the SMs busy than this, the keys are split for two.
 LEAST_BUSY = 0.9
 
@@ -55,23 +60,44 @@ def _splits(work: Work, tiles: int, warps: int) -> int:
     return max(1, min(splits, most_splits))
 
 
-def decode(work: Work) -> Plan:
-    kv_heads = work.batches * work.case["kv_heads"]
-    row_tiles = ceil_div(work.case["queries"] * work.group, TILE_ROWS)
-    # A stage has a step of K and one of V.
-    warp_bytes = STAGES * 2 * STEP_KEYS * 2 * work.head_dim
-    warps = _warps(work, kv_heads * row_tiles, warp_bytes)
-    splits = _splits(work, kv_heads * row_tiles, warps)
-    shared_bytes = warps * warp_bytes
-    function = work.function(
+def _warp_bytes(form: Form) -> int:
+    """A stage has a step of K and one of V."""
+    return STAGES * 2 * STEP_KEYS * 2 * form.head_dim
+
+
+def _decode_function(form: Form, warps: int, page_steps: int) -> Function:
+    return form.function(
         "attention_decode",
         HERE / "decode.cu",
         "HMMA.16816.F32",
         WARPS=warps,
-        PAGE_STEPS=_page_tokens(work) // STEP_KEYS,
+        PAGE_STEPS=page_steps if page_steps <= ONE_STEP_PAGES else ANY_PAGES,
         STAGES=STAGES,
-        SHARED_BYTES=shared_bytes,
+        SHARED_BYTES=warps * _warp_bytes(form),
     )
+
+
+def _combine_function(form: Form) -> Function:
+    return form.function(
+        "attention_combine", HERE / "combine.cu", "MUFU.EX2", THREADS=COMBINE_THREADS
+    )
+
+
+def decode_variants(form: Form, *, paged: bool) -> Iterator[Function]:
+    for warps in (2,) if form.head_dim > 128 else (4, 8):
+        for page_steps in (ONE_STEP_PAGES, ANY_PAGES) if paged else (NO_PAGES,):
+            yield _decode_function(form, warps, page_steps)
+    yield _combine_function(form)
+
+
+def decode(work: Work) -> Plan:
+    kv_heads = work.batches * work.case["kv_heads"]
+    row_tiles = ceil_div(work.case["queries"] * work.group, TILE_ROWS)
+    warp_bytes = _warp_bytes(work.form)
+    warps = _warps(work, kv_heads * row_tiles, warp_bytes)
+    splits = _splits(work, kv_heads * row_tiles, warps)
+    shared_bytes = warps * warp_bytes
+    function = _decode_function(work.form, warps, _page_tokens(work) // STEP_KEYS)
     partials = Pointer(WORKSPACE) if splits > 1 else None
     cache = _kv_cache(work)
     attention = work.attention()
@@ -88,9 +114,7 @@ def decode(work: Work) -> Plan:
 
     rows = work.batches * work.case["queries"] * work.case["heads"]
     combine = Launch(
-        work.function(
-            "attention_combine", HERE / "combine.cu", "MUFU.EX2", THREADS=COMBINE_THREADS
-        ),
+        _combine_function(work.form),
         grid=(rows,),
         block=(COMBINE_THREADS,),
         arguments=(Struct(partials=partials, splits=splits, cache=cache, attention=attention),),

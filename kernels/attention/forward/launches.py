@@ -6,11 +6,12 @@ from typing import NamedTuple
 from rooftile.spec import WORKSPACE, Function, Launch, Plan, Pointer, Struct, ceil_div
 
 from ..shared_memory import STAGE_BARRIER_BYTES, SharedMemory
-from ..work import Work
+from ..work import Form, Work
 
 HERE = Path(__file__).parent
 # sizeof(QueryTile), which specialised.cu checks.
 QUERY_TILE_BYTES = 32
+MMA_QUERIES = 128
 # What a section's K and V may take of L2. Q and the output pass through it too.
 L2_SHARE = 0.35
 # The last section has at least so many waves of tiles.
@@ -47,33 +48,40 @@ def _tile_order(work: Work, tile_queries: int) -> Struct:
     )
 
 
-def mma(work: Work) -> Plan:
-    tile_queries = 128
-    # Two stages of K and V stay within 64 KiB, which every target has.
-    tile_keys = 32 if work.head_dim > 128 else 64
-    shared_bytes = 8 * tile_keys * work.head_dim
-    function = work.function(
+def _mma_tile(form: Form) -> tuple[int, int]:
+    """Its keys, and the bytes of two stages of K and V. Those stay within 64 KiB, which every target has."""
+    tile_keys = 32 if form.head_dim > 128 else 64
+    return tile_keys, 8 * tile_keys * form.head_dim
+
+
+def mma_function(form: Form) -> Function:
+    tile_keys, shared_bytes = _mma_tile(form)
+    return form.function(
         "attention_mma",
         HERE / "mma.cu",
         "HMMA.16816.F32",
-        PACKED=int(work.is_packed),
-        TILE_M=tile_queries,
+        PACKED=int(form.is_packed),
+        TILE_M=MMA_QUERIES,
         TILE_N=tile_keys,
         SHARED_BYTES=shared_bytes,
     )
-    params = Struct(order=_tile_order(work, tile_queries), attention=work.attention())
+
+
+def mma(work: Work) -> Plan:
+    _, shared_bytes = _mma_tile(work.form)
+    params = Struct(order=_tile_order(work, MMA_QUERIES), attention=work.attention())
     launch = Launch(
-        function,
-        grid=(work.tiles(tile_queries),),
-        block=(2 * tile_queries,),
+        mma_function(work.form),
+        grid=(work.tiles(MMA_QUERIES),),
+        block=(2 * MMA_QUERIES,),
         arguments=(params,),
         shared_bytes=shared_bytes,
     )
     return Plan((launch,))
 
 
-def _shared_memory(work: Work, tile: Tile) -> SharedMemory:
-    token_bytes = 2 * work.head_dim
+def _shared_memory(form: Form, tile: Tile) -> SharedMemory:
+    token_bytes = 2 * form.head_dim
     shared = SharedMemory()
     shared.add("Q", tile.queries * token_bytes, tile.q_stages)
     shared.add("K", tile.keys * token_bytes, tile.stages)
@@ -85,17 +93,26 @@ def _shared_memory(work: Work, tile: Tile) -> SharedMemory:
     return shared
 
 
-def _hopper_function(work: Work, name: str, tile: Tile, **defines: int) -> Function:
-    return work.function(
+def _hopper_function(form: Form, name: str, tile: Tile, **defines: int) -> Function:
+    return form.function(
         f"attention_{name}",
         HERE / f"{name}.cu",
         f"HGMMA.64x{tile.keys}x16.F32",
-        PACKED=int(work.is_packed),
+        PACKED=int(form.is_packed),
         TILE_M=tile.queries,
         TILE_N=tile.keys,
         STAGES=tile.stages,
         Q_STAGES=tile.q_stages,
         **defines,
+        **_shared_memory(form, tile).defines,
+    )
+
+
+def specialised_function(
+    form: Form, tile: Tile, *, overlap: bool = True, ping_pong: bool = True, lazy: bool = True
+) -> Function:
+    return _hopper_function(
+        form, "specialised", tile, OVERLAP=int(overlap), PING_PONG=int(ping_pong), LAZY=int(lazy)
     )
 
 
@@ -108,14 +125,14 @@ def _maps(work: Work, tile: Tile) -> Struct:
 
 
 def wgmma_tma(work: Work, tile: Tile) -> Plan:
-    shared = _shared_memory(work, tile)
+    shared = _shared_memory(work.form, tile)
     params = Struct(
         maps=_maps(work, tile),
         order=_tile_order(work, tile.queries),
         attention=work.attention(),
     )
     launch = Launch(
-        _hopper_function(work, "wgmma_tma", tile, **shared.defines),
+        _hopper_function(work.form, "wgmma_tma", tile),
         grid=(work.tiles(tile.queries),),
         block=(2 * tile.queries,),
         arguments=(params,),
@@ -133,15 +150,9 @@ def specialised(
     persistent: bool = True,
     lazy: bool = True,
 ) -> Plan:
-    shared = _shared_memory(work, tile)
-    function = _hopper_function(
-        work,
-        "specialised",
-        tile,
-        OVERLAP=int(overlap),
-        PING_PONG=int(ping_pong),
-        LAZY=int(lazy),
-        **shared.defines,
+    shared = _shared_memory(work.form, tile)
+    function = specialised_function(
+        work.form, tile, overlap=overlap, ping_pong=ping_pong, lazy=lazy
     )
     tiles = work.tiles(tile.queries)
     blocks = min(tiles, work.hardware.sm_count) if persistent else tiles

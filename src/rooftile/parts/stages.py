@@ -1,11 +1,13 @@
 """Plans that take several launches, and reductions as launches of reduce.cu."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from rooftile.spec import (
     WORKSPACE,
+    Function,
     Hardware,
     Launch,
     Plan,
@@ -15,7 +17,7 @@ from rooftile.spec import (
     ceil_div,
     targets_from,
 )
-from rooftile.spec.variants import power_of_two, variant, vector_width
+from rooftile.spec.variants import power_of_two, variant, vector_width, vector_widths
 
 SOURCE = Path(__file__).with_name("reduce.cu")
 THREADS = 256
@@ -75,6 +77,33 @@ def _vector_width(source: Source, contiguous_size: int) -> int:
     return vector_width([first_elements], contiguous_size)
 
 
+def _reduce_function(
+    reducer: str, dtype: str, out_dtype: str | None, width: int, is_folded: bool, from_states: bool
+) -> Function:
+    return variant(
+        "reduce",
+        SOURCE,
+        REDUCER=reducer,
+        DTYPE=dtype.upper(),
+        OUT_DTYPE=(out_dtype or "f32").upper(),
+        WIDTH=width,
+        FOLD=int(is_folded),
+        FROM_STATES=int(from_states),
+        TO_STATES=int(out_dtype is None),
+        THREADS=THREADS,
+        LOADS=LOADS,
+    )
+
+
+def reduce_variants(reducer: str, dtype: str, out_dtype: str | None) -> Iterator[Function]:
+    """All that `Stages.reduce` may launch, for a source of this type or of states."""
+    for written in (out_dtype, None):
+        yield _reduce_function(reducer, "f32", written, width=1, is_folded=False, from_states=True)
+        for width in vector_widths(dtype):
+            for is_folded in (False, True):
+                yield _reduce_function(reducer, dtype, written, width, is_folded, from_states=False)
+
+
 @dataclass
 class Stages:
     """Builds a plan. Every launch waits for the one before it, so each can be a dependent launch."""
@@ -126,18 +155,8 @@ class Stages:
         destination = self.scratch(splits * outer * inner * state_bytes) if splits > 1 else out
         final_dtype = dtype if splits == 1 else None
 
-        function = variant(
-            "reduce",
-            SOURCE,
-            REDUCER=reducer,
-            DTYPE=source.tensor.dtype.upper(),
-            OUT_DTYPE=(final_dtype or "f32").upper(),
-            WIDTH=width,
-            FOLD=int(is_folded),
-            FROM_STATES=int(source.is_states),
-            TO_STATES=int(final_dtype is None),
-            THREADS=THREADS,
-            LOADS=LOADS,
+        function = _reduce_function(
+            reducer, source.tensor.dtype, final_dtype, width, is_folded, source.is_states
         )
         params = Struct(
             x=source.pointer,

@@ -56,16 +56,9 @@ def _rows(tensor: torch.Tensor, axes: int = 1) -> torch.Tensor:
     return tensor.reshape(math.prod(tensor.shape[:-axes]), *tensor.shape[-axes:])
 
 
-def _multiply(
-    dtype: str, shape: Shape, a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None = None
-) -> torch.Tensor:
-    """a (..., M, K) times b (..., N, K) transposed, where each has at most one batch axis."""
-    if bias is None:
-        problem = f"gemm_{dtype}_batched"
-        operands = [a, b]
-    else:
-        problem = f"gemm_{dtype}_bias"
-        operands = [a, b, bias]
+def _multiply(problem: str, shape: Shape, *operands: torch.Tensor) -> torch.Tensor:
+    """a (..., M, K) times b (..., N, K) transposed, where each has at most one batch axis. A bias may follow."""
+    a, b = operands[:2]
     batch = a.shape[:-2] or b.shape[:-2]
     kernel_shape = (*batch, a.shape[-2], b.shape[-2])
     if kernel_shape == shape:
@@ -100,9 +93,11 @@ def _run_linear(
     dtype, shape = _check_linear(input, weight, bias)
     a = input if input.ndim in (2, 3) else _rows(input)
     b = weight if weight.ndim == 2 else weight[None]
-    if bias is not None and (bias.stride() != (1,) or bias.shape != b.shape[:1]):
+    if bias is None:
+        return _multiply(f"gemm_{dtype}", shape, a, b)
+    if bias.stride() != (1,) or bias.shape != b.shape[:1]:
         bias = bias.reshape(-1).expand(b.shape[0]).contiguous()
-    return _multiply(dtype, shape, a, b, bias)
+    return _multiply(f"gemm_{dtype}_bias", shape, a, b, bias)
 
 
 def _fake_linear(
@@ -163,7 +158,7 @@ def _run_matmul(input: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
     dtype, batch, shape = _check_matmul(input, other)
     a = _with_one_batch_axis(input if input.ndim > 1 else input[None], batch)
     b = _with_one_batch_axis(other if other.ndim > 1 else other[:, None], batch)
-    return _multiply(dtype, shape, a, b.mT)
+    return _multiply(f"gemm_{dtype}_batched", shape, a, b.mT)
 
 
 def _fake_matmul(input: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
