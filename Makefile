@@ -13,8 +13,9 @@ CORES = $(shell getconf _NPROCESSORS_ONLN)
 
 .PHONY: all setup check test lint format
 
+# With a GPU, nothing else may run while a kernel is timed.
 all: $(READY)
-	$(BIN)/snakemake --cores 1
+	$(BIN)/snakemake --cores $(if $(filter 1,$(GPU)),1,$(CORES))
 
 setup: $(READY)
 

@@ -11,6 +11,7 @@ from conftest import ROOT, TESTS
 from standin import HARDWARE
 
 from rooftile.build import manifest as manifests
+from rooftile.build import modules
 from rooftile.build.manifest import Manifest, build, is_built
 from rooftile.build.modules import INCLUDE, recipe_for
 from rooftile.build.toolchain import Toolchain
@@ -18,6 +19,7 @@ from rooftile.build.variants import common_cards, launched, listed, runs_on
 from rooftile.catalogue.families import Catalogue
 from rooftile.errors import RooftileError
 from rooftile.parts.gemm.cost import CONSTANTS_FILE
+from rooftile.runs import staleness, store
 from rooftile.runs.hashing import kernel_hash
 from rooftile.runs.provenance import function_rows
 from rooftile.runtime.binding import check_arguments
@@ -231,7 +233,7 @@ def test_a_rules_variants_are_left_for_the_job_that_launches_them(catalogue):
     lineup = catalogue.lineup("gemm", ["gemm_bf16"])
     cards = common_cards("sm_90a")[:1]
     one_case = launched(lineup, cards, lambda _: [{"m": 4096, "n": 4096, "k": 4096}])
-    assert [each.symbol for each in one_case] == ["gemm_paced"]
+    assert [each.symbol for each in one_case] == ["gemm_persistent"]
     assert [each.symbol for each in listed(lineup, cards)] == ["gemm_direct"]
 
 
@@ -254,6 +256,16 @@ def test_a_runs_record_stands_in_only_for_the_same_unbuilt_source(twice, tmp_pat
     edit(twice, "2 * x[index]", "1 + x[index]")
     with pytest.raises(RooftileError, match="holds no build"):
         Manifest(tmp_path / "now", "sm_90a").recalling(rows).inspection(twice)
+
+
+def test_a_recording_needs_a_build_only_of_what_was_edited_since(catalogue, monkeypatch):
+    run = store.read_run(ROOT / "recorded/h200/memory")
+    lineup = catalogue.lineup("memory", ["memory/copy"])
+    assert staleness.functions_to_judge(lineup, run) == []
+    monkeypatch.setattr(modules, "_read", lambda path: path.read_text() + "// An edit.")
+    assert [each.source.name for each in staleness.functions_to_judge(lineup, run)] == ["stream"]
+    monkeypatch.setattr(staleness, "_problem_has_changed", lambda *_: True)
+    assert staleness.functions_to_judge(lineup, run) == []
 
 
 def test_an_up_to_date_build_needs_no_compiler(twice, tmp_path, monkeypatch):

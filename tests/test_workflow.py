@@ -100,9 +100,7 @@ def test_with_no_gpu_the_default_target_builds_and_publishes_the_recording(catal
 
     succeeded(run("tables"))
     rows = benchmarks(folder)
-    # After an edit to a header, the variants that these rules choose are judged only by the `build` target.
-    by_rule = ["gemm", "attention", "conv", "block_scaled", "grouped", "sparse", "rows", "llama"]
-    assert rows.loc[~rows["family"].isin(by_rule), "stale"].notna().all()
+    assert rows["stale"].notna().all()
 
     with (folder / "src/rooftile/include/rooftile/pipeline.cuh").open("a") as header:
         header.write("// An edit.\n")

@@ -10,6 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from rooftile.build.modules import (
+    Headers,
     Module,
     Recipe,
     cached_module,
@@ -28,10 +29,17 @@ MANIFEST = "manifest.json"
 _MOST_NAMED = 4
 
 
+class NotBuilt(RooftileError):
+    """A manifest lacks today's source of a function."""
+
+
 class Manifest:
     """The built modules in one folder, looked up by today's sources."""
 
-    def __init__(self, folder: Path, target: str) -> None:
+    def __init__(
+        self, folder: Path, target: str, names: Mapping[Hashable, str] | None = None
+    ) -> None:
+        """`names` are those of modules by their sources' keys, where they are known."""
         self.folder = folder
         self.target = target
         try:
@@ -42,7 +50,8 @@ class Manifest:
         except (OSError, ValueError, TypeError, KeyError) as error:
             raise RooftileError(f"cannot read {folder / MANIFEST}; rebuild ({error})") from error
         # Generating PTX is slow, so each source is read once.
-        self._names: dict[Hashable, str] = {}
+        self._names = dict(names or {})
+        self._headers: Headers = {}
 
     def recalling(self, functions: Iterable[Mapping[str, str]]) -> "Manifest":
         """With a run's rows of functions standing in for modules that were not built, to hash launches by.
@@ -74,13 +83,13 @@ class Manifest:
     def _module_name(self, function: Function) -> str:
         key = source_key(function.source)
         if key not in self._names:
-            self._names[key] = recipe_for(function.source, self.target).name
+            self._names[key] = recipe_for(function.source, self.target, self._headers).name
         return self._names[key]
 
     def module(self, function: Function) -> Module:
         module = self.modules.get(self._module_name(function))
         if module is None or function.symbol not in module.functions:
-            raise RooftileError(f"{self.folder} holds no build of today's {function.symbol}")
+            raise NotBuilt(f"{self.folder} holds no build of today's {function.symbol}")
         return module
 
     def inspection(self, function: Function) -> Inspection:
@@ -133,7 +142,8 @@ class Manifest:
 
 def _recipes(functions: Iterable[Function], target: str) -> dict[Hashable, Recipe]:
     sources = {source_key(each.source): each.source for each in functions if target in each.opcodes}
-    return {key: recipe_for(source, target) for key, source in sources.items()}
+    headers: Headers = {}
+    return {key: recipe_for(source, target, headers) for key, source in sources.items()}
 
 
 def is_built(functions: Sequence[Function], target: str, folder: Path) -> bool:
@@ -203,7 +213,7 @@ def build(
             path.unlink()
     stored = {"modules": [asdict(modules[name]) for name in sorted(modules)], "skipped": skipped}
     write_whole(folder / MANIFEST, json.dumps(stored))
-    return Manifest(folder, target)
+    return Manifest(folder, target, {key: recipe.name for key, recipe in every_recipe.items()})
 
 
 def _fetch(recipe: Recipe, folder: Path, caches: Sequence[Path], nvcc: str | None) -> Module | None:

@@ -26,6 +26,8 @@ _INCLUDE_FLAG = re.compile(r"^(?:-I|-isystem|--include-path)[=\n]?(.+)$", re.MUL
 _SLOW_CODE = "Potential Performance Loss"
 # Beside PyTorch, the runtime's headers are of an earlier minor release than nvcc, which CCCL refuses.
 _ANY_RUNTIME = "-DCCCL_DISABLE_CTK_COMPATIBILITY_CHECK"
+# The text of all that a source includes, by its path and flags.
+Headers = dict[Hashable, list[str]]
 
 
 @dataclass(frozen=True)
@@ -80,11 +82,15 @@ def source_key(source: Source) -> Hashable:
     return source
 
 
-def recipe_for(source: Source, target: str) -> Recipe:
+def recipe_for(source: Source, target: str, known: Headers | None = None) -> Recipe:
+    """Calls that share `known` read a file's headers once for all its variants."""
+    known = {} if known is None else known
     text = source.text(target) if isinstance(source, Ptx) else _read(source.path)
     if isinstance(source, Cuda):
         flags = _nvcc_flags(source, target)
-        headers = [_read(header) for header in _headers(source)]
+        if (source.path, *source.flags) not in known:
+            known[source.path, *source.flags] = [_read(header) for header in _headers(source)]
+        headers = known[source.path, *source.flags]
     else:
         flags = [f"-arch={target}", "-O3"]
         headers = []

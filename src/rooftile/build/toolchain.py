@@ -10,6 +10,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from rooftile.errors import RooftileError, VerdictError, install_hint
+from rooftile.settings.config import NVCC_VARIABLE
 from rooftile.spec import CudaLibrary, Source, Tile
 
 _OLDEST_GCC = 10
@@ -117,7 +118,7 @@ def find_toolchain(nvcc: str | None = None) -> Toolchain:
     if nvcc:
         found = shutil.which(nvcc)
         if not found:
-            raise RooftileError(f"config key 'nvcc': {nvcc} is not a program")
+            raise RooftileError(f"config key 'nvcc' or {NVCC_VARIABLE}: {nvcc} is not a program")
     else:
         found = _nvcc_of_wheel()
     folder = Path(found).resolve().parent
@@ -137,5 +138,7 @@ def _nvcc_of_wheel() -> str:
     found: str | None = find_nvidia_binary_utility("nvcc")
     # pathfinder falls back silently to any nvcc on the system, of any version.
     if not found or not {"site-packages", "dist-packages"} & set(Path(found).parts):
-        raise RooftileError(f"no CUDA compiler was found; {install_hint('compiler')}")
+        raise RooftileError(
+            f"no CUDA compiler was found; name a system nvcc in {NVCC_VARIABLE}, or {install_hint('compiler')}"
+        )
     return found

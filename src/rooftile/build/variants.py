@@ -1,4 +1,4 @@
-"""Which functions a lineup's cases launch, so that no other variant is compiled."""
+"""Which functions a kernel may launch on any case, and which a lineup's own cases do."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -47,6 +47,14 @@ def common_cards(target: str) -> list[Hardware]:
     return unlabelled + [card for card in _LABELLED_CARDS if card.target == target]
 
 
+def whole_set(kernels: Iterable[Kernel], target: str) -> list[Function]:
+    """All that these kernels declare: their variants, or else their functions."""
+    declared: list[Function] = []
+    for kernel in kernels:
+        declared += kernel.variants(target) if kernel.variants else kernel.functions
+    return distinct(each for each in declared if target in each.opcodes)
+
+
 def every_case(problem: Problem) -> list[Case]:
     cases: list[Case] = []
     for cases_of in (problem.probe_cases, problem.cold_cases, problem.sustained_cases):
@@ -64,18 +72,26 @@ def launched(
     for experiment in lineup.experiments:
         functions += experiment.functions
         entries += [(kernel, [case]) for kernel, case in experiment.contestants]
+    return distinct([*functions, *launched_by(entries, cards)])
+
+
+def launched_by(
+    entries: Sequence[tuple[Kernel, Sequence[Case]]], cards: Sequence[Hardware]
+) -> list[Function]:
+    """By these kernels, each on its own cases."""
+    functions: list[Function] = []
     # The kernels that a library runs through `rooftile.load`.
     called: list[tuple[Kernel, Sequence[Case]]] = []
     for kernel, its_cases in entries:
         for case in its_cases:
             called += [(callee, [its_case]) for callee, its_case in kernel.calls(case)]
-    for kernel, its_cases in entries + called:
+    for kernel, its_cases in [*entries, *called]:
         functions += _planned(kernel, cards, its_cases) if kernel.plan else kernel.functions
     return distinct(functions)
 
 
 def listed(lineup: Lineup, cards: Sequence[Hardware]) -> list[Function]:
-    """Those of `launched` that a kernel or an experiment lists. A rule's other variants can be hundreds."""
+    """Those of `launched` that a kernel or an experiment lists. A family's other variants can be hundreds."""
     named = lineup.functions()
     for experiment in lineup.experiments:
         for kernel, _ in experiment.contestants:

@@ -1,18 +1,20 @@
 """Tells whether a stored row was measured from the code that is here today."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
-from rooftile.build.manifest import Manifest
-from rooftile.catalogue.families import Catalogue
+from rooftile.build.manifest import Manifest, NotBuilt
+from rooftile.build.modules import Headers, recipe_for
+from rooftile.build.variants import launched_by
+from rooftile.catalogue.families import Catalogue, Lineup
 from rooftile.errors import RooftileError
 from rooftile.runs.hashing import experiment_hash, kernel_hash, problem_digest
 from rooftile.runs.store import Row, Run
 from rooftile.settings.config import VARIANTS
-from rooftile.spec import Case, Hardware, Kernel, Plan, parse_case
+from rooftile.spec import Function, Hardware, Kernel, parse_case
 
 
 @cache
@@ -35,29 +37,24 @@ def staleness(catalogue: Catalogue, build_root: Path, run: Run) -> Callable[[Row
         lineup = catalogue.lineup(family)
     except (RooftileError, KeyError):
         return lambda _: None
-    kernels = {(each.id, each.kernel.problem.name): each.kernel for each in lineup.entrants}
+    kernels = _kernels(lineup)
     experiments = {lineup.family.id_of(each): each for each in lineup.experiments}
-    symbols_that_ran = {function["symbol"] for function in functions}
 
     def is_stale(row: Row) -> bool | None:
         kernel = kernels.get((row["kernel"], row.get("problem", "")))
         experiment = experiments.get(row["kernel"])
-        tasks: Iterable[tuple[Kernel, Case]] = ()
         try:
             if kernel:
-                case = parse_case(row["case"])
-                tasks = [(kernel, case)]
-                today = kernel_hash(manifest, kernel, case, hardware)
+                today = kernel_hash(manifest, kernel, parse_case(row["case"]), hardware)
             elif experiment:
-                tasks = experiment.contestants
                 today = experiment_hash(manifest, experiment, hardware)
             else:
                 return True
+        except NotBuilt:
+            return True if kernel and _problem_has_changed(kernel, row) else None
         except Exception:
-            # The build is out of date, or the family's code cannot plan this case any more.
-            if kernel and _problem_has_changed(kernel, row):
-                return True
-            return True if _planned_symbols(tasks, hardware) - symbols_that_ran else None
+            # The family's code cannot plan this case any more.
+            return True
         # A part of a stored hash that is unknown is a `*`.
         return not fnmatchcase(today, row["hash"])
 
@@ -73,13 +70,30 @@ def _problem_has_changed(kernel: Kernel, row: Row) -> bool:
     return False
 
 
-def _planned_symbols(tasks: Iterable[tuple[Kernel, Case]], hardware: Hardware) -> set[str]:
-    """The functions that these kernels launch today, as far as they can still plan their cases."""
-    symbols: set[str] = set()
-    with suppress(Exception):
-        for kernel, case in tasks:
-            _, solved_case = kernel.task(case)
-            plan = kernel.plan(solved_case, hardware) if kernel.plan else None
-            if isinstance(plan, Plan):
-                symbols.update(launch.function.symbol for launch in plan.launches)
-    return symbols
+def functions_to_judge(lineup: Lineup, run: Run) -> list[Function]:
+    """What must be built to judge every row that the run has of this lineup.
+
+    That leaves out the rows whose problem has changed, and the modules whose sources have not.
+    """
+    hardware = Hardware(**run.info["device"]["hardware"])
+    kernels = _kernels(lineup)
+    entries = []
+    for row in [*run.rows("probes"), *run.rows("timings")]:
+        kernel = kernels.get((row["kernel"], row["problem"]))
+        if kernel and not _problem_has_changed(kernel, row):
+            entries.append((kernel, [parse_case(row["case"])]))
+    for experiment in lineup.experiments:
+        entries += [(kernel, [case]) for kernel, case in experiment.contestants]
+    recorded = {row["module"] for row in run.rows("functions") if row["code_hash"]}
+    headers: Headers = {}
+    return [
+        function
+        for function in launched_by(entries, [hardware])
+        if hardware.target in function.opcodes
+        and recipe_for(function.source, hardware.target, headers).name not in recorded
+    ]
+
+
+def _kernels(lineup: Lineup) -> dict[tuple[str, str], Kernel]:
+    """By a row's kernel and problem."""
+    return {(each.id, each.kernel.problem.name): each.kernel for each in lineup.entrants}

@@ -53,6 +53,15 @@ def _read(indices: list[Path] | None) -> list[store.Run]:
     return store.read_runs(paths)
 
 
+def _recordings(settings: Settings, family: str, target: str) -> list[store.Run]:
+    # A problem that was recorded again by itself is in <family>.1, and so on.
+    indices = [
+        each for each in store.recorded_runs(settings.recorded) if each.parent.stem == family
+    ]
+    runs = store.read_runs(indices)
+    return [run for run in runs if run.info["device"]["hardware"]["target"] == target]
+
+
 def _progress(log: Path | None) -> Callable[[str], None]:
     """Every step goes to the log, and one every so often to the terminal. Failures go to both."""
     last_shown = -math.inf
@@ -77,15 +86,25 @@ def build(
 ) -> None:
     from rooftile.build.manifest import build
     from rooftile.build.variants import common_cards, launched, listed
-    from rooftile.catalogue.families import Catalogue
+    from rooftile.catalogue.families import Catalogue, Lineup
+    from rooftile.runs.staleness import functions_to_judge
+    from rooftile.spec import Function
 
     settings = _settings(config)
     catalogue = Catalogue(settings.kernel_paths)
     cards = common_cards(target)
-    functions_of = launched if variants else listed
-    chosen = functions_of(catalogue.lineup(family, settings.only), cards)
+
+    def functions_of(lineup: Lineup) -> list[Function]:
+        if variants:
+            return launched(lineup, cards)
+        functions = listed(lineup, cards)
+        for run in _recordings(settings, family, target):
+            functions += functions_to_judge(lineup, run)
+        return functions
+
+    chosen = functions_of(catalogue.lineup(family, settings.only))
     # What `only` leaves out stays in the folder, if it was built before.
-    kept = functions_of(catalogue.lineup(family), cards) if settings.only else []
+    kept = functions_of(catalogue.lineup(family)) if settings.only else []
     caches = build_caches(target)
     if variants:
         family_folder = manifest.parent.parent
