@@ -9,6 +9,7 @@ from rooftile.cli import (
     bench,
     check,
     compare,
+    compiling,
     doctor,
     judge,
     listing,
@@ -32,6 +33,7 @@ app = typer.Typer(
 app.command(context_settings=run.PASS_ARGUMENTS_ON)(run.run)
 app.command()(doctor.doctor)
 app.command("list")(listing.list_kernels)
+app.command("compile")(compiling.compile_variants)
 for command in (
     new.new,
     check.check,

@@ -12,7 +12,7 @@ from rooftile.errors import RooftileError
 from rooftile.gpu.device import BoundLaunch, Device, usable_gpus
 from rooftile.runtime.binding import returned_arrays
 from rooftile.runtime.caller import Caller
-from rooftile.runtime.compiling import Code
+from rooftile.runtime.compiling import Code, KernelSet
 from rooftile.runtime.lookup import find_kernel
 from rooftile.runtime.scalars import as_number
 from rooftile.runtime.signature import Options, Signature
@@ -44,11 +44,15 @@ def load(
         kernel_paths = [kernel_paths]
     folders = family_folders([*settings.kernel_paths, *map(Path, kernel_paths)])
     entrant = find_kernel(folders, name, problem)
+    require_gpu(name, settings)
+    return Loaded(entrant, settings)
+
+
+def require_gpu(name: str, settings: Settings) -> None:
     try:
         usable_gpus(settings.targets, needs_baselines=False)
     except RooftileError as error:
         raise RooftileError(f"cannot load {name}: {error}") from None
-    return Loaded(entrant, settings)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +94,9 @@ class Loaded:
         entrant: Entrant,
         settings: Settings,
         caller_of: Callable[[list[Any]], Caller] | None = None,
+        kernel_set: KernelSet | None = None,
     ) -> None:
+        """Its first call compiles `kernel_set`, which by default has only its own kernel."""
         if caller_of is None:
             from rooftile.runtime import arrays  # imports CuPy
 
@@ -99,7 +105,8 @@ class Loaded:
         self._entrant = entrant
         self._caller_of = caller_of
         self._signature = signature
-        self._code = Code(entrant.family_name, settings)
+        kernel_set = kernel_set or KernelSet(entrant.kernel.problem.name, [entrant.kernel])
+        self._code = Code(entrant.family_name, kernel_set, settings)
         # Where the scalars are among a call's arguments, and the outputs among its arrays.
         first_scalar = len(signature.inputs)
         self._scalars = slice(first_scalar, first_scalar + len(signature.scalars))

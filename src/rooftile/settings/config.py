@@ -15,6 +15,8 @@ NOTEBOOK = "notebook.py"
 CLAIMS = "claims.yaml"
 # The folder, within a family's build, for all the variants that common cards launch.
 VARIANTS = "variants"
+# It names a system nvcc where no setting or argument can, as for rooftile.torch.
+NVCC_VARIABLE = "ROOFTILE_NVCC"
 _NUMBERS = ("seed", "timeout_seconds")
 
 
@@ -91,11 +93,14 @@ def as_typed(
 
 
 def load_settings(overrides: Mapping[str, Any] | None = None) -> Settings:
-    """config/config.yaml with `overrides` on top, checked against its schema."""
+    """config/config.yaml with the environment and then `overrides` on top, checked against its schema."""
     defaults = read_yaml("config/config.yaml")
     if not isinstance(defaults, dict):
         raise RooftileError("config/config.yaml must hold `key: value` lines")
-    values = as_typed(defaults, [project_root() / "config/config.yaml"]) | dict(overrides or {})
+    values = as_typed(defaults, [project_root() / "config/config.yaml"])
+    if nvcc := os.environ.get(NVCC_VARIABLE):
+        values["nvcc"] = nvcc
+    values |= overrides or {}
     for key in ("only", "gpus", "targets", "kernel_paths"):
         if key in values and not isinstance(values[key], list):
             values[key] = [] if values[key] is None else [values[key]]

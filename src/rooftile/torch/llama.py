@@ -13,6 +13,7 @@ from transformers.masking_utils import causal_mask_function
 from transformers.models.llama import modeling_llama as llama
 
 import rooftile.torch as ours
+from rooftile.runtime.operator_sets import compile_llama
 from rooftile.torch.operators import refuse_gradients
 
 NAME = "rooftile"
@@ -27,6 +28,8 @@ def convert(model: PreTrainedModel) -> PreTrainedModel:
         raise NotImplementedError(
             f"rooftile.torch.llama takes a llama in bfloat16, not a {config.model_type} in {model.dtype}"
         )
+    if model.device.type == "cuda":
+        compile_llama()
     for module in model.modules():
         # A subclass may do more than its base, so it keeps its own code. So does an adapter in FP32.
         if type(module) is torch.nn.Linear and module.weight.dtype == torch.bfloat16:

@@ -16,7 +16,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
-from rooftile.runtime.loaded import MOST_SHAPES, Invocation, Loaded, load
+from rooftile.runtime.loaded import MOST_SHAPES, Invocation, Loaded
+from rooftile.runtime.operator_sets import load_for_operator
 from rooftile.runtime.signature import ALIGNMENT
 
 # An operator's one result, or a tuple of several.
@@ -37,7 +38,7 @@ _WATCHED = _Watched()
 
 @cache
 def kernel(name: str, problem: str) -> Loaded:
-    return load(name, problem=problem)
+    return load_for_operator(name, problem)
 
 
 def launch(name: str, problem: str, *operands: object, **named: object) -> Any:

@@ -1,0 +1,119 @@
+"""The kernels behind each operator of rooftile.torch, so that they can be compiled together, and without PyTorch."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from rooftile.build.variants import whole_set
+from rooftile.gpu.device import usable_gpus
+from rooftile.runtime.compiling import KernelSet, compile_into
+from rooftile.runtime.loaded import Loaded, require_gpu
+from rooftile.runtime.lookup import find_kernel
+from rooftile.settings.config import Settings, family_folders, load_settings, user_cache
+from rooftile.spec import Function, Kernel
+
+SIXTEEN_BIT = ("bf16", "f16")
+DTYPES = (*SIXTEEN_BIT, "f32")
+
+
+class OperatorSet(NamedTuple):
+    """Each of `kernel_ids` on each of `problems`, in whose names {} stands for a type.
+
+    `gradient` names the set that the backward pass needs.
+    """
+
+    kernel_ids: tuple[str, ...]
+    problems: tuple[str, ...]
+    dtypes: tuple[str, ...] = SIXTEEN_BIT
+    gradient: str | None = None
+
+    def members(self, dtype: str) -> list[tuple[str, str]]:
+        problems = [each.format(dtype) for each in self.problems if dtype in self.dtypes]
+        return [(kernel_id, problem) for kernel_id in self.kernel_ids for problem in problems]
+
+
+def _rows(*problems: str, gradient: str | None = None) -> OperatorSet:
+    return OperatorSet(("rows/auto",), problems, DTYPES, gradient)
+
+
+_GEMM = ("gemm/auto",)
+_ATTENTION = ("attention/auto",)
+OPERATORS = {
+    "linear": OperatorSet(_GEMM, ("gemm_{}", "gemm_{}_bias"), gradient="matmul"),
+    "matmul": OperatorSet(_GEMM, ("gemm_{}_batched",), gradient="matmul"),
+    "swiglu_linear": OperatorSet(_GEMM, ("gemm_{}_swiglu",), ("bf16",)),
+    "linear_residual": OperatorSet(_GEMM, ("gemm_{}_alpha_beta",), ("bf16",)),
+    "grouped_mm": OperatorSet(("grouped/auto",), ("gemm_grouped_{}", "gemm_grouped_{}_nn")),
+    "conv2d": OperatorSet(("conv/auto",), ("conv2d_{}", "conv2d_{}_bias")),
+    "scaled_dot_product_attention": OperatorSet(
+        _ATTENTION,
+        ("attention_fwd_{}", "attention_fwd_{}_causal_top_left"),
+        gradient="attention's gradient",
+    ),
+    "cached_attention": OperatorSet(_ATTENTION, ("attention_fwd_{}_causal", "attention_decode_{}")),
+    "rotary_embedding": OperatorSet(("rotary/auto",), ("rotary_{}",)),
+    "rotary_into_cache": OperatorSet(("rotary/auto",), ("rotary_cache_{}",)),
+    "softmax": _rows("softmax_{}", gradient="softmax's gradient"),
+    "log_softmax": _rows("log_softmax_{}", gradient="log_softmax's gradient"),
+    "cross_entropy": _rows("cross_entropy_{}", "mean_loss_{}", gradient="cross_entropy's gradient"),
+    "rms_norm": _rows("rmsnorm_{}", gradient="rms_norm's gradient"),
+    "layer_norm": _rows("layernorm_{}", gradient="layer_norm's gradient"),
+    "rms_norm_residual": _rows("rmsnorm_residual_{}"),
+}
+SETS = OPERATORS | {
+    "attention's gradient": OperatorSet(
+        ("attention/auto", "attention/deterministic"),
+        ("attention_bwd_{}", "attention_bwd_{}_causal_top_left"),
+    ),
+    "softmax's gradient": _rows("softmax_backward_{}"),
+    "log_softmax's gradient": _rows("log_softmax_backward_{}"),
+    "cross_entropy's gradient": _rows("cross_entropy_backward_{}"),
+    "rms_norm's gradient": _rows("rmsnorm_backward_{}"),
+    "layer_norm's gradient": _rows("layernorm_backward_{}"),
+}
+# What rooftile.torch.llama calls.
+LLAMA = ("cached_attention", "linear", "rms_norm", "rotary_embedding")
+# The set and the type, by kernel and problem.
+HOMES = {
+    member: (name, dtype)
+    for name, its in SETS.items()
+    for dtype in its.dtypes
+    for member in its.members(dtype)
+}
+
+
+def kernels_of(names: Iterable[str], dtype: str, settings: Settings) -> Iterator[Kernel]:
+    """Of these sets. One that does not take the type has none."""
+    folders = family_folders(settings.kernel_paths)
+    for name in names:
+        for kernel_id, problem in SETS[name].members(dtype):
+            yield find_kernel(folders, kernel_id, problem).kernel
+
+
+def load_for_operator(kernel_id: str, problem: str) -> Loaded:
+    """As `rooftile.load`, but its first call compiles all of its operator's kernels in that type."""
+    settings = load_settings()
+    entrant = find_kernel(family_folders(settings.kernel_paths), kernel_id, problem)
+    require_gpu(kernel_id, settings)
+    name, dtype = HOMES[kernel_id, problem]
+    kernel_set = KernelSet(f"{name} in {dtype}", list(kernels_of([name], dtype, settings)))
+    return Loaded(entrant, settings, kernel_set=kernel_set)
+
+
+def compile_ahead(kernel_set: KernelSet, target: str, settings: Settings) -> Sequence[Function]:
+    """Into the user's cache. It needs no GPU, and gives the functions of the set."""
+    functions = whole_set(kernel_set.kernels, target)
+    with tempfile.TemporaryDirectory(prefix="rooftile") as folder:
+        caches = [user_cache() / target]
+        compile_into(Path(folder), kernel_set.name, functions, target, settings.nvcc, caches)
+    return functions
+
+
+def compile_llama() -> None:
+    """For this machine's GPUs. One batch keeps all the cores busy, where four in turn would not."""
+    settings = load_settings()
+    kernel_set = KernelSet("Llama", list(kernels_of(LLAMA, "bf16", settings)))
+    gpus = usable_gpus(settings.targets, needs_baselines=False)
+    for target in {target for _, target in gpus.values()}:
+        compile_ahead(kernel_set, target, settings)
