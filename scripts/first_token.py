@@ -93,7 +93,9 @@ def main(prompts: int = 200, longest: int = 8192) -> None:
     with tempfile.TemporaryDirectory() as cache:
         os.environ["XDG_CACHE_HOME"] = cache
         # In a clone, a call also takes what the workflow has built, which would hide a compilation.
-        with patch.object(compiling, "installed_caches", lambda target, *_: [user_cache() / target]):
+        with patch.object(
+            compiling, "installed_caches", lambda target, *_: [user_cache() / target]
+        ):
             has_passed = measure(Path(cache), prompts, longest)
     raise typer.Exit(0 if has_passed else 1)
 
