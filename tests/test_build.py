@@ -2,7 +2,8 @@ import json
 import math
 import shutil
 from collections import Counter
-from dataclasses import replace
+from dataclasses import asdict, replace
+from types import SimpleNamespace
 
 import header_cases
 import pytest
@@ -19,12 +20,12 @@ from rooftile.build.variants import common_cards, launched, listed, runs_on
 from rooftile.catalogue.families import Catalogue
 from rooftile.errors import RooftileError
 from rooftile.parts.gemm.cost import CONSTANTS_FILE
-from rooftile.runs import staleness, store
+from rooftile.runs import staleness
 from rooftile.runs.hashing import kernel_hash
 from rooftile.runs.provenance import function_rows
 from rooftile.runtime.binding import check_arguments
 from rooftile.settings.schemas import load_yaml
-from rooftile.spec import TARGETS, Cuda, CudaLibrary, Function, Hardware, Plan, Ptx
+from rooftile.spec import TARGETS, Cuda, CudaLibrary, Function, Hardware, Plan, Ptx, case_label
 
 pytestmark = pytest.mark.usefixtures("toolchain")
 
@@ -259,12 +260,23 @@ def test_a_runs_record_stands_in_only_for_the_same_unbuilt_source(twice, tmp_pat
 
 
 def test_a_recording_needs_a_build_only_of_what_was_edited_since(catalogue, monkeypatch):
-    run = store.read_run(ROOT / "recorded/h200/memory")
-    lineup = catalogue.lineup("memory", ["memory/copy"])
+    lineup = catalogue.lineup("rotary")
+    kernel = lineup.entrants[0].kernel
+    case = kernel.problem.typical_case()
+    (launch,) = kernel.plan(case, HARDWARE).launches
+    row = {"kernel": "rotary/auto", "problem": kernel.problem.name, "case": case_label(case)}
+    tables = {
+        "probes": [],
+        "timings": [{**row, "hash": "older"}],
+        "functions": [
+            {"module": recipe_for(launch.function.source, "sm_90a").name, "code_hash": "1"}
+        ],
+    }
+    run = SimpleNamespace(info={"device": {"hardware": asdict(HARDWARE)}}, rows=tables.get)
     assert staleness.functions_to_judge(lineup, run) == []
     monkeypatch.setattr(modules, "_read", lambda path: path.read_text() + "// An edit.")
-    assert [each.source.name for each in staleness.functions_to_judge(lineup, run)] == ["stream"]
-    monkeypatch.setattr(staleness, "_problem_has_changed", lambda *_: True)
+    assert [each.source.name for each in staleness.functions_to_judge(lineup, run)] == ["rotary"]
+    tables["timings"] = [{**row, "hash": "older-problem"}]
     assert staleness.functions_to_judge(lineup, run) == []
 
 

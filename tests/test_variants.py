@@ -5,7 +5,8 @@ import random
 import shutil
 import subprocess
 import sys
-from functools import cache
+from functools import cache, partial
+from types import SimpleNamespace
 
 import pytest
 from conftest import ROOT, TESTS
@@ -15,6 +16,7 @@ from rooftile.build.variants import common_cards, whole_set
 from rooftile.catalogue.families import Catalogue
 from rooftile.parts.gemm import cost, ranking, rule
 from rooftile.parts.gemm.views import Work
+from rooftile.runtime import compiling, operator_sets
 from rooftile.runtime.operator_sets import HOMES, OPERATORS, SETS, kernels_of
 from rooftile.settings.config import load_settings
 from rooftile.spec import TARGETS, Plan
@@ -190,6 +192,26 @@ def test_the_first_call_compiles_the_set_and_a_later_process_needs_no_compiler(
     assert said.startswith("rooftile: compiling twice x3 for sm_90a")
     assert rest == ["called"] * 3
     assert lines(absent) == ["called"] * 3
+
+
+def test_an_operators_first_kernel_builds_the_set_of_all_its_problems(standin, monkeypatch):
+    for name, value in standin.items():
+        monkeypatch.setenv(name, value)
+    built = []
+
+    def note(folder, name, functions, *_):
+        built.append((name, keys(functions)))
+        return SimpleNamespace(lacks=lambda _: True)
+
+    monkeypatch.setattr(compiling, "compile_into", note)
+    # The stand-in has no CuPy, which `Loaded` would import.
+    monkeypatch.setattr(operator_sets, "Loaded", partial(operator_sets.Loaded, caller_of=list))
+    decode = operator_sets.load_for_operator("attention/auto", "attention_decode_bf16")
+    functions = whole_set(kernels_of(["cached_attention"], "bf16", load_settings()), "sm_90a")
+    assert "attention_specialised" in {each.symbol for each in functions}
+    for function in functions:
+        decode._code.runtime([function], 0)
+    assert built == [("cached_attention in bf16", keys(functions))]
 
 
 def test_compile_fills_the_cache_with_no_gpu(toolchain, rooftile, tmp_path):

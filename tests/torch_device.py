@@ -1,16 +1,16 @@
 """Fixtures that run rooftile.torch on the emulator with CPU tensors, and on a GPU where there is one."""
 
 import shutil
-from functools import cache, partial
+from functools import cache
 
 import pytest
 import torch
 from emulator import device as emulator
 from numpy_caller import NumpyCaller
 
-from rooftile import load
 from rooftile.formats import public_name
 from rooftile.runtime import autograd
+from rooftile.runtime.operator_sets import HOMES
 from rooftile.runtime.signature import ALIGNMENT, Given
 from rooftile.spec import Tensor
 from rooftile.torch import replay
@@ -41,16 +41,19 @@ class CpuCaller(NumpyCaller):
 
 @pytest.fixture(scope="module", params=["cpu", GPU])
 def device(request, catalogue):
-    if request.param == "cpu":
-        request.getfixturevalue("toolchain")
-        kernel = partial(emulator.load, catalogue, caller=CpuCaller(), device=emulator.Emulated())
-    else:
-
-        def kernel(name, problem):
-            return load(name, problem=problem, nvcc=shutil.which("nvcc"))
-
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(replay, "kernel", cache(kernel))
+        if request.param == "cpu":
+            request.getfixturevalue("toolchain")
+            emulated = emulator.Emulated()
+
+            def kernel(name, problem):
+                is_for_an_operator = replay._WATCHED.invocations is not None
+                assert (name, problem) in HOMES or not is_for_an_operator
+                return emulator.load(catalogue, name, problem, CpuCaller(), emulated)
+
+            patch.setattr(replay, "kernel", cache(kernel))
+        elif nvcc := shutil.which("nvcc"):
+            patch.setenv("ROOFTILE_NVCC", nvcc)
         yield request.param
 
 

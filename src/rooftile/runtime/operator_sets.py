@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rooftile.build.variants import whole_set
 from rooftile.gpu.device import usable_gpus
 from rooftile.runtime.compiling import KernelSet, compile_into
-from rooftile.runtime.loaded import Loaded, require_gpu
+from rooftile.runtime.loaded import Loaded, load, require_gpu
 from rooftile.runtime.lookup import find_kernel
 from rooftile.settings.config import Settings, family_folders, load_settings, user_cache
 from rooftile.spec import Function, Kernel
@@ -93,6 +93,8 @@ def kernels_of(names: Iterable[str], dtype: str, settings: Settings) -> Iterator
 
 def load_for_operator(kernel_id: str, problem: str) -> Loaded:
     """As `rooftile.load`, but its first call compiles all of its operator's kernels in that type."""
+    if (kernel_id, problem) not in HOMES:
+        return load(kernel_id, problem=problem)
     settings = load_settings()
     entrant = find_kernel(family_folders(settings.kernel_paths), kernel_id, problem)
     require_gpu(kernel_id, settings)
