@@ -13,7 +13,8 @@ from rooftile_kernels.attention.forward import launches  # noqa: E402
 from rooftile_kernels.attention.problems import BACKWARD, PROBLEMS  # noqa: E402
 from rooftile_kernels.attention.work import MASK_TYPES  # noqa: E402
 
-STEPS = {**rule.LADDER, **rule.BACKWARD_STEPS, "backward": rule.backward, "auto": rule.auto}
+DETERMINISTIC, _ = rule.BACKWARD_STEPS["deterministic"]
+STEPS = rule.LADDER | {"backward": rule.backward, "deterministic": DETERMINISTIC, "auto": rule.auto}
 HEADS_APART = {"q_stride1": 40, "q_stride2": 8000, "out_stride1": 40, "out_stride2": 8000}
 
 

@@ -21,13 +21,18 @@ LADDER_LENGTH = 4096
 def _auto(problem: Forward) -> Kernel:
     plan = partial(rule.plan, rule.auto, problem)
     requires = MMA_LAYOUTS if isinstance(problem, Decode) else HOPPER_LAYOUTS
-    return planned_kernel("auto", problem, plan, requires=requires, sustained=True, remake=_auto)
+    variants = partial(rule.variants, rule.auto_variants, problem)
+    return planned_kernel("auto", problem, plan, variants=variants, requires=requires, remake=_auto)
 
 
 def _backward(name: str, problem: Forward) -> Kernel:
-    plan = partial(rule.plan, rule.BACKWARD_STEPS[name], problem)
+    step, of_step = rule.BACKWARD_STEPS[name]
+    plan = partial(rule.plan, step, problem)
+    variants = partial(rule.variants, of_step, problem)
     remake = partial(_backward, name)
-    return planned_kernel(name, problem, plan, requires=HOPPER_LAYOUTS, remake=remake)
+    return planned_kernel(
+        name, problem, plan, variants=variants, requires=HOPPER_LAYOUTS, remake=remake
+    )
 
 
 def _ladder_step(name: str, problem: Forward) -> Kernel:

@@ -1,5 +1,7 @@
 """The small launches that go before a tiled kernel, and the workspace that they share with it."""
 
+from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +18,8 @@ from rooftile.spec import (
 )
 from rooftile.spec.variants import variant
 
-from .work import DIMS, MaskPath, Work
+from .forms import Form, MaskPath
+from .work import Work
 
 HERE = Path(__file__).parent
 # TMA needs no more than this.
@@ -44,17 +47,33 @@ class Tiling(NamedTuple):
         return (self.queries, "queries") if self.keeps_keys else (self.keys, "keys")
 
 
-def count_tiles_function() -> Function:
-    return variant("attention_count_tiles", HERE / "count_tiles.cu", "EXIT", targets_from("sm_80"))
+COUNT_TILES = variant(
+    "attention_count_tiles", HERE / "count_tiles.cu", "EXIT", targets_from("sm_80")
+)
+
+
+@cache
+def _list_function(form: Form, tiling: Tiling) -> Function:
+    source = HERE / ("backward/list_queries.cu" if tiling.keeps_keys else "forward/list_keys.cu")
+    return form.headless.function(
+        f"attention_{source.stem}", source, "EXIT", TILE_M=tiling.queries, TILE_N=tiling.keys
+    )
+
+
+def preparation_variants(form: Form, tiling: Tiling) -> Iterator[Function]:
+    if form.is_ragged:
+        yield COUNT_TILES
+    if form.mask:
+        yield _list_function(form, tiling)
 
 
 class Preparation:
     """Numbers a ragged batch's tiles, and lists the blocks that a mask leaves to each tile."""
 
-    def __init__(self, work: Work, tiling: Tiling, mask_path: MaskPath) -> None:
+    def __init__(self, work: Work, form: Form, tiling: Tiling) -> None:
         self._work = work
         self._tiling = tiling
-        self._mask_path = mask_path
+        self._form = form
         self._launches: list[Launch] = []
         self._workspace_bytes = 0
         # As in Sections of sequences.cuh: the most tiles of a head, and the heads.
@@ -65,9 +84,9 @@ class Preparation:
         else:
             self.heads *= work.batches
         self.sequences = self._count_tiles()
-        self.lists = self._allocate_lists() if mask_path else _NO_LISTS
+        self.lists = self._allocate_lists() if form.mask else _NO_LISTS
         self._copy: Pointer | None = None
-        self.mask_map = self._staged_mask() if mask_path == MaskPath.STAGED else None
+        self.mask_map = self._staged_mask() if form.mask == MaskPath.STAGED else None
 
     def allocate(self, size_bytes: int) -> Pointer:
         offset = ceil_div(self._workspace_bytes, ALIGNMENT) * ALIGNMENT
@@ -97,7 +116,7 @@ class Preparation:
                 tile_tokens=self._tiling.kept[0],
             )
             launch = Launch(
-                count_tiles_function(),
+                COUNT_TILES,
                 grid=(1,),
                 block=(32 * min(MOST_WARPS, ceil_div(count, 32)),),
                 arguments=(sequences | sizes,),
@@ -147,11 +166,9 @@ class Preparation:
     def _copy_pitch(self) -> int:
         return ceil_div(self._work.case["keys"], 8) * 8
 
-    def list_blocks(
-        self, source: Path, order: Struct, attention: Struct, *, keeps_hidden: bool = False
-    ) -> None:
+    def list_blocks(self, order: Struct, attention: Struct, *, keeps_hidden: bool = False) -> None:
         """Adds the launch that writes `lists`, if there is a mask. `order` is the tiled kernel's own."""
-        if not self._mask_path:
+        if not self._form.mask:
             return
         work = self._work
         slabs = SLABS if work.mask_strides[2] else 1
@@ -161,18 +178,8 @@ class Preparation:
             slabs=slabs,
             keeps_hidden=int(keeps_hidden),
         )
-        function = work.function(
-            f"attention_{source.stem}",
-            source,
-            "EXIT",
-            # It reads no head.
-            DIMS[0],
-            self._mask_path,
-            TILE_M=self._tiling.queries,
-            TILE_N=self._tiling.keys,
-        )
         launch = Launch(
-            function,
+            _list_function(self._form, self._tiling),
             grid=(self._list_count,),
             block=(32 * min(MOST_WARPS, slabs * self._most_blocks),),
             arguments=(Struct(lister=lister, order=order, attention=attention),),

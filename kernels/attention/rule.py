@@ -1,19 +1,29 @@
 """Which cases the kernels take, their tiles, and the rule that chooses among them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
-from rooftile.spec import Case, Hardware, Plan, Unsupported, ceil_div, outputs_of, targets_from
+from rooftile.spec import (
+    Case,
+    Function,
+    Hardware,
+    Plan,
+    Unsupported,
+    ceil_div,
+    outputs_of,
+    targets_from,
+)
 
 from .answer import with_batch_axis
-from .backward.launches import backward
-from .decode.launches import STEP_KEYS, TILE_ROWS, decode
+from .backward.launches import backward, backward_variants
+from .decode.launches import STEP_KEYS, TILE_ROWS, decode, decode_variants
 from .decode.problems import Decode
+from .forms import DIMS, Dims, Form, MaskPath, forms_of
 from .forward import launches
 from .forward.launches import Tile
 from .forward.problems import LONGEST, Forward, v_head_size
 from .head_maps import MOST_COORDINATE, last_end
-from .work import DIMS, Dims, MaskPath, Work
+from .work import Work
 
 # By head size, each with the time for one score on a long sequence, beside the first's.
 HOPPER_TILES = {
@@ -30,15 +40,17 @@ HOPPER_TILES = {
 MOST_DECODED_ROWS = 2 * TILE_ROWS
 MOST_GRID_ROWS = 65535
 Step = Callable[[Work], Plan | Unsupported]
+# All that a step may launch for one form of a problem, on a target.
+StepVariants = Callable[[Forward, Form, str], Iterable[Function]]
 
 
-def tiles_of(work: Work) -> list[Tile]:
+def tiles_of(form: Form) -> list[Tile]:
     """Those that have room for the problem's mask."""
-    tiles = list(HOPPER_TILES[work.dims])
-    if work.mask_path == MaskPath.STAGED and work.dims.head == 128:
+    tiles = list(HOPPER_TILES[form.dims])
+    if form.mask == MaskPath.STAGED and form.dims.head == 128:
         # The mask's stages take the shared memory of Q's second.
         return [tile._replace(q_stages=1) for tile in tiles]
-    if work.mask_path:
+    if form.mask:
         # Only two consumers have the registers.
         return [tile for tile in tiles if tile.queries == 128]
     return tiles
@@ -46,7 +58,7 @@ def tiles_of(work: Work) -> list[Tile]:
 
 def tile_of(work: Work) -> Tile:
     """The one with the least work, padding included."""
-    tiles = tiles_of(work)
+    tiles = tiles_of(work.form)
     if len(tiles) == 1:
         return tiles[0]
     sequences = work.case["batch"] if work.is_packed else 1
@@ -62,13 +74,23 @@ def tile_of(work: Work) -> Tile:
             seen = ceil_div(keys, tile.keys) * tile.keys
         else:
             seen = keys - min(queries, keys) // 2 + tile.keys
-        return HOPPER_TILES[work.dims][tile] * waves * rows * seen
+        return HOPPER_TILES[work.form.dims][tile] * waves * rows * seen
 
     return min(tiles, key=cost)
 
 
 def specialised(work: Work, **switches: bool) -> Plan:
     return launches.specialised(work, tile_of(work), **switches)
+
+
+def auto_variants(problem: Forward, form: Form, target: str) -> Iterator[Function]:
+    # On any target, it also takes a call with no keys.
+    yield from launches.mma_variants(form)
+    if not form.is_ragged:
+        yield from decode_variants(form, paged=isinstance(problem, Decode) and problem.paged)
+    if target == "sm_90a" and not isinstance(problem, Decode):
+        for tile in tiles_of(form):
+            yield from launches.specialised_variants(form, tile)
 
 
 def auto(work: Work) -> Plan:
@@ -91,10 +113,18 @@ LADDER: dict[str, Step] = {
     "persistent": partial(specialised, lazy=False),
     "lazy_maximum": specialised,
 }
-BACKWARD_STEPS: dict[str, Step] = {
-    "auto": backward,
-    "deterministic": partial(backward, deterministic=True),
+BACKWARD_STEPS: dict[str, tuple[Step, StepVariants]] = {
+    "auto": (backward, backward_variants),
+    "deterministic": (
+        partial(backward, deterministic=True),
+        partial(backward_variants, deterministic=True),
+    ),
 }
+
+
+def variants(of_step: StepVariants, problem: Forward, target: str) -> Iterator[Function]:
+    for form in forms_of(problem):
+        yield from of_step(problem, form, target)
 
 
 def _is_readable(work: Work, name: str) -> bool:

@@ -2,16 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import IntEnum
 from functools import cached_property
-from pathlib import Path
-from typing import NamedTuple
 
 from rooftile.formats import storage
 from rooftile.spec import (
     OUTPUT,
     Case,
-    Function,
     Hardware,
     Pointer,
     Scalar,
@@ -21,10 +17,9 @@ from rooftile.spec import (
     targets_from,
 )
 from rooftile.spec.problem import Shape
-from rooftile.spec.variants import variant
 
 from .answer import with_batch_axis
-from .decode.problems import Decode
+from .forms import DIMS, Form, MaskPath, can_stage
 from .forward.problems import CORNERS, Forward, Packed, v_head_size
 from .head_maps import plain_map, ragged_map
 
@@ -33,25 +28,6 @@ NO_WINDOW = 2**30
 # MaskType in attention.cuh.
 MASK_TYPES = {"u8": 1, "f16": 2, "bf16": 2, "f32": 3}
 _NO_MASK = Struct(first=None, batch_stride=0, head_stride=0, query_stride=0, key_stride=0, type=0)
-
-
-class Dims(NamedTuple):
-    """The sizes that a kernel pads the heads of Q and K to, and those of V."""
-
-    head: int
-    v: int
-
-
-# Smallest first. Only the wgmma kernels have unequal ones.
-DIMS = (Dims(64, 64), Dims(128, 128), Dims(192, 128), Dims(256, 256))
-
-
-class MaskPath(IntEnum):
-    """How a mask's values reach the scores: MASK in mask.cuh."""
-
-    NONE = 0
-    DIRECT = 1
-    STAGED = 2
 
 
 @dataclass(frozen=True)
@@ -70,10 +46,10 @@ class Work:
     def is_packed(self) -> bool:
         return isinstance(self.problem, Packed)
 
-    @cached_property
+    @property
     def is_ragged(self) -> bool:
-        """Whether only the device knows where the sequences lie. Decoding has its own way to find them."""
-        return self.is_packed or (self.problem.padded and not isinstance(self.problem, Decode))
+        """Whether only the device knows where the sequences lie."""
+        return self.form.is_ragged
 
     @property
     def batches(self) -> int:
@@ -85,30 +61,16 @@ class Work:
         return self.case["heads"] // self.case["kv_heads"]
 
     @cached_property
-    def dims(self) -> Dims:
+    def form(self) -> Form:
+        """For a wgmma kernel."""
         head_size = self.case["head_size"]
         v_size = v_head_size(self.case)
-        return next(dims for dims in DIMS if dims.head >= head_size and dims.v >= v_size)
-
-    @property
-    def even_dims(self) -> Dims:
-        """For a kernel that pads all heads alike."""
-        return self.dims if self.dims.head == self.dims.v else DIMS[-1]
-
-    @property
-    def direct_mask(self) -> MaskPath:
-        """For a kernel that stages no mask."""
-        return MaskPath.DIRECT if self.problem.mask_type or self.problem.sloped else MaskPath.NONE
-
-    @cached_property
-    def mask_path(self) -> MaskPath:
-        """For a wgmma kernel. A mask that all queries share is quick to load directly."""
-        problem = self.problem
-        if problem.mask_type not in ("u8", problem.dtype) or self.mask_strides[2] == 0:
-            return self.direct_mask
-        # Ranges may start where no box can, and larger heads leave no shared memory.
-        can_stage = not (problem.padded or problem.sloped or problem.capped or self.dims.head > 128)
-        return MaskPath.STAGED if can_stage else MaskPath.DIRECT
+        dims = next(dims for dims in DIMS if dims.head >= head_size and dims.v >= v_size)
+        form = Form.of(self.problem, dims)
+        # A mask that all queries share is quick to load directly.
+        if self.mask_strides[2] and can_stage(self.problem, dims):
+            return form._replace(mask=MaskPath.STAGED)
+        return form
 
     @cached_property
     def mask_strides(self) -> Shape:
@@ -118,15 +80,6 @@ class Work:
         mask = self.tensors["mask"]
         axes = zip(mask.shape, mask.element_strides, strict=True)
         return tuple(stride if extent > 1 else 0 for extent, stride in axes)
-
-    @property
-    def is_general(self) -> bool:
-        """GENERAL in attention.cuh. Whatever else a problem has brings it too, so that variants are few."""
-        problem = self.problem
-        has_window = problem.windowed or problem.looks_ahead
-        has_starts = problem.padded and not self.is_ragged
-        has_hook = problem.capped or self.direct_mask != MaskPath.NONE
-        return has_window or has_starts or has_hook or problem.has_sinks
 
     @property
     def is_dependent(self) -> bool:
@@ -142,29 +95,6 @@ class Work:
     def tiles(self, tile_queries: int) -> int:
         """The most that there are."""
         return self.batches * self.case["heads"] * self.slots_per_batch(tile_queries)
-
-    def function(
-        self, symbol: str, source: Path, opcode: str, dims: Dims, mask: MaskPath, /, **defines: int
-    ) -> Function:
-        """A kernel's variant for this problem. Give a tensor-core `opcode` for FP16."""
-        dtype = self.problem.dtype.upper()
-        if "MMA" in opcode and dtype == "BF16":
-            opcode += ".BF16"
-        targets = ("sm_90a",) if opcode.startswith("HGMMA") else targets_from("sm_80")
-        return variant(
-            symbol,
-            source,
-            opcode,
-            targets,
-            DTYPE=dtype,
-            HEAD_DIM=dims.head,
-            V_DIM=dims.v,
-            GENERAL=int(self.is_general),
-            CAPPED=int(self.problem.capped),
-            MASK=int(mask),
-            RAGGED=int(self.is_ragged),
-            **defines,
-        )
 
     @cached_property
     def strides(self) -> Mapping[str, Shape]:

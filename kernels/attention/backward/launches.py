@@ -1,15 +1,18 @@
 """The backward pass's launches: the row terms, the GEMMs, the rounding of dQ, and the sinks' gradient."""
 
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from rooftile.spec import Launch, Plan, Pointer, Struct, Unsupported, ceil_div
+from rooftile.spec import Function, Launch, Plan, Pointer, Struct, Unsupported, ceil_div
 
+from ..forms import Dims, Form, MaskPath
 from ..forward.launches import LAST_SECTION_WAVES
+from ..forward.problems import Forward
 from ..head_maps import plain_map, ragged_map
-from ..preparation import Preparation, Tiling
+from ..preparation import Preparation, Tiling, preparation_variants
 from ..shared_memory import SharedMemory
-from ..work import DIMS, Dims, MaskPath, Work
+from ..work import Work
 
 HERE = Path(__file__).parent
 STAGES = 2
@@ -41,10 +44,11 @@ def _mask_stages(dims: Dims) -> int:
 
 
 @cache
-def _shared_memory(dims: Dims, mask_path: MaskPath) -> SharedMemory:
+def _shared_memory(form: Form) -> SharedMemory:
+    dims = form.dims
     tiling = _tiling(dims)
     scores = tiling.queries * tiling.keys
-    mask_stages = _mask_stages(dims) if mask_path == MaskPath.STAGED else 0
+    mask_stages = _mask_stages(dims) if form.mask == MaskPath.STAGED else 0
     shared = SharedMemory()
     shared.add("K", 2 * tiling.keys * dims.head)
     shared.add("V", 2 * tiling.keys * dims.v)
@@ -63,14 +67,59 @@ def _shared_memory(dims: Dims, mask_path: MaskPath) -> SharedMemory:
     return shared
 
 
-def can_split(work: Work, deterministic: bool) -> bool:
-    is_plain = not (work.is_ragged or work.problem.capped or work.mask_path)
-    return is_plain and not deterministic and not _is_wide(work.dims)
+def _can_split(form: Form, deterministic: bool) -> bool:
+    is_plain = not (form.is_ragged or form.is_capped or form.mask)
+    return is_plain and not deterministic and not _is_wide(form.dims)
+
+
+@cache
+def _rows_function(form: Form, symbol: str) -> Function:
+    return form.even.function(symbol, HERE / "query_rows.cu", "EXIT", THREADS=ROW_THREADS)
+
+
+@cache
+def _gemms_function(form: Form, deterministic: bool, is_split: bool) -> Function:
+    tiling = _tiling(form.dims)
+    is_wide = _is_wide(form.dims)
+    return form.function(
+        "attention_backward_wide" if is_wide else "attention_backward",
+        HERE / ("wide.cu" if is_wide else "backward.cu"),
+        f"HGMMA.64x{tiling.queries}x16.F32",
+        TILE_M=tiling.queries,
+        TILE_N=tiling.keys,
+        STAGES=STAGES,
+        MASK_STAGES=_mask_stages(form.dims),
+        DETERMINISTIC=int(deterministic),
+        SPLIT=int(is_split),
+        **_shared_memory(form).defines,
+    )
+
+
+@cache
+def _sinks_function(form: Form) -> Function:
+    return form.even.headless.function(
+        "attention_sinks_gradient", HERE / "sinks.cu", "MUFU.EX2", THREADS=SINKS_THREADS
+    )
+
+
+def backward_variants(
+    problem: Forward, form: Form, target: str, *, deterministic: bool = False
+) -> Iterator[Function]:
+    if target != "sm_90a":
+        return
+    yield from preparation_variants(form, _tiling(form.dims))
+    yield _rows_function(form, "attention_row_terms")
+    yield _gemms_function(form, deterministic, False)
+    if _can_split(form, deterministic):
+        yield _gemms_function(form, deterministic, True)
+    yield _rows_function(form, "attention_round_dq")
+    if problem.has_sinks:
+        yield _sinks_function(form)
 
 
 def _splits(work: Work, tiles: int) -> int:
     """With few KV heads, a block for each tile would leave SMs idle, or waiting for the longest tiles."""
-    longest = work.group * ceil_div(work.case["queries"], _tiling(work.dims).queries)
+    longest = work.group * ceil_div(work.case["queries"], _tiling(work.form.dims).queries)
     # A causal mask cuts the tiles that its diagonal crosses, by half in the mean.
     cut_share = 0.0
     if work.problem.corner != "none":
@@ -94,12 +143,12 @@ class _Backward:
     def __init__(self, work: Work, deterministic: bool) -> None:
         self._work = work
         self._deterministic = deterministic
-        self._tiling = _tiling(work.dims)
+        self._tiling = _tiling(work.form.dims)
         self._rows = work.batches * work.case["heads"] * work.case["queries"]
-        self._before = Preparation(work, self._tiling, work.mask_path)
+        self._before = Preparation(work, work.form, self._tiling)
         # dQ's FP32 accumulators, each query's row term, and the counters that the blocks take turns by.
         self._turn_count = work.tiles(self._tiling.queries) * CONSUMER_WARPS if deterministic else 0
-        self._dq_sums = self._before.allocate(4 * self._rows * work.even_dims.head)
+        self._dq_sums = self._before.allocate(4 * self._rows * work.form.even.dims.head)
         self._row_terms = self._before.allocate(4 * self._rows)
         self._turns = self._before.allocate(4 * self._turn_count)
         self._grad = work.heads("grad")
@@ -111,14 +160,10 @@ class _Backward:
         return self._before.plan(*launches)
 
     def _over_rows(self, symbol: str, params: Struct) -> Launch:
-        work = self._work
-        dims = work.even_dims
-        function = work.function(
-            symbol, HERE / "query_rows.cu", "EXIT", dims, work.direct_mask, THREADS=ROW_THREADS
-        )
+        form = self._work.form
         return Launch(
-            function,
-            grid=(ceil_div(self._rows * dims.head // 8, ROW_THREADS),),
+            _rows_function(form, symbol),
+            grid=(ceil_div(self._rows * form.even.dims.head // 8, ROW_THREADS),),
             block=(ROW_THREADS,),
             arguments=(params,),
             dependent=True,
@@ -148,15 +193,6 @@ class _Backward:
 
     def _sinks_gradient(self) -> Launch:
         work = self._work
-        # It reads no head, and adds no mask.
-        function = work.function(
-            "attention_sinks_gradient",
-            HERE / "sinks.cu",
-            "MUFU.EX2",
-            DIMS[0],
-            MaskPath.NONE,
-            THREADS=SINKS_THREADS,
-        )
         params = Struct(
             dsinks=Pointer("dsinks"),
             row_terms=self._row_terms,
@@ -164,7 +200,7 @@ class _Backward:
             attention=work.attention(out="o"),
         )
         return Launch(
-            function,
+            _sinks_function(work.form),
             grid=(work.case["heads"],),
             block=(SINKS_THREADS,),
             arguments=(params,),
@@ -205,7 +241,7 @@ class _Backward:
         work = self._work
         queries = work.case["queries"]
         heads = work.case["heads"]
-        pitch = work.even_dims.head
+        pitch = work.form.even.dims.head
         make = ragged_map if work.is_ragged else plain_map
         shape = (work.batches, queries, heads, pitch)
         strides = (heads * queries * pitch, pitch, queries * pitch)
@@ -215,28 +251,10 @@ class _Backward:
         work = self._work
         tiling = self._tiling
         blocks = self._blocks()
-        splits = _splits(work, blocks) if can_split(work, self._deterministic) else 1
-        shared = _shared_memory(work.dims, work.mask_path)
-        is_wide = _is_wide(work.dims)
-        function = work.function(
-            "attention_backward_wide" if is_wide else "attention_backward",
-            HERE / ("wide.cu" if is_wide else "backward.cu"),
-            f"HGMMA.64x{tiling.queries}x16.F32",
-            work.dims,
-            work.mask_path,
-            TILE_M=tiling.queries,
-            TILE_N=tiling.keys,
-            STAGES=STAGES,
-            MASK_STAGES=_mask_stages(work.dims),
-            DETERMINISTIC=int(self._deterministic),
-            SPLIT=int(splits > 1),
-            **shared.defines,
-        )
+        splits = _splits(work, blocks) if _can_split(work.form, self._deterministic) else 1
         order = self._order()
         attention = work.attention(out="dk")
-        self._before.list_blocks(
-            HERE / "list_queries.cu", order, attention, keeps_hidden=self._deterministic
-        )
+        self._before.list_blocks(order, attention, keeps_hidden=self._deterministic)
         params = Struct(
             q_map=work.head_map("q", tiling.queries),
             k_map=work.head_map("k", tiling.keys),
@@ -254,11 +272,11 @@ class _Backward:
             attention=attention,
         )
         return Launch(
-            function,
+            _gemms_function(work.form, self._deterministic, splits > 1),
             grid=(blocks * splits,),
             block=(32 * CONSUMER_WARPS + 128,),
             arguments=(params,),
-            shared_bytes=shared.size_bytes,
+            shared_bytes=_shared_memory(work.form).size_bytes,
             cluster=(splits,) if splits > 1 else None,
             dependent=True,
         )

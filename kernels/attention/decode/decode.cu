@@ -6,13 +6,12 @@
 // combine.cu joins their results.
 //
 // Nothing outside a sequence or its window is read, and no step that a mask wholly hides.
-// PAGE_STEPS is the steps in a page, or 0 with no pages.
+// PAGE_STEPS is the steps in a page: 0 with no pages, and -1 where the launch says how many.
 
 #include "../warp_gemms.cuh"
 #include "kv_cache.cuh"
 #include "partial.cuh"
 
-constexpr unsigned DIVISOR = PAGE_STEPS ? PAGE_STEPS : 1;
 constexpr int STEP = 16;
 constexpr int STEP_BYTES = STEP * KEY_BYTES;
 constexpr int WARP_BYTES = STAGES * 2 * STEP_BYTES;
@@ -79,9 +78,11 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
   // Each lane looks up one of them, a round of 32 ahead, so that no copy waits for that load.
   const int first = seen.first / STEP + blockIdx.y * WARPS + warp;
   const int stride = gridDim.y * WARPS;
+  const unsigned page_steps =
+      PAGE_STEPS < 0 ? unsigned(cache.page_tokens) / STEP : max(PAGE_STEPS, 1);
   const auto look_up = [&](int first_turn) {
     const int64_t step = first + int64_t(first_turn + lane) * stride;
-    const int64_t entry = step / DIVISOR;
+    const int64_t entry = step / page_steps;
     return StepPlace{.page = PAGE_STEPS && entry < cache.table_pitch ? cache.page(batch, entry) : 0,
                      .is_hidden = MASK && is_hidden(step)};
   };
@@ -110,7 +111,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
       for (int i = 0; i < 2; ++i)
         copy_keys<STEP, 32>(
             stage + i * STEP_BYTES,
-            operands[i].at(page, (PAGE_STEPS ? step % DIVISOR : step) * STEP, kv_head),
+            operands[i].at(page, (PAGE_STEPS ? step % page_steps : step) * STEP, kv_head),
             operands[i].token_stride, valid, head_sizes[i]);
     cp_async_commit();
   };

@@ -1,14 +1,16 @@
 """Each forward kernel's variant and launch."""
 
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from rooftile.spec import Function, Launch, Plan, Struct, ceil_div
 
-from ..preparation import Preparation, Tiling
+from ..forms import Form, MaskPath
+from ..preparation import Preparation, Tiling, preparation_variants
 from ..shared_memory import SharedMemory
-from ..work import Dims, MaskPath, Work
+from ..work import Work
 
 HERE = Path(__file__).parent
 # sizeof(QueryTile), which specialised.cu checks.
@@ -28,17 +30,21 @@ class Tile(NamedTuple):
     q_stages: int
     stages: int
 
+    @property
+    def tiling(self) -> Tiling:
+        return Tiling(self.queries, self.keys)
+
 
 def _sections(work: Work, before: Preparation, tile_queries: int) -> Struct:
     """The Sections of sequences.cuh."""
-    if work.problem.corner == "none" and not work.direct_mask:
+    if work.problem.corner == "none" and not work.form.mask:
         section_heads = work.group
         least_last_heads = section_heads
     else:
         # A ragged batch's sections span its sequences. Its bound on slots may be far too high.
         batches = work.batches if work.is_ragged else 1
         slots = batches * ceil_div(work.case["queries"], tile_queries)
-        kv_head_bytes = 2 * batches * work.case["keys"] * sum(work.dims)
+        kv_head_bytes = 2 * batches * work.case["keys"] * sum(work.form.dims)
         kv_heads_in_l2 = int(L2_SHARE * work.hardware.l2_bytes) // max(1, kv_head_bytes)
         section_heads = work.group * max(1, kv_heads_in_l2)
         least_last_heads = ceil_div(int(LAST_SECTION_WAVES * work.hardware.sm_count), slots)
@@ -51,34 +57,47 @@ def _sections(work: Work, before: Preparation, tile_queries: int) -> Struct:
     )
 
 
-def _prepared(work: Work, tiling: Tiling, mask_path: MaskPath) -> tuple[Preparation, Struct]:
+def _prepared(work: Work, form: Form, tiling: Tiling) -> tuple[Preparation, Struct]:
     """With the members `order` and `attention`, which every kernel has."""
-    before = Preparation(work, tiling, mask_path)
+    before = Preparation(work, form, tiling)
     sections = _sections(work, before, tiling.queries)
     order = Struct(sequences=before.sequences, sections=sections, lists=before.lists)
     attention = work.attention()
-    before.list_blocks(HERE / "list_keys.cu", order, attention)
+    before.list_blocks(order, attention)
     return before, Struct(order=order, attention=attention)
 
 
-def mma(work: Work) -> Plan:
-    dims = work.even_dims
-    # Two stages of K and V stay within 64 KiB, which every target has.
-    tiling = Tiling(queries=128, keys=32 if dims.head > 128 else 64)
-    shared_bytes = 8 * tiling.keys * dims.head
-    function = work.function(
+def _mma_tiling(form: Form) -> tuple[Tiling, int]:
+    """With the bytes of two stages of K and V. Those stay within 64 KiB, which every target has."""
+    tiling = Tiling(queries=128, keys=32 if form.dims.head > 128 else 64)
+    return tiling, 8 * tiling.keys * form.dims.head
+
+
+@cache
+def _mma_function(form: Form) -> Function:
+    tiling, shared_bytes = _mma_tiling(form)
+    return form.function(
         "attention_mma",
         HERE / "mma.cu",
         "HMMA.16816.F32",
-        dims,
-        work.direct_mask,
         TILE_M=tiling.queries,
         TILE_N=tiling.keys,
         SHARED_BYTES=shared_bytes,
     )
-    before, params = _prepared(work, tiling, work.direct_mask)
+
+
+def mma_variants(form: Form) -> Iterator[Function]:
+    tiling, _ = _mma_tiling(form.even)
+    yield from preparation_variants(form.even, tiling)
+    yield _mma_function(form.even)
+
+
+def mma(work: Work) -> Plan:
+    form = work.form.even
+    tiling, shared_bytes = _mma_tiling(form)
+    before, params = _prepared(work, form, tiling)
     launch = Launch(
-        function,
+        _mma_function(form),
         grid=(work.tiles(tiling.queries),),
         block=(2 * tiling.queries,),
         arguments=(params,),
@@ -88,8 +107,9 @@ def mma(work: Work) -> Plan:
 
 
 @cache
-def _shared_memory(dims: Dims, tile: Tile, mask_path: MaskPath) -> SharedMemory:
-    mask_stages = MASK_STAGES if mask_path == MaskPath.STAGED else 0
+def _shared_memory(form: Form, tile: Tile) -> SharedMemory:
+    dims = form.dims
+    mask_stages = MASK_STAGES if form.mask == MaskPath.STAGED else 0
     shared = SharedMemory()
     shared.add("Q", 2 * tile.queries * dims.head, tile.q_stages)
     shared.add("K", 2 * tile.keys * dims.head, tile.stages)
@@ -100,20 +120,33 @@ def _shared_memory(dims: Dims, tile: Tile, mask_path: MaskPath) -> SharedMemory:
     return shared
 
 
-def _hopper_function(work: Work, name: str, tile: Tile, **defines: int) -> Function:
-    return work.function(
+@cache
+def _hopper_function(form: Form, name: str, tile: Tile, **defines: int) -> Function:
+    return form.function(
         f"attention_{name}",
         HERE / f"{name}.cu",
         f"HGMMA.64x{tile.keys}x16.F32",
-        work.dims,
-        work.mask_path,
         TILE_M=tile.queries,
         TILE_N=tile.keys,
         STAGES=tile.stages,
         Q_STAGES=tile.q_stages,
         MASK_STAGES=MASK_STAGES,
         **defines,
+        **_shared_memory(form, tile).defines,
     )
+
+
+def _specialised_function(
+    form: Form, tile: Tile, *, overlap: bool = True, ping_pong: bool = True, lazy: bool = True
+) -> Function:
+    return _hopper_function(
+        form, "specialised", tile, OVERLAP=int(overlap), PING_PONG=int(ping_pong), LAZY=int(lazy)
+    )
+
+
+def specialised_variants(form: Form, tile: Tile) -> Iterator[Function]:
+    yield from preparation_variants(form, tile.tiling)
+    yield _specialised_function(form, tile)
 
 
 def _maps(work: Work, tile: Tile, before: Preparation) -> Struct:
@@ -126,10 +159,10 @@ def _maps(work: Work, tile: Tile, before: Preparation) -> Struct:
 
 
 def wgmma_tma(work: Work, tile: Tile) -> Plan:
-    shared = _shared_memory(work.dims, tile, work.mask_path)
-    before, params = _prepared(work, Tiling(tile.queries, tile.keys), work.mask_path)
+    shared = _shared_memory(work.form, tile)
+    before, params = _prepared(work, work.form, tile.tiling)
     launch = Launch(
-        _hopper_function(work, "wgmma_tma", tile, **shared.defines),
+        _hopper_function(work.form, "wgmma_tma", tile),
         grid=(work.tiles(tile.queries),),
         block=(2 * tile.queries,),
         arguments=(Struct(maps=_maps(work, tile, before)) | params,),
@@ -147,17 +180,11 @@ def specialised(
     persistent: bool = True,
     lazy: bool = True,
 ) -> Plan:
-    shared = _shared_memory(work.dims, tile, work.mask_path)
-    function = _hopper_function(
-        work,
-        "specialised",
-        tile,
-        OVERLAP=int(overlap),
-        PING_PONG=int(ping_pong),
-        LAZY=int(lazy),
-        **shared.defines,
+    shared = _shared_memory(work.form, tile)
+    function = _specialised_function(
+        work.form, tile, overlap=overlap, ping_pong=ping_pong, lazy=lazy
     )
-    before, params = _prepared(work, Tiling(tile.queries, tile.keys), work.mask_path)
+    before, params = _prepared(work, work.form, tile.tiling)
     tiles = work.tiles(tile.queries)
     blocks = min(tiles, work.hardware.sm_count) if persistent else tiles
     has_short_tiles = work.is_ragged or work.case["queries"] % tile.queries > 0

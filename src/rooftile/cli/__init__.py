@@ -9,7 +9,9 @@ from rooftile.cli import (
     bench,
     check,
     compare,
+    compiling,
     doctor,
+    judge,
     listing,
     new,
     plot,
@@ -31,10 +33,12 @@ app = typer.Typer(
 app.command(context_settings=run.PASS_ARGUMENTS_ON)(run.run)
 app.command()(doctor.doctor)
 app.command("list")(listing.list_kernels)
+app.command("compile")(compiling.compile_variants)
 for command in (
     new.new,
     check.check,
     bench.bench,
+    judge.judge,
     tune.tune,
     profile.profile,
     compare.compare,

@@ -15,6 +15,8 @@ NOTEBOOK = "notebook.py"
 CLAIMS = "claims.yaml"
 # The folder, within a family's build, for all the variants that common cards launch.
 VARIANTS = "variants"
+# It names a system nvcc where no setting or argument can, as for rooftile.torch.
+NVCC_VARIABLE = "ROOFTILE_NVCC"
 _NUMBERS = ("seed", "timeout_seconds")
 
 
@@ -24,13 +26,16 @@ def project_root() -> Path:
     return checkout if (checkout / "src" / "rooftile") == PACKAGE else PACKAGE / "project"
 
 
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rooftile"
+
+
 def installed_caches(target: str, *families: str) -> list[Path]:
     """The user's cache, which keeps what is compiled, and then the workflow's builds beside this code.
 
     `rooftile.load` uses only these. A cubin is code that will run, and the working folder may be anyone's.
     """
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return [home / "rooftile" / target, *_workflow_builds(project_root(), target, families)]
+    return [user_cache() / target, *_workflow_builds(project_root(), target, families)]
 
 
 def build_caches(target: str, *families: str) -> list[Path]:
@@ -88,11 +93,14 @@ def as_typed(
 
 
 def load_settings(overrides: Mapping[str, Any] | None = None) -> Settings:
-    """config/config.yaml with `overrides` on top, checked against its schema."""
+    """config/config.yaml with the environment and then `overrides` on top, checked against its schema."""
     defaults = read_yaml("config/config.yaml")
     if not isinstance(defaults, dict):
         raise RooftileError("config/config.yaml must hold `key: value` lines")
-    values = as_typed(defaults, [project_root() / "config/config.yaml"]) | dict(overrides or {})
+    values = as_typed(defaults, [project_root() / "config/config.yaml"])
+    if nvcc := os.environ.get(NVCC_VARIABLE):
+        values["nvcc"] = nvcc
+    values |= overrides or {}
     for key in ("only", "gpus", "targets", "kernel_paths"):
         if key in values and not isinstance(values[key], list):
             values[key] = [] if values[key] is None else [values[key]]
