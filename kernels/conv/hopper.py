@@ -81,18 +81,19 @@ def _tilings(work: Work, pixels: int) -> list[tuple[float, Tiling]]:
 def _best_parts(work: Work) -> tuple[float, Parts]:
     """The pixels of a last, partial wave may get a launch of their own, with smaller tiles."""
     s = work.sizes
-    whole = _tilings(work, work.sizes.pixels)
-    found: list[tuple[float, Parts]] = [(whole[0][0], [(whole[0][1], s.pixels)])]
+    pixels = s.pixels
+    whole = _tilings(work, pixels)
+    found: list[tuple[float, Parts]] = [(whole[0][0], [(whole[0][1], pixels)])]
     for clocks, main in whole:
         room = work.hardware.sm_count // main.cluster
         tall = main.tile_m * main.cluster
-        waves = ceil_div(main.tiles(s.pixels, s.filters), room)
+        waves = ceil_div(main.tiles(pixels, s.filters), room)
         full = waves - 1
         cut = full * room // ceil_div(s.filters, main.tile_n) * tall
-        if 0 < cut < s.pixels:
-            rest, tail = _tilings(work, s.pixels - cut)[0]
+        if 0 < cut < pixels:
+            rest, tail = _tilings(work, pixels - cut)[0]
             total = clocks * full / waves + rest + LAUNCH_CLOCKS
-            found.append((total, [(main, cut), (tail, s.pixels - cut)]))
+            found.append((total, [(main, cut), (tail, pixels - cut)]))
     return min(found, key=lambda each: each[0])
 
 
@@ -210,6 +211,11 @@ def sliding(work: Work, width: int = 0) -> Plan | Unsupported:
 
 
 def fastest(work: Work) -> Plan | Unsupported:
-    if not _objection(work) and _slides(work) and _best_width(work)[0] < _best_parts(work)[0]:
-        return sliding(work)
-    return implicit(work)
+    if reason := _objection(work):
+        return Unsupported(reason)
+    implicit_clocks, parts = _best_parts(work)
+    if _slides(work):
+        sliding_clocks, width = _best_width(work)
+        if sliding_clocks < implicit_clocks:
+            return sliding(work, width)
+    return implicit(work, parts)
