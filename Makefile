@@ -1,11 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP_INSTALL := $(BIN)/python -m pip install --quiet
 # The GPU packages come where there is a driver, or with GPU=1, as on a cluster's login node.
-# SLURM=1 adds Snakemake's executor.
+# The rivals that the claims need come with them, unless RIVALS=0. SLURM=1 adds Snakemake's executor.
 GPU ?= $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),1,0)
+RIVALS ?= $(GPU)
 COMMA := ,
 EXTRAS := compiler,dev$(if $(filter 1,$(GPU)),$(COMMA)gpu)$(if $(filter 1,$(SLURM)),$(COMMA)slurm)
-READY := .venv/ready-gpu$(GPU)$(if $(filter 1,$(SLURM)),-slurm)
+READY := .venv/ready-gpu$(GPU)$(if $(filter 1,$(RIVALS)),-rivals)$(if $(filter 1,$(SLURM)),-slurm)
 # Apart, and only for its test: with it installed, every start of Snakemake would look for a cluster.
 SLURM_EXECUTOR := .venv/slurm/ready
 CUDA_FILES = $(shell find kernels src tests -name '*.cu' -o -name '*.cuh' -o -name '*.cpp' -o -name '*.h')
@@ -39,12 +41,18 @@ format: $(READY)
 	$(BIN)/snakefmt Snakefile workflow
 	$(BIN)/clang-format -i $(CUDA_FILES)
 
+# PyTorch pins the CUDA libraries of 13.0, whose headers lack Tile C++. So the rivals are installed
+# first, with PyTorch's own pins, and the other extras then raise those libraries to the lock's.
 $(READY): pyproject.toml requirements.lock
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint requirements.lock --editable '.[$(EXTRAS)]'
+ifeq ($(RIVALS),1)
+	grep -v '^nvidia-' requirements.lock > .venv/rivals.lock
+	$(PIP_INSTALL) --constraint .venv/rivals.lock --editable '.[rivals]'
+endif
+	$(PIP_INSTALL) --constraint requirements.lock --editable '.[$(EXTRAS)]'
 	touch $@
 
 $(SLURM_EXECUTOR): requirements.lock | $(READY)
-	$(BIN)/python -m pip install --quiet --constraint requirements.lock --no-deps --upgrade \
+	$(PIP_INSTALL) --constraint requirements.lock --no-deps --upgrade \
 	  --target $(@D) snakemake-executor-plugin-slurm snakemake-executor-plugin-slurm-jobstep
 	touch $@
