@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -14,6 +15,7 @@ from rooftile.build.variants import launched
 from rooftile.catalogue.families import Catalogue, Entrant
 from rooftile.errors import RooftileError
 from rooftile.gpu.device import Description, backend
+from rooftile.measure import checkpoint
 from rooftile.measure.cases import (
     REGIMES,
     ChosenCases,
@@ -40,7 +42,7 @@ from rooftile.measure.workers.requests import (
 )
 from rooftile.runs import store
 from rooftile.runs.provenance import provenance
-from rooftile.runs.store import Row, Run
+from rooftile.runs.store import FAILURES, Row, Run
 from rooftile.settings.config import VARIANTS, Settings, build_caches
 from rooftile.spec import Case, Function, Problem, case_label
 
@@ -55,6 +57,11 @@ class _TimedCase(NamedTuple):
 
 def _ids(entrants: Iterable[Entrant]) -> set[tuple[str, str]]:
     return {(entrant.id, entrant.kernel.problem.name) for entrant in entrants}
+
+
+def _work(stage: str, problem: str, case: Case) -> str:
+    """A case's name in the checkpoint. `stage` is probe, or a regime."""
+    return f"{stage} {problem} {case_label(case)}"
 
 
 class Job:
@@ -84,6 +91,7 @@ class Job:
         self._regime = regime
         self._timed_only = timed_only
         self._eligibility = Eligibility()
+        self._checkpoint = checkpoint.Checkpoint(say)
 
         # It starts first, so that its imports overlap this process's.
         self._worker = Worker(Assignment(settings, family), settings.timeout_seconds)
@@ -99,6 +107,7 @@ class Job:
         if not rivals:
             self._lineup = catalogue.without_rivals(self._lineup, settings.only)
 
+        self._sources = catalogue.sources(family)
         whole = catalogue.lineup(family)
         problems = {problem.name for problem in self._problems()}
         theirs = [each for each in whole.entrants if each.kernel.problem.name in problems]
@@ -119,7 +128,10 @@ class Job:
         return store.read_run(folder)
 
     def measure(self, folder: Path, required: Sequence[Run] = ()) -> Run:
-        """Validates and then times, on one card. `required` are other families' probes."""
+        """Validates and then times, on one card. `required` are other families' probes.
+
+        Unless cases were chosen, it goes on from a job that was killed in the same folder.
+        """
         preset = self._settings.preset
         case_count = sum(
             len(probed_cases(problem, preset, self._chosen, timed_only=self._timed_only))
@@ -132,7 +144,7 @@ class Job:
                 for problem in self._problems()
                 if not (problem.cold_cases("quick") or problem.sustained_cases("quick"))
             }
-        with self._session(folder):
+        with self._session(folder, resumes=self._chosen is None):
             self._probe_all()
             self._time_all(required)
             if self._chosen is None:
@@ -142,7 +154,7 @@ class Job:
     # Holding the GPU.
 
     @contextmanager
-    def _session(self, folder: Path) -> Iterator[None]:
+    def _session(self, folder: Path, *, resumes: bool = False) -> Iterator[None]:
         """Locks and opens the GPU, and stores the run in `folder` once the body has finished."""
         with exclusive(self._gpu, self._say), ExitStack() as cleanup:
             cleanup.callback(self._pool.stop)
@@ -162,6 +174,13 @@ class Job:
                 scratch = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rooftile"))
                 self._complete_the_build(functions, Path(scratch))
             self._recorder = Recorder(self._manifest, self._device.hardware, functions)
+            # Under a profiler nothing is timed, so there is nothing to keep or to take over.
+            if resumes and not self._profiled:
+                compiled = self._recorder.tables["functions"]
+                identity = checkpoint.identity(
+                    self._gpu, self._device, self._settings, self._sources, compiled
+                )
+                self._checkpoint.open(folder, identity, others)
             yield
 
         info: Row = {
@@ -172,10 +191,10 @@ class Job:
         if not self._complete:
             info["whole_problems"] = self._whole_problems
         info["declared"] = self._lineup.family.problems_by_kernel()
-        info["other_processes"] = others
-        info["seconds_spent"] = round(self._progress.seconds, 1)
+        info |= self._checkpoint.provenance(self._progress.seconds, others)
         info |= provenance(self._settings, self._device, self._manifest)
         store.write_run(folder, info, self._recorder.tables)
+        (folder / checkpoint.FILE).unlink(missing_ok=True)
 
     def _complete_the_build(self, functions: Sequence[Function], folder: Path) -> None:
         """The build has what the kernels list, and their plans for this card may launch other variants."""
@@ -223,7 +242,8 @@ class Job:
         self, worker: Worker, problem: Problem, case: Case, repeats: int
     ) -> dict[str, list[Row]]:
         entrants = self._entrants(problem)
-        is_timed = any(case in self._timed(problem, regime) for regime in REGIMES)
+        regimes = [regime for regime in REGIMES if case in self._timed(problem, regime)]
+        is_timed = bool(regimes)
         left_out = {}
         for entrant in entrants:
             if row := self._eligibility.why_not_probed(entrant, case, is_timed=is_timed):
@@ -235,7 +255,11 @@ class Job:
             kernels={entrant.id: () for entrant in entrants},
             repeats=repeats if case in self._timed(problem, "cold") else 0,
         )
-        return self._run_case(worker, request, left_out)
+        # A library makes its plans anew in each process, and those that are timed must be validated.
+        is_finished = all(
+            _work(regime, problem.name, case) in self._checkpoint for regime in regimes
+        )
+        return self._run_case(worker, request, left_out, anew=not is_finished)
 
     # Timing.
 
@@ -317,9 +341,28 @@ class Job:
     # Requests to a worker.
 
     def _run_case(
+        self, worker: Worker, request: RunCase, left_out: Mapping[str, Row], *, anew: bool = False
+    ) -> dict[str, list[Row]]:
+        """Rows for every kernel, from the checkpoint if it has them and they need not be `anew`."""
+        work = _work(request.stage, request.problem, request.case)
+        asked = (request.kernels, left_out)
+        results: dict[str, list[Row]] | None = None
+        if not anew:
+            results = self._checkpoint.result(work, asked)
+        if results is None:
+            began = time.monotonic()
+            results = self._ask_until_answered(worker, request, left_out)
+            ran = [row for kernel in results.keys() - left_out.keys() for row in results[kernel]]
+            # What killed the job may have caused a failure, so one is never kept.
+            if not any(row["status"] in FAILURES for row in ran):
+                self._checkpoint.keep(work, asked, results, time.monotonic() - began)
+        self._eligibility.record(request.problem, request.case, results)
+        return results
+
+    def _ask_until_answered(
         self, worker: Worker, request: RunCase, left_out: Mapping[str, Row]
     ) -> dict[str, list[Row]]:
-        """Rows for every kernel. After a crash the case starts again without the culprit."""
+        """After a crash the case starts again without the culprit."""
         results = {kernel: [dict(row)] for kernel, row in left_out.items()}
         while True:
             remaining = {
@@ -335,8 +378,18 @@ class Job:
                 culprits = [reply.suspect] if reply.suspect else list(remaining)
                 reply = {kernel: [reply.row()] for kernel in culprits}
             results.update(reply)
-        self._eligibility.record(request.problem, request.case, results)
         return results
+
+    def _run_experiment(self, name: str) -> Row:
+        work = f"experiment {name}"
+        result: Row | None = self._checkpoint.result(work, name)
+        if result is None:
+            began = time.monotonic()
+            reply = self._worker.ask(RunExperiment(name))
+            result = reply.row() if isinstance(reply, Failure) else reply
+            if result["status"] not in FAILURES:
+                self._checkpoint.keep(work, name, result, time.monotonic() - began)
+        return result
 
     def _run_experiments(self, *, timed: bool) -> None:
         experiments = [each for each in self._lineup.experiments if each.timed == timed]
@@ -344,8 +397,7 @@ class Job:
             if timed and self._profiled:
                 result = self._profiled
             else:
-                reply = self._worker.ask(RunExperiment(experiment.name))
-                result = reply.row() if isinstance(reply, Failure) else reply
+                result = self._run_experiment(experiment.name)
             experiment_id = self._lineup.family.id_of(experiment)
             self._recorder.add_experiment(experiment, experiment_id, result)
             outcome = ": ".join(filter(None, (result["status"], result.get("reason"))))
