@@ -88,7 +88,7 @@ def _bind(step: models.Step, operands: Operands) -> Call:
 
 
 def _version() -> str:
-    found = filter(find_spec, ("transformers", "torch"))
+    found = filter(find_spec, ("transformers", "torch", "triton"))
     return ", ".join(f"{name} {version(name)}" for name in found)
 
 

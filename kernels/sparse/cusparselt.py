@@ -51,6 +51,10 @@ def cusparselt(problem: Sparse) -> Library:
             return "cuSPARSELt"
         import torch
 
-        return f"cuSPARSELt {torch.backends.cusparselt.version()}, torch {torch.__version__}"
+        number = torch.backends.cusparselt.version()
+        if number is None:
+            return f"torch {torch.__version__}"
+        release = f"{number // 1000}.{number % 1000 // 100}.{number % 100}"
+        return f"cuSPARSELt {release}, torch {torch.__version__}"
 
     return Library(variants, version, assumes="the timed weights")

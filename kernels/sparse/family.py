@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from rooftile.spec import Kernel
-from rooftile.spec.kernel import on_timed_inputs
+from rooftile.spec import Kernel, targets_from
+from rooftile.spec.kernel import on_timed_inputs, only_on
 
 from .cusparselt import cusparselt
 from .dense import DENSE_CUBLASLT
@@ -16,7 +16,8 @@ from .problems import Sparse
 def _baseline(problem: Sparse) -> Kernel:
     if problem.fp32_accumulate:
         return Kernel("cublaslt", problem, library=DENSE_CUBLASLT, role="baseline")
-    return Kernel("cusparselt", problem, library=cusparselt(problem), role="baseline")
+    baseline = Kernel("cusparselt", problem, library=cusparselt(problem), role="baseline")
+    return only_on(targets_from("sm_90a" if problem.dtype == "e4m3" else "sm_80"), baseline)
 
 
 def _with_baselines() -> Iterator[Kernel]:

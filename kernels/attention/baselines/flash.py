@@ -1,12 +1,14 @@
 """Baselines that compete where they can be imported: PyTorch's FlashAttention-2, and FlashAttention-3."""
 
 from collections.abc import Iterator
-from functools import partial
-from importlib import import_module
+from dataclasses import replace
+from functools import cache, partial
+from importlib import import_module, metadata
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from rooftile.spec import Case, Kernel, outputs_of, python_kernel
+from rooftile.spec import Case, Kernel, Library, outputs_of, python_kernel, targets_from
+from rooftile.spec.kernel import only_on
 
 from ..backward.problems import Backward
 from ..decode.problems import Decode
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
 FLASH_3 = "flash_attn_interface"
 # The module of a build with only the forward pass in BF16, which PyPI has.
 FORWARD_ONLY = "fa3_fwd_interface"
+# Each one's targets. FlashAttention-3 has no kernels for Blackwell.
+_TARGETS = {"torch": targets_from("sm_80"), FLASH_3: ("sm_80", "sm_86", "sm_89", "sm_90a")}
 
 
 def _window(problem: Forward, window: int | None) -> tuple[int, int]:
@@ -80,10 +84,28 @@ def _pytorch_backward(
     )
 
 
+def _flash_3_module() -> str:
+    return FLASH_3 if find_spec(FLASH_3) else FORWARD_ONLY
+
+
+@cache
+def _version(module: str) -> str:
+    """Neither module states a version, so it is that of the package which installed it."""
+    if not find_spec("torch"):
+        return ""
+    pytorch = f"torch {import_module('torch').__version__}"
+    if module == "torch":
+        return pytorch
+    packages = metadata.packages_distributions().get(_flash_3_module())
+    if not packages:
+        return f"FlashAttention-3 of unknown version, {pytorch}"
+    return f"FlashAttention-3 ({packages[0]} {metadata.version(packages[0])}), {pytorch}"
+
+
 def _flash_3(
     problem: Forward, q: "Tensor", k: "Tensor", v: "Tensor", scale: float, **more: Any
 ) -> Any:
-    flash = import_module(FLASH_3 if find_spec(FLASH_3) else FORWARD_ONLY)
+    flash = import_module(_flash_3_module())
     options = {
         "softmax_scale": scale,
         "causal": problem.corner != "none",
@@ -140,7 +162,7 @@ def flash_baselines(problem: Forward) -> Iterator[Kernel]:
     else:
         baselines = [("pytorch", "torch", _pytorch), ("flash_3", FLASH_3, _flash_3)]
     for name, module, body in baselines:
-        yield python_kernel(
+        kernel = python_kernel(
             name,
             problem,
             partial(body, problem),
@@ -149,3 +171,6 @@ def flash_baselines(problem: Forward) -> Iterator[Kernel]:
             declines=partial(_objection, problem, module),
             returns=True,
         )
+        assert isinstance(kernel.library, Library)
+        library = replace(kernel.library, version=partial(_version, module))
+        yield only_on(_TARGETS[module], replace(kernel, library=library))

@@ -7,7 +7,8 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, TypeAlias
 
 from rooftile.errors import install_hint
-from rooftile.spec import Case, Kernel, Problem, outputs_of, python_kernel
+from rooftile.spec import Case, Kernel, Problem, outputs_of, python_kernel, targets_from
+from rooftile.spec.kernel import only_on
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -59,4 +60,6 @@ def pytorch_baselines(
         )
 
     yield baseline("pytorch", eager)
-    yield replace(baseline("pytorch_compiled", compiled), timed_only=True)
+    inductor = replace(baseline("pytorch_compiled", compiled), timed_only=True)
+    # Inductor refuses BF16 on a GPU that has no instructions for it.
+    yield only_on(targets_from("sm_80"), inductor) if problem.dtype == "bf16" else inductor

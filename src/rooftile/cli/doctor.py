@@ -26,6 +26,9 @@ _LIBRARIES = {
     "snakemake": "Snakemake",
     "torch": "PyTorch",
     "triton": "Triton",
+    "transformers": "Transformers",
+    "flash_attn_interface": "FlashAttention-3",
+    "fa3_fwd_interface": "FlashAttention-3 (forward only)",
 }
 
 

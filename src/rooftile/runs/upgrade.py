@@ -22,6 +22,9 @@ def upgraded_row(
     is_kernel_row = "problem" in columns
     if is_kernel_row and row["hash"] and "-" not in row["hash"]:
         row["hash"] += "-*"
+    # cuSPARSELt's version was once stored as the number that its header makes of it.
+    if "library" in columns:
+        row["library"] = row["library"].replace("cuSPARSELt 800,", "cuSPARSELt 0.8.0,")
     return row
 
 

@@ -144,6 +144,19 @@ class Kernel:
         return self.solves(case) if self.solves else (self.problem, case)
 
 
+def only_on(targets: Sequence[str], kernel: Kernel) -> Kernel:
+    """A library that is unsupported on any other target, where calling it would raise."""
+    library = kernel.library
+    assert isinstance(library, Library)
+
+    def variants(case: Case, hardware: Hardware) -> Mapping[str, Binder] | Unsupported:
+        if hardware.target not in targets:
+            return Unsupported(f"the library has no kernel for this on {hardware.target}")
+        return library.variants(case, hardware)
+
+    return replace(kernel, library=replace(library, variants=variants))
+
+
 def on_timed_inputs(baseline: Kernel) -> Kernel:
     """A library that is validated only on the cases and the inputs that are timed."""
     reason = "the libraries are held only to the inputs that are timed"
