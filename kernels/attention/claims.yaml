@@ -15,38 +15,43 @@ attention_forward_mean:
   gpus: &hopper [h100_sxm, h200]
 
 attention_forward_worst:
-  says: In none of those cases is it under 0.97 of that library.
+  says: In none of 18 cases, cold, is forward attention under 0.97 of the fastest library's speed.
   of: { <<: *sweep, take: min }
   at_least: 0.97
   gpus: *hopper
 
 attention_held_out:
-  says: On twelve shapes that it was not tuned on, its mean is at least the fastest library's speed.
+  says: On twelve held-out shapes, forward attention is on average at least as fast as the fastest library.
   of: { <<: *sweep, where: { <<: *cold, problem: attention_held_out* }, rows: 12 }
   at_least: 1
   gpus: *hopper
 
 attention_decode_mean:
-  says: Over nine cases, decoding is at least 3% faster than the fastest library.
+  says: Over nine cases, attention's decoding is at least 3% faster than the fastest library.
   of: { <<: *sweep, where: { <<: *cold, problem: attention_decode_bf16 }, rows: 9 }
   at_least: 1.03
   gpus: *hopper
 
 attention_backward_mean:
-  says: Over 12 cases, the backward pass is at least as fast as the fastest library.
+  says: Over 12 cases, attention's backward pass is at least as fast as the fastest library.
   of: &backward
     { <<: *sweep, where: { <<: *cold, problem: [attention_bwd_bf16, attention_bwd_bf16_causal] }, rows: 12 }
   at_least: 1
   gpus: *hopper
 
 attention_backward_worst:
-  says: In none of those cases is it under 0.95 of that library.
+  says: In none of 12 cases is attention's backward pass under 0.95 of the fastest library's speed.
   of: { <<: *backward, take: min }
   at_least: 0.95
   gpus: *hopper
 
 attention_mutants:
-  says: None of the family's mutants, of which there are at least 18, passes our check.
+  says: None of attention's mutants, of which there are at least 18, passes our check.
   of: { table: mutants, where: { honest: "False" }, rows: 18, column: ours, take: sum }
   exactly: 0
-  gpus: *hopper
+
+attention_validated:
+  says: No attention kernel of ours that this GPU supports fails a check, before or while it is timed.
+  of: { table: probes, where: { role: ours }, take: failures }
+  no_failure_in: { table: benchmarks, where: { role: ours } }
+  exactly: 0

@@ -1,7 +1,7 @@
 # What the paper claims of this family. docs/artifact.md has the format.
 
 block_scaled_mean:
-  says: Over 12 model shapes, block-scaled FP8 is at least 3% faster than cuBLASLt.
+  says: Over 12 model shapes, the block-scaled FP8 GEMM is at least 3% faster than cuBLASLt.
   of:
     table: benchmarks
     where: { kernel: block_scaled/auto, problem: gemm_e4m3_block, regime: cold }
@@ -12,7 +12,12 @@ block_scaled_mean:
   gpus: [h100_sxm, h200]
 
 block_scaled_mutants:
-  says: None of the family's 4 mutants passes our check.
+  says: None of the block-scaled GEMM's 4 mutants passes our check.
   of: { table: mutants, where: { honest: "False" }, rows: 4, column: ours, take: sum }
   exactly: 0
-  gpus: [h100_sxm, h200]
+
+block_scaled_validated:
+  says: No block-scaled GEMM kernel of ours that this GPU supports fails a check, before or while it is timed.
+  of: { table: probes, where: { role: ours }, take: failures }
+  no_failure_in: { table: benchmarks, where: { role: ours } }
+  exactly: 0

@@ -12,7 +12,7 @@ conv_mean:
   gpus: [h100_sxm, h200]
 
 conv_stem:
-  says: On a three-channel stem it is at least 1.5 times as fast.
+  says: On a three-channel stem, the convolution is at least 1.5 times as fast as cuDNN.
   of:
     table: benchmarks
     where: { kernel: conv/auto, problem: conv2d_bf16, regime: cold, case: "* channels=3 *" }
@@ -23,7 +23,7 @@ conv_stem:
   gpus: [h100_sxm, h200]
 
 conv_held_out:
-  says: On ten layers that it was not tuned on, the mean is at least 0.95 of cuDNN.
+  says: On ten held-out layers, the convolution has on average at least 0.95 of cuDNN's speed.
   of:
     table: benchmarks
     where: { kernel: conv/auto, problem: conv2d_held_out, regime: cold }
@@ -34,7 +34,12 @@ conv_held_out:
   gpus: [h100_sxm, h200]
 
 conv_mutants:
-  says: None of the family's 5 mutants passes our check.
+  says: None of the convolution's 5 mutants passes our check.
   of: { table: mutants, where: { honest: "False" }, rows: 5, column: ours, take: sum }
   exactly: 0
-  gpus: [h100_sxm, h200]
+
+conv_validated:
+  says: No convolution kernel of ours that this GPU supports fails a check, before or while it is timed.
+  of: { table: probes, where: { role: ours }, take: failures }
+  no_failure_in: { table: benchmarks, where: { role: ours } }
+  exactly: 0

@@ -1,7 +1,7 @@
 # What the paper claims of this family. docs/artifact.md has the format.
 
 elementwise_right:
-  says: All 156 generated pairs of operation and type are right, special values included.
+  says: All 156 generated pairs of elementwise operation and type are right, special values included.
   of:
     table: probes
     where: { kernel: elementwise/auto, case: n=5003 offset=1 }
@@ -9,10 +9,9 @@ elementwise_right:
     take: count
   exactly: 156
   variation: 0
-  gpus: &hopper [h100_sxm, h200]
 
 elementwise_at_copy:
-  says: On 1 GiB arrays, FP16 kernels with two inputs move at least a copy's bandwidth.
+  says: On 1 GiB arrays, FP16 elementwise kernels with two inputs have at least a plain copy's bandwidth.
   of:
     table: benchmarks
     where: { kernel: elementwise/auto, problem: [fuzzy_xor_f16, scale_add_f16], case: n=536870912 }
@@ -21,10 +20,15 @@ elementwise_at_copy:
     take: min
   at_least: 1.00
   variation: 0.01
-  gpus: *hopper
+  gpus: [h100_sxm, h200]
 
 elementwise_mutants:
-  says: None of the family's 8 mutants passes our check.
+  says: None of the 8 elementwise mutants passes our check.
   of: { table: mutants, where: { honest: "False" }, rows: 8, column: ours, take: sum }
   exactly: 0
-  gpus: [h100_sxm, h200]
+
+elementwise_validated:
+  says: No elementwise kernel of ours that this GPU supports fails a check, before or while it is timed.
+  of: { table: probes, where: { role: ours }, take: failures }
+  no_failure_in: { table: benchmarks, where: { role: ours } }
+  exactly: 0

@@ -1,7 +1,7 @@
 # What the paper claims of this family. docs/artifact.md has the format.
 
 grouped_mean:
-  says: Over eight cases, the grouped BF16 product is at least 3% faster than the fastest library.
+  says: Over eight cases, the grouped BF16 GEMM is at least 3% faster than the fastest library.
   of:
     table: benchmarks
     where: { kernel: grouped/auto, problem: gemm_grouped_bf16, regime: cold }
@@ -23,7 +23,12 @@ moe_worst:
   gpus: [h100_sxm, h200]
 
 grouped_mutants:
-  says: None of the family's 7 mutants passes our check.
+  says: None of the grouped GEMM's 7 mutants passes our check.
   of: { table: mutants, where: { honest: "False" }, rows: 7, column: ours, take: sum }
   exactly: 0
-  gpus: [h100_sxm, h200]
+
+grouped_validated:
+  says: No grouped GEMM kernel of ours that this GPU supports fails a check, before or while it is timed.
+  of: { table: probes, where: { role: ours }, take: failures }
+  no_failure_in: { table: benchmarks, where: { role: ours } }
+  exactly: 0

@@ -1,7 +1,7 @@
 # What the paper claims of this family. docs/artifact.md has the format.
 
 llama_prefill_short:
-  says: A prefill of 1,100 tokens is at least 1.25 times as fast as the stock model's.
+  says: The converted Llama's prefill of 1,100 tokens is at least 1.25 times as fast as the stock model's.
   of: &stock
     table: benchmarks
     where: { kernel: llama/stock, case: "*tokens=1100" }
@@ -11,14 +11,14 @@ llama_prefill_short:
   gpus: &hopper [h100_sxm, h200]
 
 llama_prefill_long:
-  says: So is one of 4,096 tokens.
+  says: The converted Llama's prefill of 4,096 tokens is at least 1.25 times as fast as the stock model's.
   of: { <<: *stock, where: { kernel: llama/stock, case: "*tokens=4096" } }
   over: { <<: *stock, where: { kernel: llama/converted, case: "*tokens=4096" } }
   at_least: 1.25
   gpus: *hopper
 
 llama_prefill_compiled:
-  says: Both are at least 1.05 times as fast as the compiled model's.
+  says: At both lengths, the converted Llama's prefill is at least 1.05 times as fast as the compiled model's.
   of:
     table: benchmarks
     where: { kernel: llama/converted, problem: llama_prefill_bf16 }
@@ -29,21 +29,21 @@ llama_prefill_compiled:
   gpus: *hopper
 
 llama_decode_one:
-  says: Decoding one sequence is at least 1.10 times as fast as the stock model's, in CUDA graphs.
+  says: In CUDA graphs, the converted Llama decodes one sequence at least 1.10 times as fast as the stock model.
   of: { <<: *stock, where: { kernel: llama/stock, case: batch=1 context=* } }
   over: { <<: *stock, where: { kernel: llama/converted, case: batch=1 context=* } }
   at_least: 1.10
   gpus: *hopper
 
 llama_decode_batch:
-  says: So is decoding 32.
+  says: In CUDA graphs, the converted Llama decodes 32 sequences at least 1.10 times as fast as the stock model.
   of: { <<: *stock, where: { kernel: llama/stock, case: batch=32 * } }
   over: { <<: *stock, where: { kernel: llama/converted, case: batch=32 * } }
   at_least: 1.10
   gpus: *hopper
 
 llama_logits:
-  says: Over the four steps, the logits are no further from FP32's than the stock model's are.
+  says: Over four steps, the converted Llama's logits are no further from FP32's than the stock model's are.
   of: &errors
     table: benchmarks
     where: { kernel: llama/converted }
@@ -52,4 +52,9 @@ llama_logits:
     take: geometric_mean
   over: { <<: *errors, where: { kernel: llama/stock } }
   at_most: 1
-  gpus: *hopper
+
+llama_validated:
+  says: No step of the converted Llama that this GPU supports fails a check, before or while it is timed.
+  of: { table: probes, where: { role: ours }, take: failures }
+  no_failure_in: { table: benchmarks, where: { role: ours } }
+  exactly: 0

@@ -5,11 +5,15 @@ model_is_exact:
   of: { table: model_check, rows: 84, column: mismatches, take: sum }
   exactly: 0
   variation: 0
-  gpus: &hopper [h100_sxm, h200]
 
 fp8_keeps_13_bits:
   says: E4M3 wgmma keeps 13 fraction bits of its FP32 sum.
   of: { table: adders, where: { dtype: e4m3, instruction: wgmma }, column: result_bits }
   exactly: 13
   variation: 0
-  gpus: *hopper
+
+# Ampere has four of them, each tried on seven distributions. Turing and the RTX 50 series have no model.
+supported_model_is_exact:
+  says: For every instruction of this GPU that it covers, the CPU model of the adders differs from the hardware in no result.
+  of: { table: model_check, rows: 28, column: mismatches, take: sum }
+  exactly: 0

@@ -1,7 +1,7 @@
 # What the paper claims of this family. docs/artifact.md has the format.
 
 reduce_at_read:
-  says: Sums and maxima along either axis reach 0.93 of a plain read.
+  says: Sums and maxima along either axis reach at least 0.93 of a plain read's bandwidth.
   of: &reductions
     table: benchmarks
     where: &ours { kernel: reduce/auto, problem: reduce_*, regime: cold }
@@ -12,7 +12,7 @@ reduce_at_read:
   gpus: [h100_sxm] # The H200's read is faster than ours of short rows.
 
 reduce_mean:
-  says: Over those cases their geometric mean is at least 0.92 of a plain read.
+  says: Over 12 cases, sums and maxima have on average at least 0.92 of a plain read's bandwidth.
   of: { <<: *reductions, take: geometric_mean }
   at_least: 0.92
   gpus: &hopper [h100_sxm, h200]
@@ -24,7 +24,13 @@ batch_norm_training:
   gpus: *hopper
 
 batch_norm_inference:
-  says: Inference batch norm reaches 0.93 of a copy.
+  says: Inference batch norm reaches at least 0.93 of a plain copy's bandwidth.
   of: { <<: *reductions, where: { <<: *ours, problem: batch_norm_inference_* }, rows: 4 }
   at_least: 0.93
   gpus: [h100_sxm]
+
+reduce_validated:
+  says: No reduction kernel of ours that this GPU supports fails a check, before or while it is timed.
+  of: { table: probes, where: { role: ours }, take: failures }
+  no_failure_in: { table: benchmarks, where: { role: ours } }
+  exactly: 0

@@ -1,7 +1,7 @@
 # What the paper claims of this family. docs/artifact.md has the format.
 
 rotary_at_copy:
-  says: The rotary embedding reaches 0.93 of a copy at two sizes.
+  says: At two sizes, the rotary embedding reaches at least 0.93 of a plain copy's bandwidth.
   of:
     table: benchmarks
     where: { kernel: rotary/auto, problem: rotary_bf16, regime: cold }
@@ -12,7 +12,12 @@ rotary_at_copy:
   gpus: [h100_sxm, h200]
 
 rotary_mutants:
-  says: None of the family's 7 mutants passes our check.
+  says: None of the rotary embedding's 7 mutants passes our check.
   of: { table: mutants, where: { honest: "False" }, rows: 7, column: ours, take: sum }
   exactly: 0
-  gpus: [h100_sxm, h200]
+
+rotary_validated:
+  says: No rotary embedding kernel of ours that this GPU supports fails a check, before or while it is timed.
+  of: { table: probes, where: { role: ours }, take: failures }
+  no_failure_in: { table: benchmarks, where: { role: ours } }
+  exactly: 0

@@ -1,7 +1,7 @@
 # What the paper claims of this family. docs/artifact.md has the format.
 
 rows_forward:
-  says: Forward softmax and the two norms reach 0.93 of a copy at six lengths.
+  says: At six lengths, forward softmax, RMSNorm and LayerNorm reach at least 0.93 of a plain copy's bandwidth.
   of: &forward
     table: benchmarks
     where: &ours { kernel: rows/auto, problem: [softmax_bf16, rmsnorm_bf16, layernorm_bf16], regime: cold }
@@ -12,13 +12,13 @@ rows_forward:
   gpus: [h100_sxm] # The H200's copy is faster than our norms on the longest rows.
 
 rows_forward_mean:
-  says: Over those cases their geometric mean is at least 0.93 of a copy.
+  says: Over 18 cases, forward softmax, RMSNorm and LayerNorm have on average at least 0.93 of a plain copy's bandwidth.
   of: { <<: *forward, take: geometric_mean }
   at_least: 0.93
   gpus: &hopper [h100_sxm, h200]
 
 rows_backward:
-  says: Their backward passes reach 0.85 of a copy at the same lengths.
+  says: At six lengths, the backward passes of softmax, RMSNorm and LayerNorm reach at least 0.85 of a plain copy's bandwidth.
   of:
     <<: *forward
     where: { <<: *ours, problem: [softmax_backward_bf16, rmsnorm_backward_bf16, layernorm_backward_bf16] }
@@ -26,7 +26,12 @@ rows_backward:
   gpus: [h100_sxm]
 
 rows_mutants:
-  says: None of the family's 9 mutants passes our check.
+  says: None of the 9 mutants of softmax and the norms passes our check.
   of: { table: mutants, where: { honest: "False" }, rows: 9, column: ours, take: sum }
   exactly: 0
-  gpus: *hopper
+
+rows_validated:
+  says: No softmax or norm kernel of ours that this GPU supports fails a check, before or while it is timed.
+  of: { table: probes, where: { role: ours }, take: failures }
+  no_failure_in: { table: benchmarks, where: { role: ours } }
+  exactly: 0

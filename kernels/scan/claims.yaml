@@ -18,7 +18,7 @@ scan_at_copy:
   gpus: &hopper [h100_sxm, h200]
 
 scan_beats_cub:
-  says: On 1 GiB it has at least 0.98 of the speed of the fastest library call that ran, at every length.
+  says: On 1 GiB, at every length, the FP16 scan has at least 0.98 of the speed of the fastest library call that ran.
   of: { table: benchmarks, where: { <<: *scan, case: "*" }, rows: 9, column: speedup, take: min }
   at_least: 0.98
   variation: 0.01
@@ -38,7 +38,12 @@ tensor_cores_no_help:
   gpus: *hopper
 
 scan_mutants:
-  says: None of the family's 8 mutants passes our check.
+  says: None of the scan's 8 mutants passes our check.
   of: { table: mutants, where: { honest: "False" }, rows: 8, column: ours, take: sum }
   exactly: 0
-  gpus: [h100_sxm, h200]
+
+scan_validated:
+  says: No scan kernel of ours that this GPU supports fails a check, before or while it is timed.
+  of: { table: probes, where: { role: ours }, take: failures }
+  no_failure_in: { table: benchmarks, where: { role: ours } }
+  exactly: 0

@@ -6,4 +6,3 @@ no_false_win:
     { table: shortcuts, where: { shortcut: none }, rows: 5, column: baseline_seconds, take: geometric_mean }
   over: { <<: *protocol, column: again_seconds }
   at_most: 1.02
-  gpus: [h100_sxm, h200]

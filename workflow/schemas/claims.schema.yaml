@@ -29,9 +29,10 @@ additionalProperties:
         rows: { description: a whole number, type: string, pattern: '^\d+\Z' }
         column: *text
         take:
-          description: one of min, max, sum, count and geometric_mean
-          enum: [min, max, sum, count, geometric_mean]
+          description: one of min, max, sum, count, failures and geometric_mean
+          enum: [min, max, sum, count, failures, geometric_mean]
     over: *selection
+    no_failure_in: *selection
     at_least: &number
       description: a number, with a decimal point if any
       type: string

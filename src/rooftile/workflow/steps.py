@@ -217,7 +217,7 @@ def verify(config: str) -> None:
 
 
 def _print_claims(dataset: "Dataset") -> None:
-    from rooftile.analysis.tables.claims import changed_baselines
+    from rooftile.analysis.tables.claims import changed_baselines, standing
     from rooftile.analysis.wording import numbers
 
     rows = dataset.table("claims").fillna({"reason": ""})
@@ -230,7 +230,7 @@ def _print_claims(dataset: "Dataset") -> None:
     }
     say(f"\n{dataset.title}")
     print_table(list(columns), zip(*columns.values(), strict=True))
-    for sentence in changed_baselines(dataset):
+    for sentence in filter(None, [standing(dataset), *changed_baselines(dataset)]):
         say(sentence)
 
 

@@ -56,6 +56,7 @@ COLUMNS = (
     "occupancy_limit",
     "waves",
     "absent_rivals",
+    "limit",
 )
 # Two right kernels that round at other places differ by up to the root of two.
 CLEARLY_WORSE = 2.0
@@ -149,4 +150,5 @@ def _compare(contestants: Sequence[Row], *, auto_stands_in: bool) -> None:
         if limit and limit["bytes"] and row is not limit:
             bandwidth = row["bytes"] / row["times"]
             limit_bandwidth = limit["bytes"] / limit["times"]
+            row["limit"] = limit["kernel"]
             _put(row, "of_limit", paired_ratio(bandwidth, limit_bandwidth))

@@ -1,7 +1,8 @@
 """Checks the claims of each claims.yaml against every dataset."""
 
+import json
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import pandas as pd
 from rooftile.analysis.statistics import geometric_mean
 from rooftile.analysis.tables.results import Dataset, Results
 from rooftile.analysis.tables.rivals import absent_rivals
-from rooftile.analysis.wording import listing
+from rooftile.analysis.wording import counted, listing
 from rooftile.errors import RooftileError, nearest
 from rooftile.runs.store import FAILURES, Row
 from rooftile.settings.config import claim_files, family_folders, load_settings, read_yaml
@@ -29,13 +30,35 @@ COLUMNS = (
     "threshold",
     "says",
     "overdue",
+    "quantity",
+    "variation",
+    "made_for",
+    "selections",
 )
 _TAKES: dict[str, Callable[[Any], float]] = {
     "min": min,
     "max": max,
     "sum": sum,
     "count": len,
+    "failures": lambda statuses: sum(status in FAILURES for status in statuses),
     "geometric_mean": geometric_mean,
+}
+# These count rows, and so need no column of numbers.
+_COUNTS = ("count", "failures")
+_QUANTITIES = {
+    None: "every {column} in {table}.csv",
+    "min": "the least {column} in {table}.csv",
+    "max": "the greatest {column} in {table}.csv",
+    "sum": "the sum of {column} in {table}.csv",
+    "count": "the number of rows that passed in {table}.csv",
+    "failures": "the number of rows that failed in {table}.csv",
+    "geometric_mean": "the geometric mean of {column} in {table}.csv",
+}
+_VERDICT_WORDS = {
+    "holds": ("holds", "hold"),
+    "fails": ("fails", "fail"),
+    "inconclusive": ("is inconclusive", "are inconclusive"),
+    "not_tested": ("is not tested", "are not tested"),
 }
 # Each kind of threshold, and by how much a value misses it.
 _MISSES: dict[str, Callable[[float, float], float]] = {
@@ -59,6 +82,10 @@ def _matches(cell: object, glob: str) -> bool:
     return fnmatchcase(str(cell), glob) or (is_whole and fnmatchcase(f"{cell:.0f}", glob))
 
 
+def _matches_any(cell: object, globs: Sequence[str]) -> bool:
+    return any(_matches(cell, glob) for glob in globs)
+
+
 @dataclass(frozen=True)
 class Selection:
     """With no `take`, the claim is made of every row, and so is judged by the worst."""
@@ -77,12 +104,21 @@ class Selection:
         rows = dataset.table(self.table, optional=True)
         usual = {"status": "ok", "stale": False, "date": "", "kernel": ""}
         rows = rows.assign(**{name: value for name, value in usual.items() if name not in rows})
+        is_experiment = self.table not in ("benchmarks", "probes")
         for column, wanted in self.where.items():
-            if rows.empty or column not in rows:
-                return rows[:0]
+            cells = rows.get(column, pd.Series(None, rows.index, object))
             globs = _globs(wanted)
-            rows = rows[[any(_matches(cell, glob) for glob in globs) for cell in rows[column]]]
+            fitting = [each for each in cells.unique().tolist() if _matches_any(each, globs)]
+            is_chosen = cells.isin(fitting)
+            if is_experiment:
+                # One that crashed or was skipped wrote none of its columns, and stands for all its rows.
+                is_chosen |= cells.isna() & (rows["status"] != "ok")
+            rows = rows[is_chosen]
         return rows
+
+    @property
+    def quantity(self) -> str:
+        return _QUANTITIES[self.take].format(column=self.column, table=self.table)
 
     @property
     def rows_needed(self) -> int:
@@ -92,12 +128,14 @@ class Selection:
         return max(self.rows, 1)
 
     def values(self, rows: pd.DataFrame) -> list[Any]:
+        if self.take == "failures":
+            return list(rows["status"][rows["status"] != "unsupported"])
         passed = rows[rows["status"] == "ok"]
         return list(passed[self.column].dropna()) if self.column in passed else []
 
     def numbers(self, values: Sequence[Any]) -> list[float]:
-        if self.take == "count":
-            return [float(len(values))]
+        if self.take in _COUNTS:
+            return [float(_TAKES[self.take](values))]
         numbers = [float(value) for value in values]
         if self.take:
             return [float(_TAKES[self.take](numbers))]
@@ -114,7 +152,22 @@ class Claim:
     threshold: float
     variation: float
     gpus: tuple[str, ...]
+    no_failure_in: tuple[Selection, ...] = ()
     file: Path = field(default=Path("claims.yaml"), compare=False)
+
+    def statement(self) -> Row:
+        """The columns that are the same for every dataset."""
+        selections = (*self.selections, *self.no_failure_in)
+        return {
+            "claim": self.name,
+            "family": self.family,
+            "says": self.says,
+            "threshold": f"{self.kind.replace('_', ' ')} {self.threshold:g}",
+            "quantity": ", divided by ".join(each.quantity for each in self.selections),
+            "variation": self.variation,
+            "made_for": " ".join(self.gpus),
+            "selections": json.dumps([asdict(each) for each in selections]),
+        }
 
     def judge(self, dataset: Dataset) -> Row:
         """The value, the verdict and its reason. A value that was measured is always given."""
@@ -133,11 +186,17 @@ class Claim:
 
     def _judge(self, own: Dataset) -> Row:
         matched = [selection.matching(own) for selection in self.selections]
-        for rows in matched:
-            failed = rows[rows["status"].isin(FAILURES)]
-            if len(failed):
-                first = failed.iloc[0]
-                return {"verdict": "fails", "reason": f"{first['kernel']} is {first['status']}"}
+        for selection, rows in zip(self.selections, matched, strict=True):
+            if selection.take != "failures" and (failure := _first_failure(rows)):
+                return {"verdict": "fails", "reason": failure}
+        judged = self._compare(own, matched)
+        guarded = (_first_failure(each.matching(own)) for each in self.no_failure_in)
+        failure = next(filter(None, guarded), None)
+        if failure and judged["verdict"] != "fails":
+            return {"verdict": "fails", "reason": failure}
+        return judged
+
+    def _compare(self, own: Dataset, matched: Sequence[pd.DataFrame]) -> Row:
         sides = []
         for selection, rows in zip(self.selections, matched, strict=True):
             values = selection.values(rows)
@@ -147,7 +206,7 @@ class Claim:
                 is_whole = ((runs["preset"] == "full") & runs["complete"].astype(bool)).any()
                 return {
                     "verdict": "not_tested",
-                    "reason": f"the run has {len(values)} of the {needed} rows that it needs",
+                    "reason": _shortfall(rows, len(values), needed),
                     "overdue": bool(is_whole and (rows["status"] == "ok").all()),
                 }
             if selection.take == "geometric_mean" and min(values) <= 0:
@@ -174,14 +233,39 @@ class Claim:
     def _verdict(self, miss: float, matched: Sequence[pd.DataFrame]) -> tuple[str, str]:
         """With its reason. A miss that is NaN fails."""
         if not miss <= self.variation:
-            return "fails", "it misses by more than runs vary"
+            usual = "it misses by more than runs vary" if self.variation else "it misses the threshold"
+            return "fails", _first_failure(matched[0]) or usual
         if miss > 0:
             return "inconclusive", "it misses by no more than runs vary"
         if any(rows["stale"].any() for rows in matched):
             return "inconclusive", "the code has changed since this was measured"
         if absent := _absent_rival(self.selections[0], matched[0]):
             return "inconclusive", absent
-        return "holds", ""
+        return "holds", "it meets the threshold"
+
+
+def _first_failure(rows: pd.DataFrame) -> str | None:
+    failed = rows[rows["status"].isin(FAILURES)]
+    if failed.empty:
+        return None
+    first = failed.iloc[0]
+    return f"{first['kernel']} is {first['status']}"
+
+
+def _shortfall(rows: pd.DataFrame, found: int, needed: int) -> str:
+    said = f"the run has {found} of the {counted(needed, 'row')} that it needs"
+    skipped = rows[rows["status"] == "unsupported"]
+    if skipped.empty or "reason" not in skipped:
+        return said
+    first = skipped.iloc[0]
+    return f"{said}; {first['kernel']} was skipped: {first['reason']}"
+
+
+def rows_behind(checked: Row, dataset: Dataset) -> list[tuple[Selection, pd.DataFrame]]:
+    """What a row of `check_claims` rests on."""
+    own = Dataset(dataset.results, dataset.gpu, dataset.origin, checked["family"])
+    selections = [Selection(**fields) for fields in json.loads(checked["selections"])]
+    return [(selection, selection.matching(own)) for selection in selections]
 
 
 def _absent_rival(selection: Selection, rows: pd.DataFrame) -> str | None:
@@ -220,6 +304,7 @@ def _claim(file: Path, name: str, fields: Mapping[str, Any]) -> Claim:
         threshold=float(fields[kind]),
         variation=float(fields.get("variation", 0)),
         gpus=tuple(_globs(fields.get("gpus", "*"))),
+        no_failure_in=(_selection(fields["no_failure_in"]),) if "no_failure_in" in fields else (),
         file=file,
     )
 
@@ -262,7 +347,9 @@ def _check_names(claim: Claim, results: Results, families: Collection[str]) -> N
     declared = results.table("catalogue", optional=True)
     require("family", "family", [claim.family], {*families, *declared["family"], *runs["family"]})
     require("gpus", "run or entry in gpus.yaml for", claim.gpus, {*known_gpus(), *runs["gpu"]})
-    for side, selection in zip(("of", "over"), claim.selections, strict=False):
+    sides = dict(zip(("of", "over"), claim.selections, strict=False))
+    sides |= {"no_failure_in": selection for selection in claim.no_failure_in}
+    for side, selection in sides.items():
         rows = results.table(selection.table, optional=True)
         if len(declared):
             require(side, "table", [selection.table], results.names())
@@ -274,7 +361,7 @@ def _check_names(claim: Claim, results: Results, families: Collection[str]) -> N
             require(side, f"{selection.table}.csv column", columns, {*rows.columns, "status"})
         cells = rows.get(selection.column, pd.Series()).dropna()
         text = [cell for cell in cells if isinstance(cell, str)]
-        if text and selection.take != "count":
+        if text and selection.take not in _COUNTS and side != "no_failure_in":
             raise RooftileError(
                 f"{claim.file}, {claim.name}, {side}: the column {selection.column} holds text, such "
                 f"as {text[0]!r:.40}; name a `column` of numbers, or write `take: count`"
@@ -298,15 +385,7 @@ def check_claims(results: Results, claims: list[Claim]) -> pd.DataFrame:
     for claim in claims:
         _check_names(claim, results, families)
     rows = [
-        {
-            "claim": claim.name,
-            "gpu": dataset.gpu,
-            "origin": dataset.origin,
-            "family": claim.family,
-            "says": claim.says,
-            **claim.judge(dataset),
-            "threshold": f"{claim.kind.replace('_', ' ')} {claim.threshold:g}",
-        }
+        {"gpu": dataset.gpu, "origin": dataset.origin, **claim.statement(), **claim.judge(dataset)}
         for dataset in results.datasets()
         for claim in claims
     ]
@@ -337,6 +416,26 @@ def objection(checked: pd.DataFrame) -> str | None:
             "reproduces nothing: each claim is made for another GPU, or needs cases that the run lacks"
         )
     return None if len(tested) else "no claim could be tested on the measurements at hand"
+
+
+def standing(dataset: Dataset) -> str:
+    """How many claims have each verdict, and how many were never meant for this GPU."""
+    rows = dataset.table("claims", optional=True)
+    if rows.empty:
+        return ""
+    is_for_it = rows["made_for"].map(lambda globs: _matches_any(dataset.gpu, str(globs).split()))
+    counts = rows["verdict"][is_for_it].value_counts()
+    parts = [
+        f"{counts[verdict]} {singular if counts[verdict] == 1 else plural}"
+        for verdict, (singular, plural) in _VERDICT_WORDS.items()
+        if verdict in counts
+    ]
+    if not parts:
+        return "No claim is made for this GPU."
+    said = f"Of {counted(int(is_for_it.sum()), 'claim')} made for this GPU, {listing(parts)}."
+    if others := int((~is_for_it).sum()):
+        said += f" {others} more {'is' if others == 1 else 'are'} made only for other GPUs."
+    return said
 
 
 def changed_baselines(dataset: Dataset) -> list[str]:
