@@ -1,5 +1,6 @@
 """Claims hold on the recording, and fail on data that is slowed or wrong."""
 
+import re
 import runpy
 import shutil
 
@@ -31,10 +32,10 @@ def test_every_family_has_a_claim_and_none_fails_on_the_gpus_that_it_is_made_for
     assert list(rows.columns[:5]) == ["claim", "gpu", "origin", "value", "verdict"]
     tested = rows_tested(rows)
     made = {
-        (claim.name, gpu)
+        (claim.name, folder.parent.name)
         for claim in claims
-        for gpu in claim.gpus
-        if (ROOT / "recorded" / gpu / claim.family).exists()
+        for glob in claim.gpus
+        for folder in ROOT.glob(f"recorded/{glob}/{claim.family}")
     }
     assert set(zip(tested["claim"], tested["gpu"], strict=True)) == made
     assert "fails" not in set(rows["verdict"])
@@ -60,6 +61,9 @@ def test_the_verdict_follows_the_data(tmp_path, change, stale, verdict):
     write_tables(gather([Source(run, "fresh", lambda _: stale)]), tmp_path / "tables")
     verdicts = check_claims(Results(tmp_path), read_claims()).set_index("claim")["verdict"]
     assert verdicts.pop("copy_is_a_limit") == verdict
+    is_wrong = change.get("status") == "wrong"
+    on_any_gpu = "fails" if is_wrong else "inconclusive" if stale else "holds"
+    assert verdicts.pop("memory_validated") == on_any_gpu
     assert set(verdicts) == {"not_tested"}
 
 
@@ -89,7 +93,10 @@ def test_verify_says_what_it_checked_and_exits_non_zero_on_a_failure(tmp_path):
 )
 def test_verify_fails_on_a_fresh_run_that_tests_no_claim(tmp_path, change, settings, words):
     shutil.copytree(ROOT / "recorded/h100_sxm/memory", tmp_path / "few/h100_sxm/memory")
-    altered(tmp_path / "results/runs/full", **change)
+    run = altered(tmp_path / "results/runs/full", **change)
+    # With probes, it would test the claim that the kernels are right.
+    tables = {name: run.rows(name) for name in run.tables if name != "probes"}
+    store.write_run(run.folder, run.info, tables)
     done = snakemake(tmp_path, "verify", "--config", "recorded=few", *settings)
     assert done.returncode != 0
     assert f"no claim could be tested {words}" in done.stdout
@@ -207,6 +214,12 @@ def test_a_repeated_name_drops_no_claim(tmp_path):
     with pytest.raises(RooftileError, match=r"0\.yaml has a claim of that name"):
         read(first, other)
     assert [claim.threshold for claim in read(first, first)] == [1]
+
+
+def test_each_of_our_claims_is_a_sentence_that_stands_alone():
+    for claim in read_claims():
+        assert re.fullmatch(r"[A-Z].*\.", claim.says), claim.name
+        assert not re.search(r"^(So|Both|Their)\b|\bthose\b|the family's", claim.says), claim.name
 
 
 def test_a_claim_with_no_words_is_refused(tmp_path):

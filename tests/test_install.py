@@ -1,6 +1,7 @@
 """An installed rooftile, away from any checkout. Its dependencies are this environment's."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -100,6 +101,27 @@ def test_from_a_git_url_its_commands_work(install, tmp_path):
     done = rooftile("run", "--profile", "workflow/profiles/slurm")
     assert done.returncode == 1
     assert "pip install 'rooftile[slurm]'" in done.stdout or "site file" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "extras"),
+    [
+        (["GPU=0"], ["compiler,dev"]),
+        (["GPU=1"], ["rivals", "compiler,dev,gpu"]),
+        (["GPU=1", "RIVALS=0"], ["compiler,dev,gpu"]),
+    ],
+)
+def test_make_installs_the_rivals_only_beside_a_gpu(options, extras):
+    said = succeeded(run("make", "--dry-run", "--always-make", "setup", *options, cwd=ROOT))
+    assert re.findall(r"--constraint \S+lock --editable '\.\[(.*)\]'", said) == extras
+
+
+def test_the_lock_pins_every_rival():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    pins = dict(re.findall(r"^([\w-]+)==(\S+)", (ROOT / "requirements.lock").read_text(), re.M))
+    rivals = [Requirement(text) for text in project["optional-dependencies"]["rivals"]]
+    assert {each.name for each in rivals} >= {"torch", "transformers", "fa3-fwd"}
+    assert [each.name for each in rivals if pins[each.name] not in each.specifier] == []
 
 
 def test_the_extras_allow_the_cuda_libraries_that_pytorch_pins():

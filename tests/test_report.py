@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from rooftile.analysis.documents.publish import write_report
 from rooftile.analysis.statistics import geometric_mean
-from rooftile.analysis.tables.gathering import Source, gather, write_tables
+from rooftile.analysis.tables.claims import check_claims, read_claims
+from rooftile.analysis.tables.gathering import Source, gather, write_table, write_tables
 from rooftile.analysis.tables.results import Results
 from rooftile.runs import store
 
@@ -28,6 +29,15 @@ POINT = {
 }
 CENTRES = """() => [...document.querySelectorAll('.scatterlayer .point')]
     .map(point => point.getBoundingClientRect()).map(box => [box.x + box.width / 2, box.y + box.height / 2])"""
+
+# The tables that scroll sideways, and the words that reach past their chart.
+CLIPPED = """() => [
+    ...[...document.querySelectorAll('main .table .scroll')].filter(part => part.scrollWidth > part.clientWidth),
+    ...[...document.querySelectorAll('.plot text')].filter(text => {
+        const [own, plot] = [text, text.closest('.plot')].map(part => part.getBoundingClientRect());
+        return own.width && (own.left < plot.left - 1 || own.right > plot.right + 1);
+    }),
+].map(part => part.textContent.slice(0, 60))"""
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +85,17 @@ def column(page, heading):
     return page.locator(f"main td[data-heading='{heading}']").all_text_contents()
 
 
+def follow(page, link):
+    link.click()
+    return settled(page)
+
+
+def saved_csv(page):
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download CSV").first.click()
+    return pd.read_csv(download.value.path())
+
+
 def axes(page):
     return page.evaluate("[...chart.layout.xaxis.range, ...chart.layout.yaxis.range]")
 
@@ -88,7 +109,7 @@ def test_the_summary_fits_one_screen_and_shows_the_worst_loss(visit, timings):
     line = page.locator("main tr", has_text="gemm_held_out").inner_text()
     assert f"{geometric_mean(even):.3f}" in line
     assert f"{even.min():.3f}" in line
-    assert page.locator(".ytick").count() == page.locator("main tbody tr").count()
+    assert page.locator("#chart .ytick").count() <= timings["family"].nunique()
     box = page.locator("#chart").bounding_box()
     assert box["y"] + box["height"] <= 800
     assert page.evaluate("Object.keys(Plotly.PlotSchema.get().traces)") == ["scatter"]
@@ -126,9 +147,10 @@ def test_the_axes_follow_the_filter_and_a_zoom_has_a_link_and_a_way_back(visit, 
     filtered = axes(settled(page))
     least = np.log10(timings.query("family == 'gemm'").eval("ops / bytes").min())
     assert everything[0] < least - 1 < filtered[0] < least
-    page.mouse.move(500, 250)
+    top = page.locator("#chart").bounding_box()["y"]
+    page.mouse.move(500, top + 15)
     page.mouse.down()
-    page.mouse.move(900, 450, steps=3)
+    page.mouse.move(900, top + 250, steps=3)
     page.mouse.up()
     page.wait_for_url(re.compile("zoom="))
     zoomed = axes(settled(page))
@@ -166,7 +188,7 @@ def test_back_shows_the_gpu_that_it_names(visit, timings):
 
 def test_the_keyboard_reaches_a_value_and_opens_it(visit):
     page = visit(view="family", family="gemm")
-    page.focus("#kernel")
+    page.locator(".legend button").last.focus()
     page.keyboard.press("Tab")
     page.keyboard.press("ArrowRight")
     case = re.search(r"m=\d+ n=\d+ k=\d+", page.inner_text("#tip"))[0]
@@ -181,17 +203,28 @@ def test_a_finger_reaches_a_value_and_opens_it(visit):
     expect(page.locator("main")).to_contain_text("Raw samples")
 
 
-def test_no_view_is_wider_than_a_phone(visit, timings):
-    page = visit(PHONE)
+@pytest.mark.parametrize("device", [DESKTOP, PHONE], ids=["desktop", "phone"])
+def test_no_view_is_clipped_and_no_plot_is_squeezed(visit, timings, device):
+    page = visit(device)
+    width = device["viewport"]["width"]
     views = [link.get_attribute("href") for link in page.locator("nav a").all()]
     views += [f"#view=family&family={name}" for name in timings["family"].unique()]
     views += ["#view=look-up&part=instructions", "#artifact", f"#view=point&{urlencode(POINT)}"]
+    views += [
+        "#chart.unit=problem",
+        "#view=claim&name=gemm_mutants",
+        "#view=results&verdict=slower",
+    ]
+    views += ["#view=family&family=gemm&against=error", "#view=results&timings.sort=-Note"]
     for view in views:
         page.evaluate("view => location.assign(view)", view)
-        assert settled(page).evaluate("document.documentElement.scrollWidth") == 390, view
-        assert page.evaluate(
-            "[...document.querySelectorAll('.cards')].every(t => t.scrollWidth <= 390)"
-        ), view
+        assert settled(page).evaluate("document.documentElement.scrollWidth") == width, view
+        assert page.evaluate(CLIPPED) == [], view
+        for plot in page.locator(".nsewdrag").all():
+            assert plot.bounding_box()["width"] > width / 2, view
+        # A desktop has room for the timings as columns.
+        if device is DESKTOP:
+            assert not page.locator(".cards[data-name=timings]").count(), view
 
 
 def test_the_results_filter_sort_by_value_and_download(visit, timings, tmp_path):
@@ -208,10 +241,7 @@ def test_the_results_filter_sort_by_value_and_download(visit, timings, tmp_path)
         assert sizes == sorted(sizes, reverse=descending)
     page.reload()
     assert [int(case.removeprefix("n=")) for case in column(page, "Case")] == sizes
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Download CSV").click()
-    saved = pd.read_csv(download.value.path())
-    assert sorted(saved["seconds"]) == pytest.approx(sorted(rows["seconds"]))
+    assert sorted(saved_csv(page)["seconds"]) == pytest.approx(sorted(rows["seconds"]))
 
 
 def test_a_point_leads_to_its_samples_error_and_code(visit):
@@ -261,10 +291,233 @@ def test_a_users_name_stays_text(visit, tmp_path):
     write_report(Results(tmp_path), [], tmp_path / "mine.html")
     page = visit(file=tmp_path / "mine.html", view="roofline")
     assert name in column(page, "Kernel")
-    assert name in page.locator(".legendtext").all_text_contents()
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Download CSV").click()
-    assert f"'{name}" in set(pd.read_csv(download.value.path())["kernel"])
+    assert name in page.locator(".legend span").all_text_contents()
+    assert f"'{name}" in set(saved_csv(page)["kernel"])
+
+
+def test_the_first_screen_states_the_result_and_the_worst_loss_to_a_library(visit, timings):
+    page = visit(gpu="h200-recorded")
+    ours = timings.query("gpu == 'h200' and regime == 'cold' and kernel.str.endswith('/auto')")
+    worst = ours.loc[ours["speedup"].idxmin()]
+    # It has a limit too, which must not take the library's place.
+    assert worst["of_limit"] > 0
+    findings = page.locator(".findings")
+    assert re.search(r"faster in \d+ of \d+ cases", findings.inner_text())
+    assert f"{worst['speedup']:.3f} of the speed of cuDNN" in findings.inner_text()
+    assert findings.bounding_box()["y"] < 200
+    assert min(page.evaluate("chart.data.flatMap(trace => trace.x)")) == worst["speedup"]
+    follow(page, findings.get_by_role("link", name=worst["case"]))
+    expect(page.locator("main h2")).to_contain_text(worst["problem"])
+
+
+def test_each_line_names_its_rival_and_a_read_is_no_copy(visit):
+    page = visit(**{"chart.unit": "problem", "limits.unit": "problem"})
+    means = {}
+    for chart in ("chart", "limits"):
+        labels = page.evaluate(f"{chart}.layout.yaxis.ticktext")
+        assert all(", against " in label for label in labels)
+        means |= zip(labels, page.evaluate(f"{chart}.data.at(-1).x"), strict=True)
+    assert means["attention_decode_bf16, against cuDNN"] > 1
+    assert means["attention_decode_bf16, against a plain read"] < 1
+    assert "transpose_bf16, against a plain copy" in means
+
+    page = visit(view="family", family="attention", problem="attention_decode_bf16")
+    page.select_option("#against", "of_limit")
+    assert "a plain read" in settled(page).inner_text("#against")
+    assert "a plain read" in page.text_content("#chart .xtitle")
+    assert all(cell.endswith("of a read") for cell in column(page, "Of limit"))
+    page.focus("#chart")
+    page.keyboard.press("ArrowRight")
+    assert "of a plain read" in page.inner_text("#tip")
+    follow(page, page.locator("[data-name=timings] a").first)
+    assert "a plain read" in page.inner_text("dl")
+    assert "copy" not in page.inner_text("dl")
+
+
+def test_a_count_opens_as_many_rows_as_it_says(visit, timings):
+    page = visit()
+    counted = {}
+    for line in page.locator("main tbody tr").all():
+        cells = line.locator("td").all_text_contents()
+        if cells[0] in ("the rest of gemm", "gemm_held_out", "the rest of scan", "rows"):
+            counted[line.locator("a").first.get_attribute("href")] = sum(map(int, cells[3:6]))
+    assert len(counted) >= 4
+    left_out = page.get_by_role("link", name=re.compile(r"\d+ comparisons"))
+    counted[left_out.get_attribute("href")] = int(left_out.inner_text().split()[0])
+    for address, count in counted.items():
+        page.evaluate("address => location.assign(address)", address)
+        assert len(saved_csv(settled(page))) == count, address
+
+
+def test_no_search_filters_a_table_unseen(visit):
+    page = visit(view="family", family="gemm", problem="gemm_models")
+    find = page.locator("[id='timings.find']")
+    find.fill("m=200")
+    assert 0 < len(column(page, "Case")) < 64
+    page.select_option("#problem", "gemm_bf16")
+    assert len(column(settled(page), "Case")) == len(saved_csv(page)) == 10
+
+    page = visit(view="family", family="gemm", problem="gemm_bf16", **{"timings.find": "m=200"})
+    assert page.input_value("[id='timings.find']") == "m=200"
+    assert "0 of 10 rows found" in page.inner_text("[data-name=timings]")
+    page.get_by_role("button", name="Clear the search").click()
+    assert len(column(page, "Case")) == 10
+
+
+def test_back_and_reload_return_to_the_readers_place(visit):
+    page = visit(view="results", family="gemm")
+    page.get_by_role("button", name="Show more").click()
+    link = page.locator("main tbody a").nth(150)
+    link.scroll_into_view_if_needed()
+    place = link.bounding_box()
+    assert page.evaluate("scrollY") > 2000
+    assert follow(page, link).evaluate("scrollY") == 0
+    page.locator("summary").first.click()
+    page.go_back()
+    assert settled(page).locator("main tbody a").nth(150).bounding_box() == place
+    expect(link).to_be_focused()
+    page.reload()
+    assert settled(page).locator("main tbody a").nth(150).bounding_box() == place
+    page.go_forward()
+    assert settled(page).locator("details").first.evaluate("details => details.open")
+
+
+def test_a_link_keeps_the_legends_choices_and_the_picked_points(visit):
+    page = visit(view="roofline", family="conv")
+    everything = len(page.evaluate(CENTRES))
+    page.locator(".legend").get_by_role("button", name="conv/cudnn").click()
+    shown = settled(page).evaluate(CENTRES)
+    assert 0 < len(shown) < everything
+    assert "conv/cudnn" not in column(page, "Kernel")
+    page.mouse.click(*shown[0])
+    picked = page.locator(".picked a").all_text_contents()
+    assert picked
+
+    again = visit(**dict(parse_qsl(page.url.partition("#")[2])))
+    assert again.evaluate(CENTRES) == shown
+    assert again.locator(".picked a").all_text_contents() == picked
+    follow(again, again.get_by_role("button", name="Zoom in"))
+    assert again.locator(".legend [aria-pressed=false] span").all_text_contents() == ["conv/cudnn"]
+    assert "conv/cudnn" not in column(again, "Kernel")
+
+
+def test_the_contestants_errors_are_on_one_screen(visit, timings):
+    rows = timings.query(
+        "gpu == 'h100_sxm' and problem == 'attention_fwd_bf16' and regime == 'cold' and error > 0"
+    )
+    page = visit(view="family", family="attention", problem="attention_fwd_bf16", against="error")
+    drawn = page.evaluate("chart.data.flatMap(trace => trace.x)")
+    assert sorted(drawn) == pytest.approx(sorted(rows["error"]))
+    assert set(page.locator(".legend span").all_text_contents()) == set(rows["kernel"])
+    box = page.locator("#chart").bounding_box()
+    assert box["y"] + box["height"] <= 800
+
+    follow(page, page.locator("[data-name=timings] a").first)
+    contest = rows[rows["case"] == rows["case"].iloc[0]]
+    errors = [float(cell) for cell in column(page, "Relative RMS error")]
+    assert errors == pytest.approx(sorted(contest["error"]), rel=0.01)
+
+
+def test_every_claim_states_itself_and_leads_to_its_rows(visit, published, timings):
+    claims = pd.read_csv(published / "results/tables/claims.csv").query("gpu == 'h100_sxm'")
+    page = visit()
+    follow(page, page.get_by_role("link", name="See the claims"))
+    columns = [column(page, name) for name in ("Claim", "Threshold", "Reason", "Rests on")]
+    shown = {words: rest for words, *rest in zip(*columns, strict=True)}
+    assert len(shown) == len(claims)
+    for claim in claims.itertuples():
+        threshold, reason, rows = shown[f"{claim.says} {claim.claim}"]
+        assert threshold == claim.threshold
+        assert claim.reason.lower() in reason.lower()
+        assert rows != "0 rows"
+
+    follow(page, page.locator("tr", has_text="gemm_one_token").get_by_role("link"))
+    assert "must be at least 1.03" in page.inner_text("dl")
+    rows = timings.query(
+        "gpu == 'h100_sxm' and kernel == 'gemm/auto' and problem == 'gemm_models' and regime == 'cold'"
+    )
+    one_token = rows[rows["case"].str.startswith("m=1 ")]
+    assert list(saved_csv(page)["speedup"]) == pytest.approx(list(one_token["speedup"]))
+    follow(page, page.locator("main tbody a").first)
+    expect(page.locator("dl").get_by_role("link", name="gemm_one_token")).to_be_visible()
+
+    page = visit(view="claim", name="scan_mutants")
+    assert len(column(page, "name")) == 8
+    assert "Takes NaN for zero." in page.inner_text("main")
+
+
+@pytest.fixture
+def visit_fresh(visit, tmp_path):
+    """Opens the report of the recorded memory family beside a fresh run of it, which was changed."""
+
+    def opened(stale=False, **change):
+        recorded = store.read_run(ROOT / "recorded/h100_sxm/memory")
+        fresh = altered(tmp_path, **change)
+        sources = [Source(recorded, "recorded"), Source(fresh, "fresh", lambda _: stale)]
+        write_tables(gather(sources), tmp_path / "tables")
+        checked = check_claims(Results(tmp_path), read_claims(ROOT / "kernels/memory/claims.yaml"))
+        write_table(checked, tmp_path / "tables/claims.csv")
+        write_report(Results(tmp_path), [], tmp_path / "fresh.html")
+        return visit(file=tmp_path / "fresh.html")
+
+    return opened
+
+
+def test_a_fresh_run_comes_first_and_offers_only_the_views_that_it_fills(visit_fresh):
+    page = visit_fresh(factor=0.5)
+    assert page.input_value("#gpu") == "h100_sxm-fresh"
+    assert "The median speedup is 2.0" in page.inner_text(".findings")
+    assert "2 hold" in page.inner_text(".findings")
+    assert not page.locator(".warning").count()
+    tabs = page.locator("nav a").all_text_contents()
+    assert tabs == ["Summary", "Claims", "Families", "Roofline", "Results"]
+    for tab in tabs:
+        follow(page, page.locator("nav").get_by_role("link", name=tab))
+        assert not re.search("undefined|NaN|null", page.inner_text("main")), tab
+
+
+def test_a_failed_kernel_is_named_first_and_leads_to_its_rows(visit_fresh):
+    page = visit_fresh(status="wrong")
+    first = page.locator(".findings li").first
+    assert "failed, of memory/copy" in first.inner_text()
+    assert "No kernel failed" not in page.inner_text("main")
+    count = int(first.inner_text().split()[0])
+    follow(page, first.get_by_role("link"))
+    assert column(page, "Status") == ["wrong"] * count
+    follow(page, page.locator("main tbody a").first)
+    expect(page.locator("p.warning")).to_contain_text("wrong")
+    assert not re.search("undefined|NaN|null", page.inner_text("main"))
+
+
+def test_a_stale_row_is_marked_and_leaves_its_claim_inconclusive(visit_fresh):
+    page = visit_fresh(stale=True)
+    stale = page.get_by_role("link", name=re.compile("stale rows"))
+    count = int(stale.inner_text().split()[0])
+    notes = column(follow(page, stale), "Note")
+    assert len(notes) == count
+    assert all("stale" in note for note in notes)
+    follow(page, page.locator("nav").get_by_role("link", name="Claims"))
+    assert set(column(page, "Verdict")) == {"inconclusive"}
+    assert "The code has changed since this was measured." in column(page, "Reason")[0]
+
+
+def test_a_failing_claim_is_stated_on_the_first_screen(visit_fresh):
+    page = visit_fresh(factor=1.1)
+    follow(page, page.locator(".warning", has_text="This claim fails").get_by_role("link"))
+    expect(page.locator("main h2")).to_contain_text("0.99 of cudaMemcpyAsync")
+    facts = page.inner_text("dl")
+    assert re.search(r"is 0\.91\d*\. It misses by more than runs vary", facts)
+    assert re.search(r"recorded.*: holds", facts)
+    assert column(page, "Verdict") == ["slower"]
+
+
+def test_a_view_is_added_by_a_script_alone(visit, published, tmp_path):
+    page = (published / "results/report.html").read_text()
+    script = 'addView({ name: "mine", tab: "Mine", order: 15, draw: ({ id }) => [element("h2", {}, id)] });'
+    (tmp_path / "more.html").write_text(page.replace("\nstart();", f"\n{script}\nstart();"))
+    page = visit(file=tmp_path / "more.html")
+    follow(page, page.locator("nav a").nth(1))
+    assert page.inner_text("main") == "h100_sxm-recorded"
 
 
 def test_snakemakes_own_report_has_captions(published, no_compiler, tmp_path):

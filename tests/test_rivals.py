@@ -2,10 +2,12 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pandas as pd
 import pytest
 from conftest import ROOT, paper_text, snakemake, succeeded, without_baselines
+from standin import HARDWARE
 
 from rooftile.analysis.documents.section import Section
 from rooftile.analysis.tables.gathering import Source, gather, write_tables
@@ -107,3 +109,46 @@ def test_min_speedup_passes_no_kernel_that_had_no_baseline():
     chosen = [Entrant(name, None) for name in rows["kernel"]]
     with pytest.raises(RooftileError, match="none was timed beside mine/alone on second"):
         verdicts.conclude([], rows, chosen, min_speedup=1.5)
+
+
+def library_of(catalogue, kernel, problem):
+    (entrant,) = (
+        each
+        for each in catalogue.lineup(kernel.split("/")[0]).entrants
+        if (each.id, each.kernel.problem.name) == (kernel, problem)
+    )
+    return entrant.kernel.library, entrant.kernel.problem.cold_cases("full")[0]
+
+
+def test_flash_attention_3_and_cusparselt_state_their_own_versions(
+    catalogue, tmp_path, monkeypatch
+):
+    torch = pytest.importorskip("torch")
+    installed = tmp_path / "fa3_fwd-9.8.7.dist-info"
+    installed.mkdir()
+    (installed / "METADATA").write_text("Name: fa3_fwd\nVersion: 9.8.7\n")
+    (installed / "top_level.txt").write_text("fa3_fwd_interface\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(torch.backends.cusparselt, "version", lambda: 801)
+    flash, _ = library_of(catalogue, "attention/flash_3", "attention_fwd_bf16")
+    assert flash.version().startswith("FlashAttention-3 (fa3_fwd 9.8.7), torch 2.")
+    sparse, _ = library_of(catalogue, "sparse/cusparselt", "gemm_sparse_f16")
+    assert sparse.version().startswith("cuSPARSELt 0.8.1, torch 2.")
+    recorded = store.read_run(ROOT / "recorded/h100_sxm/sparse").rows("timings")
+    assert "cuSPARSELt 0.8.0, torch 2.11.0+cu130" in {row["library"] for row in recorded}
+
+
+@pytest.mark.parametrize(
+    ("kernel", "problem", "target"),
+    [
+        ("attention/pytorch", "attention_fwd_bf16", "sm_75"),
+        ("attention/flash_3", "attention_fwd_bf16", "sm_120"),
+        ("sparse/cusparselt", "gemm_sparse_f16", "sm_75"),
+        ("sparse/cusparselt", "gemm_sparse_e4m3_fast", "sm_80"),
+        ("grouped/pytorch", "gemm_grouped_bf16", "sm_75"),
+        ("rows/pytorch_compiled", "softmax_bf16", "sm_75"),
+    ],
+)
+def test_a_rival_is_skipped_on_a_card_where_it_would_raise(catalogue, kernel, problem, target):
+    library, case = library_of(catalogue, kernel, problem)
+    assert f"on {target}" in library.variants(case, replace(HARDWARE, target=target)).reason

@@ -1,7 +1,7 @@
 # What the paper claims of this family. docs/artifact.md has the format.
 
 attention_forward_mean:
-  says: Over 18 cases, cold, forward attention is at least 4% faster than the fastest library.
+  says: Over 18 cases, cold, forward attention is on average at least 4% faster than the fastest library.
   of: &sweep
     table: benchmarks
     where: &cold
@@ -27,13 +27,13 @@ attention_held_out:
   gpus: *hopper
 
 attention_decode_mean:
-  says: Over nine cases, attention's decoding is at least 3% faster than the fastest library.
+  says: Over nine cases, attention's decoding is on average at least 3% faster than the fastest library.
   of: { <<: *sweep, where: { <<: *cold, problem: attention_decode_bf16 }, rows: 9 }
   at_least: 1.03
   gpus: *hopper
 
 attention_backward_mean:
-  says: Over 12 cases, attention's backward pass is at least as fast as the fastest library.
+  says: Over 12 cases, attention's backward pass is on average at least as fast as the fastest library.
   of: &backward
     { <<: *sweep, where: { <<: *cold, problem: [attention_bwd_bf16, attention_bwd_bf16_causal] }, rows: 12 }
   at_least: 1
@@ -47,11 +47,13 @@ attention_backward_worst:
 
 attention_mutants:
   says: None of attention's mutants, of which there are at least 18, passes our check.
+  quantity: the number of mutants that pass
   of: { table: mutants, where: { honest: "False" }, rows: 18, column: ours, take: sum }
   exactly: 0
 
 attention_validated:
   says: No attention kernel of ours that this GPU supports fails a check, before or while it is timed.
+  quantity: the number of probes that fail
   of: { table: probes, where: { role: ours }, take: failures }
   no_failure_in: { table: benchmarks, where: { role: ours } }
   exactly: 0

@@ -35,11 +35,13 @@ conv_held_out:
 
 conv_mutants:
   says: None of the convolution's 5 mutants passes our check.
+  quantity: the number of mutants that pass
   of: { table: mutants, where: { honest: "False" }, rows: 5, column: ours, take: sum }
   exactly: 0
 
 conv_validated:
   says: No convolution kernel of ours that this GPU supports fails a check, before or while it is timed.
+  quantity: the number of probes that fail
   of: { table: probes, where: { role: ours }, take: failures }
   no_failure_in: { table: benchmarks, where: { role: ours } }
   exactly: 0

@@ -2,6 +2,7 @@
 
 elementwise_right:
   says: All 156 generated pairs of elementwise operation and type are right, special values included.
+  quantity: the number of pairs that are right
   of:
     table: probes
     where: { kernel: elementwise/auto, case: n=5003 offset=1 }
@@ -24,11 +25,13 @@ elementwise_at_copy:
 
 elementwise_mutants:
   says: None of the 8 elementwise mutants passes our check.
+  quantity: the number of mutants that pass
   of: { table: mutants, where: { honest: "False" }, rows: 8, column: ours, take: sum }
   exactly: 0
 
 elementwise_validated:
   says: No elementwise kernel of ours that this GPU supports fails a check, before or while it is timed.
+  quantity: the number of probes that fail
   of: { table: probes, where: { role: ours }, take: failures }
   no_failure_in: { table: benchmarks, where: { role: ours } }
   exactly: 0

@@ -2,6 +2,7 @@
 
 layouts_match:
   says: All 23 register and shared-memory layouts that the PTX ISA predicts are as it says.
+  quantity: the number of layouts that match
   of: &predicted
     table: experiments
     where: { kernel: ["fragments/[!w]*", fragments/wgmma_*] } # WMMA's layout is undocumented
@@ -13,5 +14,6 @@ layouts_match:
 # Turing has seven of them, and Ampere eleven.
 supported_layouts_match:
   says: Every register and shared-memory layout that this GPU has is as the PTX ISA says.
+  quantity: the number of layouts that do not match
   of: { <<: *predicted, rows: 7, take: failures }
   exactly: 0

@@ -89,18 +89,21 @@ tile_cpp:
   gpus: *hopper
 
 gemm_mutants:
-  says: None of the GEMM's mutants, of which at least 19 fit any card, passes our check.
+  says: None of the GEMM's mutants, of which there are at least 19, passes our check.
+  quantity: the number of mutants that pass
   of: { table: mutants, where: { honest: "False" }, rows: 19, column: ours, take: sum }
   exactly: 0
 
 gemm_e4m3_error:
   says: Up to K = 65536, the fast FP8 GEMM's error is no worse than that of cuBLASLt's fast accumulation.
+  quantity: the greatest ratio of our error to cuBLASLt's least
   of: { table: fp8_error, rows: 40, column: over_baseline, take: max }
   at_most: 1.001
   gpus: *hopper # cuBLASLt splits K by the card's count of SMs, and that sets its error.
 
 gemm_validated:
   says: No GEMM kernel of ours that this GPU supports fails a check, before or while it is timed.
+  quantity: the number of probes that fail
   of: { table: probes, where: { role: ours }, take: failures }
   no_failure_in: { table: benchmarks, where: { role: ours } }
   exactly: 0

@@ -1,7 +1,7 @@
 # What the paper claims of this family. docs/artifact.md has the format.
 
 grouped_mean:
-  says: Over eight cases, the grouped BF16 GEMM is at least 3% faster than the fastest library.
+  says: Over eight cases, the grouped BF16 GEMM is on average at least 3% faster than the fastest library.
   of:
     table: benchmarks
     where: { kernel: grouped/auto, problem: gemm_grouped_bf16, regime: cold }
@@ -24,11 +24,13 @@ moe_worst:
 
 grouped_mutants:
   says: None of the grouped GEMM's 7 mutants passes our check.
+  quantity: the number of mutants that pass
   of: { table: mutants, where: { honest: "False" }, rows: 7, column: ours, take: sum }
   exactly: 0
 
 grouped_validated:
   says: No grouped GEMM kernel of ours that this GPU supports fails a check, before or while it is timed.
+  quantity: the number of probes that fail
   of: { table: probes, where: { role: ours }, take: failures }
   no_failure_in: { table: benchmarks, where: { role: ours } }
   exactly: 0

@@ -9,6 +9,7 @@ copy_is_a_limit:
 
 memory_validated:
   says: No copy, read or write kernel of ours that this GPU supports fails a check, before or while it is timed.
+  quantity: the number of probes that fail
   of: { table: probes, where: { role: ours }, take: failures }
   no_failure_in: { table: benchmarks, where: { role: ours } }
   exactly: 0

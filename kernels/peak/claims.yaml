@@ -2,6 +2,7 @@
 
 wgmma_at_limit:
   says: Dense FP16 wgmma reaches at least 99% of the architecture's operations per clock.
+  quantity: the measured operations per clock over the architecture's
   of: &widest_wgmma
     table: instructions
     where: { kernel: peak/f16_f32_wgmma_m64n256k16_shared }
@@ -13,6 +14,7 @@ wgmma_at_limit:
 
 mma_below_wgmma:
   says: FP16 mma.sync reaches at most 70% of wgmma's operations per clock.
+  quantity: the rate of mma.sync over that of wgmma
   of: { <<: *widest_wgmma, where: { kernel: peak/f16_f32_mma_m16n8k16 } }
   over: *widest_wgmma
   at_most: 0.70
@@ -21,6 +23,7 @@ mma_below_wgmma:
 
 zeros_flatter:
   says: The same wgmma loop is at least 6% faster on zeros than on random operands.
+  quantity: the rate on zeros over the rate on random operands
   of: { <<: *widest_wgmma, column: tops_on_zeros }
   over: { <<: *widest_wgmma, column: tops }
   at_least: 1.06

@@ -31,6 +31,7 @@ batch_norm_inference:
 
 reduce_validated:
   says: No reduction kernel of ours that this GPU supports fails a check, before or while it is timed.
+  quantity: the number of probes that fail
   of: { table: probes, where: { role: ours }, take: failures }
   no_failure_in: { table: benchmarks, where: { role: ours } }
   exactly: 0

@@ -13,11 +13,13 @@ rotary_at_copy:
 
 rotary_mutants:
   says: None of the rotary embedding's 7 mutants passes our check.
+  quantity: the number of mutants that pass
   of: { table: mutants, where: { honest: "False" }, rows: 7, column: ours, take: sum }
   exactly: 0
 
 rotary_validated:
   says: No rotary embedding kernel of ours that this GPU supports fails a check, before or while it is timed.
+  quantity: the number of probes that fail
   of: { table: probes, where: { role: ours }, take: failures }
   no_failure_in: { table: benchmarks, where: { role: ours } }
   exactly: 0

@@ -27,11 +27,13 @@ rows_backward:
 
 rows_mutants:
   says: None of the 9 mutants of softmax and the norms passes our check.
+  quantity: the number of mutants that pass
   of: { table: mutants, where: { honest: "False" }, rows: 9, column: ours, take: sum }
   exactly: 0
 
 rows_validated:
   says: No softmax or norm kernel of ours that this GPU supports fails a check, before or while it is timed.
+  quantity: the number of probes that fail
   of: { table: probes, where: { role: ours }, take: failures }
   no_failure_in: { table: benchmarks, where: { role: ours } }
   exactly: 0

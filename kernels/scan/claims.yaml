@@ -26,6 +26,7 @@ scan_beats_cub:
 
 tensor_cores_no_help:
   says: At length 256, no tensor-core scan is more than 3% faster than warp shuffles.
+  quantity: the time with shuffles over the best time with tensor cores
   of: { table: benchmarks, where: &at_256 { <<: *scan, case: "*=256" }, column: seconds }
   over:
     table: benchmarks
@@ -39,11 +40,13 @@ tensor_cores_no_help:
 
 scan_mutants:
   says: None of the scan's 8 mutants passes our check.
+  quantity: the number of mutants that pass
   of: { table: mutants, where: { honest: "False" }, rows: 8, column: ours, take: sum }
   exactly: 0
 
 scan_validated:
   says: No scan kernel of ours that this GPU supports fails a check, before or while it is timed.
+  quantity: the number of probes that fail
   of: { table: probes, where: { role: ours }, take: failures }
   no_failure_in: { table: benchmarks, where: { role: ours } }
   exactly: 0

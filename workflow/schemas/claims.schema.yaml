@@ -10,6 +10,7 @@ additionalProperties:
   oneOf: [{ required: [at_least] }, { required: [at_most] }, { required: [exactly] }]
   properties:
     says: &text { description: text, type: string, minLength: 1 }
+    quantity: *text
     family: *text
     of: &selection
       description: "a selection, such as {table: benchmarks, column: speedup}"

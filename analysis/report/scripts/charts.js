@@ -1,8 +1,19 @@
 // Plotly draws and zooms. Pointing is ours, since Plotly names one point where many may coincide,
-// and has no keyboard.
+// and has no keyboard. So is the legend, which then takes no room from the plot and has an address.
 
 const COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"];
 const SYMBOLS = ["circle", "square", "triangle-up", "diamond", "triangle-down", "cross", "x"];
+const GLYPHS = {
+  circle: "\u25cb",
+  square: "\u25a1",
+  "triangle-up": "\u25b3",
+  diamond: "\u25c7",
+  "triangle-down": "\u25bd",
+  "triangle-left": "\u25c1",
+  cross: "+",
+  x: "\u00d7",
+  "line-ns": "|",
+};
 const VERDICT_LOOKS = {
   faster: { color: COLOURS[0], symbol: "circle-open" },
   tie: { color: "#6B6B6B", symbol: "square-open" },
@@ -36,10 +47,40 @@ function onScreen(plot, points) {
   const area = plot.querySelector(".nsewdrag").getBoundingClientRect();
   const along = ({ type, range: [from, to] }, value) => ((type === "log" ? Math.log10(value) : value) - from) / (to - from);
   return points
-    .filter((point) => plot.data[point.trace].visible !== "legendonly")
+    .filter((point) => plot.data[point.trace].visible)
     .map((point) => [point, along(plot.layout.xaxis, point.x), along(plot.layout.yaxis, point.y)])
     .filter(([, ...shares]) => shares.every((share) => share >= 0 && share <= 1))
     .map(([point, across, up]) => ({ ...point, left: area.left + across * area.width, top: area.bottom - up * area.height }));
+}
+
+function pickedItems(id, points) {
+  const picked = (state()[`${id}.picked`]?.split("_") ?? []).map((number) => points[Number(number)]).filter(Boolean);
+  return picked.map(({ row, text }) => element("li", {}, row ? pointLink(row, text) : text));
+}
+
+const isHidden = (id, name) => `|${state()[`${id}.hide`] ?? ""}|`.includes(`|${name}|`);
+
+// A click hides or shows a series, and a double click shows it alone.
+function legend(id, series, onChange) {
+  const names = series.map(({ name }) => name);
+  const hide = (hidden) => {
+    amend({ [`${id}.hide`]: hidden.join("|") });
+    buttons.forEach((button, at) => (button.ariaPressed = String(!hidden.includes(names[at]))));
+    onChange();
+  };
+  const buttons = series.map(({ name, marker }) =>
+    element(
+      "button",
+      {
+        "aria-pressed": String(!isHidden(id, name)),
+        onclick: () => hide(names.filter((each) => isHidden(id, each) !== (each === name))),
+        ondblclick: () => hide(names.filter((each) => each !== name)),
+      },
+      element("b", { style: `color: ${marker.color}`, "aria-hidden": "true" }, GLYPHS[marker.symbol.replace("-open", "")]),
+      element("span", {}, name),
+    ),
+  );
+  return element("div", { class: "legend", role: "group", "aria-label": "Series to show" }, buttons);
 }
 
 function addPointing(plot, points, picked) {
@@ -48,7 +89,7 @@ function addPointing(plot, points, picked) {
       .map((point) => ({ ...point, distance: Math.hypot(point.left - clientX, point.top - clientY) }))
       .filter((point) => point.distance <= REACH_PIXELS)
       .sort((a, b) => a.distance - b.distance);
-  const item = ({ row, text }) => element("li", {}, row ? pointLink(row, text) : text);
+  const pickedKey = `${plot.id}.picked`;
   let current = -1;
   plot.onpointermove = (event) => {
     if (event.pointerType !== "touch") showTip(near(event).map((point) => point.text), event.clientX, event.clientY);
@@ -58,7 +99,8 @@ function addPointing(plot, points, picked) {
   plot.onpointerdown = (down) => {
     const release = (up) => {
       if (Math.hypot(up.clientX - down.clientX, up.clientY - down.clientY) > 6) return;
-      picked.replaceChildren(...near(down).map(item));
+      amend({ [pickedKey]: near(down).map((point) => point.number).join("_") });
+      picked.replaceChildren(...pickedItems(plot.id, points));
     };
     addEventListener("pointerup", release, { once: true });
   };
@@ -76,14 +118,17 @@ function addPointing(plot, points, picked) {
 }
 
 // Each of `series` has a name, a marker and points. A point has x, y and text, and a row if it opens one.
-// `onZoom` gets the axes' new ranges, or nothing after a reset.
-function chart(label, series, layout, onZoom) {
+// `onZoom` gets the axes' new ranges, or nothing after a reset. `onLegend` hears of a change in the legend.
+function chart(label, series, layout, { id = "chart", onZoom, onLegend } = {}) {
   const described = `${label}. The arrow keys step through the points, and Enter opens one.`;
-  const plot = element("div", { id: "chart", class: "plot", tabindex: 0, role: "application", "aria-label": described });
+  const plot = element("div", { id, class: "plot", tabindex: 0, role: "application", "aria-label": described });
   plot.style.height = `${layout.height}px`;
-  const picked = element("ul", { class: "picked", "aria-live": "polite" });
+  const everyPoint = series
+    .flatMap(({ points }, trace) => points.map((point) => ({ ...point, trace })))
+    .map((point, number) => ({ ...point, number }));
+  const picked = element("ul", { class: "picked", "aria-live": "polite" }, pickedItems(id, everyPoint));
   const traces = series.map(({ name, points, marker, ...rest }) => ({
-    ...{ type: "scatter", mode: "markers", hoverinfo: "skip", name: literal(name) },
+    ...{ type: "scatter", mode: "markers", hoverinfo: "skip", visible: !isHidden(id, name) },
     ...{ x: points.map((point) => point.x), y: points.map((point) => point.y) },
     marker: { size: 8, line: { width: 1.3 }, ...marker },
     ...rest,
@@ -91,8 +136,8 @@ function chart(label, series, layout, onZoom) {
   const axis = (own) => ({ automargin: true, zeroline: false, gridcolor: "#e6e6e6", fixedrange: !onZoom, ...own });
   const whole = {
     font: { family: "system-ui, sans-serif", size: isNarrow() ? 10 : 12 },
-    margin: { l: 10, r: 10, t: 30, b: 10 },
-    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+    margin: { l: 10, r: 10, t: 10, b: 10 },
+    showlegend: false,
     // A finger that drags should scroll the page. It zooms by the buttons.
     dragmode: onZoom && !matchMedia("(pointer: coarse)").matches ? "zoom" : false,
     hovermode: false,
@@ -105,7 +150,7 @@ function chart(label, series, layout, onZoom) {
   // Plotly needs the element's width, which it has once the view is on the page.
   queueMicrotask(async () => {
     await Plotly.newPlot(plot, traces, whole, config);
-    addPointing(plot, series.flatMap(({ points }, trace) => points.map((point) => ({ ...point, trace }))), picked);
+    addPointing(plot, everyPoint, picked);
     plot.on("plotly_doubleclick", () => onZoom?.());
     plot.on("plotly_relayout", (changed) => {
       if (Object.keys(changed).some((name) => name.includes(".range"))) {
@@ -114,19 +159,72 @@ function chart(label, series, layout, onZoom) {
     });
     plot.dataset.ready = "";
   });
-  return element("div", {}, plot, picked);
+  const showChosen = () => {
+    Plotly.restyle(plot, { visible: series.map(({ name }) => !isHidden(id, name)) });
+    onLegend?.();
+  };
+  return element("div", {}, legend(id, series, showChosen), plot, picked);
 }
 
-// Ratios along a line for each label, with a mark at one.
-function ratioChart(title, labels, series, rowPixels) {
-  const line = { color: "#444", width: 1, dash: "dash" };
-  const values = series.flatMap(({ points }) => points.map((point) => point.x));
-  const isWide = Math.max(...values) / Math.min(...values) > 4;
-  return chart(title, series, {
-    height: 90 + rowPixels * labels.length + (isNarrow() ? 14 : 5) * series.length,
-    showlegend: true,
-    xaxis: { title: { text: literal(title) }, ...(isWide && { type: "log", dtick: "D2", tickformat: "~g" }) },
-    yaxis: { tickvals: [...labels.keys()], ticktext: labels.map(literal), range: [labels.length - 0.5, -0.5] },
-    shapes: [{ type: "line", x0: 1, x1: 1, yref: "paper", y0: 0, y1: 1, line }],
+// Lines of at most `length` letters, as far as the words allow.
+function wrapped(text, length) {
+  const lines = [];
+  for (const word of text.split(" ")) {
+    if (lines.length && lines.at(-1).length + word.length < length) lines.push(`${lines.pop()} ${word}`);
+    else lines.push(word);
+  }
+  return lines;
+}
+
+// A logarithmic axis has ticks that suit the decades which it spans. It is fixed, so that the legend moves no point.
+function valueAxis(values) {
+  const [least, most] = [Math.min(...values), Math.max(...values)];
+  if (most / least <= 4) {
+    const margin = 0.04 * (most - least) || 0.05 * most;
+    return { range: [least - margin, most + margin], tickformat: "~g" };
+  }
+  const [from, to] = [least, most].map(Math.log10);
+  const decades = to - from;
+  const steps = decades > 3 ? [1] : decades > 1.5 || least < 0.01 || isNarrow() ? [1, 2, 5] : [1, 1.5, 2, 3, 5, 7, 9];
+  const tickvals = [];
+  for (let power = Math.floor(from); power <= to + 1; power++) tickvals.push(...steps.map((step) => step * 10 ** power));
+  return { type: "log", range: [from - 0.03 * decades, to + 0.03 * decades], tickvals, tickformat: least < 0.01 ? ".1~e" : "~g" };
+}
+
+// Values along a line for each label, with a dashed mark at `mark`. A point's y is its label's number.
+// Labels that would take too much of the width go above their lines.
+function lineChart(title, labels, series, { id, rowPixels = 20, mark } = {}) {
+  const width = document.querySelector("main").clientWidth;
+  const [letterPixels, linePixels] = isNarrow() ? [6.4, 13] : [7.4, 16];
+  const lettersAcross = Math.floor((width - 24) / letterPixels);
+  const areAbove = Math.max(...labels.map((label) => label.length)) > 0.38 * lettersAcross;
+  const texts = labels.map((label) => wrapped(label, lettersAcross).map(literal));
+  // The y axis is in pixels, from the top.
+  const tops = [];
+  let height = 0;
+  for (const lines of texts) {
+    if (areAbove) height += linePixels * lines.length + 2;
+    tops.push(height);
+    height += rowPixels;
+  }
+  const heightOf = (y) => tops[Math.round(y)] + rowPixels * (0.5 + y - Math.round(y));
+  const placed = series.map((each) => ({ ...each, points: each.points.map((point) => ({ ...point, y: heightOf(point.y) })) }));
+  const annotation = (lines, at) => ({
+    ...{ text: lines.join("<br>"), showarrow: false, align: "left", borderpad: 0, bgcolor: "#fff" },
+    ...{ xref: "paper", x: 0, xanchor: "left", y: tops[at], yanchor: "bottom" },
   });
+  const values = series.flatMap(({ points }) => points.map((point) => point.x));
+  const titleLines = wrapped(title, 0.8 * lettersAcross).map(literal);
+  const layout = {
+    height: height + 55 + 18 * titleLines.length,
+    // The scale is on top, where the reader of a long chart begins.
+    xaxis: { title: { text: titleLines.join("<br>"), standoff: 8 }, side: "top", tickangle: 0, ...valueAxis(mark ? [...values, mark] : values) },
+    yaxis: {
+      ...{ tickvals: labels.map((_, at) => heightOf(at)), ticktext: labels.map(literal), showticklabels: !areAbove },
+      range: [height, 0],
+    },
+    annotations: areAbove ? texts.map(annotation) : [],
+    shapes: mark ? [{ type: "line", x0: mark, x1: mark, yref: "paper", y0: 0, y1: 1, line: { color: "#444", width: 1, dash: "dash" } }] : [],
+  };
+  return chart(title, placed, layout, { id });
 }

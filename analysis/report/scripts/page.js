@@ -1,12 +1,25 @@
 // The address holds all that a view shows, so that links and Back need nothing else.
 
+const VIEWS = new Map();
+
+// A view's script calls this once, and nothing else needs to know of it.
+//   name       follows `#view=` in its address.
+//   draw       gets the chosen dataset, and gives the view's elements, with an h2 first.
+//   tab, order its entry among the tabs, if it has one, and where that goes.
+//   under      the view whose tab is lit, if it has none.
+//   isOffered  whether this report has anything for its tab to show, given the dataset.
+//   needsRun   false if it can be drawn with no dataset.
+function addView({ name, isOffered = () => true, needsRun = true, ...rest }) {
+  VIEWS.set(name, { name, isOffered, needsRun, ...rest });
+}
+
 function element(tag, attributes = {}, ...children) {
   const made = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) made.addEventListener(name.slice(2), value);
     else if (value != null && value !== false) made.setAttribute(name, value);
   }
-  made.append(...children.flat().filter((child) => child != null && child !== false));
+  made.append(...children.flat(Infinity).filter((child) => child != null && child !== false));
   return made;
 }
 
@@ -27,9 +40,14 @@ function chosenDataset() {
   return preferences.map((wanted) => DATA.datasets.find(wanted)).find(Boolean);
 }
 
-const change = (fields) => location.assign(address({ ...state(), ...fields }));
+// Points were picked by their places among those drawn, which a change may alter.
+function change(fields) {
+  const kept = Object.entries(state()).filter(([key]) => !key.endsWith(".picked"));
+  location.assign(address({ ...Object.fromEntries(kept), ...fields }));
+}
+
 // For typing, which should neither redraw the view nor leave a step of history for each letter.
-const amend = (fields) => history.replaceState(null, "", address({ ...state(), ...fields }));
+const amend = (fields) => history.replaceState(history.state, "", address({ ...state(), ...fields }));
 const viewAddress = (view, fields = {}) => address({ view, gpu: chosenDataset()?.id, ...fields });
 const link = (text, view, fields) => element("a", { href: viewAddress(view, fields) }, text);
 
@@ -56,9 +74,17 @@ function filtered(rows, keys, defaults = {}) {
     const options = key === "regime" && defaults.regime ? values : ["all", ...values.sort(byName)];
     const chosen = [state()[key], defaults[key], options[0]].find((value) => options.includes(value));
     if (chosen !== "all") rows = rows.filter((row) => row[key] === chosen);
-    return chooser(key[0].toUpperCase() + key.slice(1), key, options, chosen, ["zoom"]);
+    // A search for one problem's cases would find none of another's.
+    const search = ["family", "problem"].includes(key) ? ["timings.find", "claims.find"] : [];
+    return chooser(capitalised(key), key, options, chosen, ["zoom", ...search]);
   });
   return [rows, element("div", { class: "controls" }, controls)];
+}
+
+// `pairs` are names with their contents. One with no content is left out.
+function definitions(pairs) {
+  const given = Object.entries(pairs).filter(([, content]) => content);
+  return element("dl", {}, given.map(([name, content]) => [element("dt", {}, name), element("dd", {}, content)]));
 }
 
 function download(name, header, rows) {
@@ -69,6 +95,6 @@ function download(name, header, rows) {
     return /[",\r\n]/.test(safe) ? `"${safe.replaceAll('"', '""')}"` : safe;
   };
   const csv = [header, ...rows].map((cells) => `${cells.map(cell).join(",")}\n`);
-  const href = URL.createObjectURL(new Blob(csv, { type: "text/csv" }));
+  const href = URL.createObjectURL(new Blob(csv, { type: "text/csv;charset=utf-8" }));
   element("a", { href, download: `${name}.csv` }).click();
 }

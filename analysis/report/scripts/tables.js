@@ -19,100 +19,149 @@ function sorted(rows, column, direction) {
     .map(([, row]) => row);
 }
 
-function tableRow(columns, row) {
-  const cells = columns.map(({ heading, text, content, numeric, kind }) => {
+// A long name may break after a slash or an underscore, and nowhere else.
+const breakable = (text) => text.split(/(?<=[/_])/).flatMap((part, at) => (at ? [element("wbr"), part] : [part]));
+
+// A column that is `below` gets a line of its own, so that sentences do not squeeze the figures.
+function tableRows(columns, row) {
+  const cell = ({ heading, text, content, numeric, kind, wraps, below }) => {
     const shown = text(row);
     const isEmpty = !shown.trim() || shown === DASH;
-    const classes = [numeric && "numeric", isEmpty && "empty", shown.length < 28 && "unbroken", kind?.(row)];
-    const attributes = { class: classes.filter(Boolean).join(" "), "data-heading": heading };
-    return element("td", attributes, content?.(row) ?? shown);
-  });
-  return element("tr", {}, cells);
+    if (below && isEmpty) return null;
+    const classes = [numeric && "numeric", isEmpty && "empty", !wraps && shown.length < 20 && "unbroken", wraps && "wraps", kind?.(row)];
+    const attributes = { class: classes.filter(Boolean).join(" "), "data-heading": heading, colspan: below && columns.length };
+    return element("td", attributes, content?.(row) ?? (wraps ? breakable(shown) : shown));
+  };
+  const remarks = columns.filter((column) => column.below).map(cell).filter(Boolean);
+  return [
+    element("tr", { class: remarks.length > 0 && "remarked" }, columns.filter((column) => !column.below).map(cell)),
+    ...remarks.map((remark) => element("tr", { class: "remark" }, remark)),
+  ];
+}
+
+// A table that would be cut off becomes a list of cards, in which each cell carries its heading.
+function fitTable(whole) {
+  const scroller = whole.querySelector(".scroll");
+  whole.classList.remove("cards");
+  whole.classList.toggle("cards", isNarrow() || scroller.scrollWidth > scroller.clientWidth);
 }
 
 // A column has a `heading` and a row's `text`, and may have a `value` to sort by and richer `content`.
 // `fields` are the rows' own fields, to download in place of the cells' text.
-function table(name, columns, rows, { fields, plain = rows.length <= 12 } = {}) {
-  const [findKey, sortKey] = [`${name}.find`, `${name}.sort`];
+function table(name, columns, rows, { fields, firstRows = isNarrow() ? 20 : 60 } = {}) {
+  const [findKey, sortKey, rowsKey] = ["find", "sort", "rows"].map((key) => `${name}.${key}`);
+  const headed = columns.filter((column) => !column.below);
   const [head, body] = [element("tr"), element("tbody")];
   const count = element("span", { class: "hint", role: "status" });
-  const more = element("button", { onclick: () => fill((limit *= 4)) }, "Show more");
-  let limit = isNarrow() ? 20 : 60;
+  const limit = () => Math.max(firstRows, Number(state()[rowsKey]) || 0);
+  const more = element("button", { onclick: () => set(rowsKey, 4 * limit()) }, "Show more");
+  const search = element("input", { type: "search", id: findKey, autocomplete: "off", value: state()[findKey] });
+  const clear = element("button", { onclick: () => set(findKey, (search.value = "")) }, "Clear the search");
+  const saving = element("button", { onclick: save }, "Download CSV");
+  search.oninput = () => set(findKey, search.value);
   let matching = rows;
 
   function fill() {
-    const words = (state()[findKey] ?? "").toLowerCase().split(/\s+/);
+    const words = (state()[findKey] ?? "").toLowerCase().split(/\s+/).filter(Boolean);
     const order = state()[sortKey] ?? "";
-    matching = rows.filter((row) => {
+    const isFound = (row) => {
       const text = columns.map((column) => column.text(row)).join(" ").toLowerCase();
       return words.every((word) => text.includes(word));
-    });
+    };
+    matching = words.length ? rows.filter(isFound) : rows;
     const by = columns.find((column) => column.heading === order.replace(/^-/, ""));
     if (by) matching = sorted(matching, by, order.startsWith("-") ? -1 : 1);
-    columns.forEach((column, at) => {
+    headed.forEach((column, at) => {
       head.children[at].ariaSort = column === by ? (order.startsWith("-") ? "descending" : "ascending") : null;
     });
-    body.replaceChildren(...matching.slice(0, limit).map((row) => tableRow(columns, row)));
-    count.textContent = `${Math.min(limit, matching.length)} of ${matching.length.toLocaleString("en")} rows`;
-    more.hidden = matching.length <= limit;
+    body.replaceChildren(...matching.slice(0, limit()).flatMap((row) => tableRows(columns, row)));
+    const found = words.length ? `${matching.length.toLocaleString("en")} of ${counted(rows.length, "row")} found` : counted(rows.length, "row");
+    more.hidden = matching.length <= limit();
+    count.textContent = more.hidden ? found : `${found}, with the first ${limit().toLocaleString("en")} shown`;
+    clear.hidden = !words.length;
+    saving.disabled = !matching.length;
   }
 
-  const set = (key, value) => fill(amend({ [key]: value }));
-  for (const { heading, numeric } of columns) {
+  function set(key, value) {
+    amend({ [key]: value });
+    fill();
+    fitTable(whole);
+  }
+
+  function save() {
+    const cells = (row) => fields?.map((field) => row[field]) ?? columns.map((column) => column.text(row));
+    download(name, fields ?? columns.map((column) => column.heading), matching.map(cells));
+  }
+
+  for (const { heading, numeric } of headed) {
     const onclick = () => set(sortKey, state()[sortKey] === heading ? `-${heading}` : heading);
     const button = heading.trim() && element("button", { onclick }, heading);
     head.append(element("th", { class: numeric && "numeric", scope: "col" }, button));
   }
   const orders = columns.flatMap(({ heading }) => [[heading, `${heading} \u2191`], [`-${heading}`, `${heading} \u2193`]]);
-  const save = () =>
-    download(
-      name,
-      fields ?? columns.map((column) => column.heading),
-      matching.map((row) => fields?.map((field) => row[field]) ?? columns.map((column) => column.text(row))),
-    );
-  const search = { type: "search", id: findKey, autocomplete: "off", value: state()[findKey] };
   const controls = [
-    element("label", {}, "Find ", element("input", { ...search, oninput: (event) => set(findKey, event.target.value) })),
-    element("span", { class: "narrow-only" }, chooser("Sort by", sortKey, ["", ...orders], state()[sortKey])),
+    element("label", {}, "Find ", search),
+    clear,
+    element("span", { class: "cards-only" }, chooser("Sort by", sortKey, ["", ...orders], state()[sortKey])),
   ];
-  fill();
-  const saving = element("button", { onclick: save }, "Download CSV");
-  return element(
+  // A short table needs no controls, but whatever filters or orders it must be in sight.
+  const isPlain = rows.length <= 12 && !state()[findKey] && !state()[sortKey];
+  const whole = element(
     "div",
     { class: "table", "data-name": name },
-    !plain && element("div", { class: "controls" }, controls, saving, count),
-    element("div", { class: "scroll" }, element("table", { class: "cards" }, element("thead", {}, head), body)),
-    element("div", { class: "controls" }, more, plain && saving),
+    !isPlain && element("div", { class: "controls" }, controls, saving, count),
+    element("div", { class: "scroll" }, element("table", {}, element("thead", {}, head), body)),
+    element("div", { class: "controls" }, more, isPlain && [saving, count]),
   );
+  fill();
+  return whole;
 }
 
-function timingsTable(rows) {
-  const named = (heading, field) => ({ heading, text: (row) => row[field] ?? DASH, value: (row) => row[field] });
-  const figure = (heading, field, shown) => ({ ...named(heading, field), numeric: true, text: (row) => shown(row[field], row) });
+const textColumn = (heading, field) => ({ heading, text: (row) => String(row[field] ?? DASH), value: (row) => row[field] });
+const nameColumn = (heading, field) => ({ ...textColumn(heading, field), wraps: true });
+const figureColumn = (heading, field, shown) => ({ ...textColumn(heading, field), numeric: true, text: (row) => shown(row[field], row) });
+const kernelColumn = { ...nameColumn("Kernel", "kernel"), content: (row) => pointLink(row, breakable(row.kernel)) };
+const usedColumns = (columns, rows) => columns.filter((column) => column && rows.some((row) => column.text(row) !== DASH));
+
+// A figure with its interval or its rival in small print beneath.
+function withSmallPrint(column) {
+  const content = (row) => {
+    const [figure, ...rest] = column.text(row).split(" ");
+    return [figure, rest.length > 0 && element("small", {}, ` ${rest.join(" ")}`)];
+  };
+  return { ...column, content };
+}
+
+// `stated` are the headings of columns that the view has given already.
+function timingsTable(rows, { name = "timings", stated = [] } = {}) {
+  const ofLimit = (share, row) => (share == null ? DASH : `${share.toFixed(3)} of ${row.limit_title.replace("plain ", "")}`);
   const columns = [
-    { ...named("Kernel", "kernel"), content: (row) => pointLink(row) },
-    named("Problem", "problem"),
-    named("Case", "case"),
-    distinct(rows.map((row) => row.regime)).length > 1 && named("Regime", "regime"),
-    figure("Time", "seconds", duration),
-    figure("TOP/s", "tops", figures),
-    figure("GB/s", "gbps", figures),
-    figure("Of roof", "of_roof", percent),
-    named("Baseline", "baseline"),
-    { ...figure("Speed over it", "speedup", (_, row) => ratio(row, "speedup")), kind: (row) => row.verdict },
-    named("Verdict", "verdict"),
-    figure("Of a copy", "of_limit", (value) => value?.toFixed(3) ?? DASH),
-    { heading: "Note", text: (row) => remarks(row) || DASH },
+    kernelColumn,
+    nameColumn("Problem", "problem"),
+    textColumn("Case", "case"),
+    distinct(rows.map((row) => row.regime)).length > 1 && textColumn("Regime", "regime"),
+    figureColumn("Time", "seconds", duration),
+    figureColumn("TOP/s", "tops", figures),
+    figureColumn("GB/s", "gbps", figures),
+    figureColumn("Of roof", "of_roof", percent),
+    nameColumn("Baseline", "baseline"),
+    { ...withSmallPrint(figureColumn("Speed over it", "speedup", (_, row) => ratio(row, "speedup"))), kind: (row) => row.verdict },
+    textColumn("Verdict", "verdict"),
+    withSmallPrint(figureColumn("Of limit", "of_limit", ofLimit)),
+    figureColumn("Error", "error", scientific),
+    { heading: "Note", text: (row) => remarks(row) || DASH, below: true, kind: (row) => isFailed(row) && "warning" },
   ];
-  const used = columns.filter((column) => column && rows.some((row) => column.text(row) !== DASH));
-  const fields = chosenDataset().columns.filter((name) => !["launches", "files", "withheld", "type"].includes(name));
-  return table("timings", used, rows, { fields });
+  const forDisplay = ["launches", "files", "withheld", "type", "baseline_title", "limit_title"];
+  const fields = chosenDataset().columns.filter((field) => !forDisplay.includes(field));
+  return table(name, usedColumns(columns, rows).filter(({ heading }) => !stated.includes(heading)), rows, { fields });
 }
 
 // A notebook's figure or table, taken from the page's own copy.
 function block(original) {
   const copy = original.cloneNode(true);
   const plain = copy.querySelector("table");
+  // A picture that came later would push the reader's place down the page.
+  copy.querySelector("img")?.removeAttribute("loading");
   if (plain) {
     const columns = [...plain.tHead.rows[0].cells].map((cell, at) => ({
       heading: cell.textContent,
@@ -126,5 +175,6 @@ function block(original) {
 }
 
 const allSections = () => [...document.querySelectorAll("#sections > section")];
+const sectionNamed = (name) => allSections().find((section) => section.dataset.name === name);
 const isOfChosen = (part) => !part.dataset.dataset || part.dataset.dataset === chosenDataset()?.id;
 const sectionCopy = (original) => element("section", {}, [...original.children].filter(isOfChosen).map(block));

@@ -1,8 +1,19 @@
 // Which lane holds which element, and what each instruction costs.
 
+const laneMapsOf = (dataset) => DATA.laneMaps.filter((map) => map.dataset === dataset?.id);
+const lookUpTables = () => [...document.querySelectorAll("#sections [data-look-up]")].filter(isOfChosen);
+
+addView({
+  name: "look-up",
+  tab: "Look-up",
+  order: 60,
+  draw: lookUpView,
+  isOffered: (dataset) => laneMapsOf(dataset).length + lookUpTables().length > 0,
+});
+
 function lookUpView(dataset) {
-  const maps = DATA.laneMaps.filter((map) => map.dataset === dataset.id);
-  const tables = [...document.querySelectorAll("#sections [data-look-up]")].filter(isOfChosen).map(block);
+  const maps = laneMapsOf(dataset);
+  const tables = lookUpTables().map(block);
   const parts = { layouts: "Layouts", instructions: "Instructions" };
   const part = state().part === "instructions" ? "instructions" : "layouts";
   const shown = part === "layouts" ? maps.length > 0 && laneMap(maps) : tables.length > 0 && tables;

@@ -1,63 +1,98 @@
-// Draws the view that the address names.
+// Draws the view that the address names, at the place where the reader last left it.
 
-function resultsView(dataset) {
-  const [rows, controls] = filtered(dataset.timings, ["family", "problem", "kernel", "regime", "verdict", "status"]);
-  return [element("h2", {}, "Every timing, skip and failure"), controls, timingsTable(rows)];
+const TITLE = document.title;
+
+function navigation(shown, dataset) {
+  const tabs = [...VIEWS.values()].filter((view) => view.tab && view.isOffered(dataset));
+  const lit = shown.under ?? shown.name;
+  return tabs
+    .sort((a, b) => a.order - b.order)
+    .map(({ tab, name }) => Object.assign(link(tab, name), { ariaCurrent: name === lit ? "page" : null }));
 }
 
-function sectionView() {
-  const sections = allSections();
-  const chosen = sections.find((section) => section.dataset.name === state().name) ?? sections[0];
-  const titles = sections.map((section) => [section.dataset.name, section.querySelector("h2").textContent]);
-  return chosen ? [element("div", { class: "controls" }, chooser("Section", "name", titles, chosen.dataset.name)), sectionCopy(chosen)] : [];
+// Each step of the history has a key, under which the reader's place in it is kept.
+const places = new Map();
+let step;
+
+function notePlace() {
+  if (!step) return;
+  const place = {
+    scrolled: scrollY,
+    opened: [...document.querySelectorAll("main details")].map((details) => details.open),
+    focused: [...document.querySelectorAll("main a")].indexOf(document.activeElement),
+  };
+  places.set(step, place);
+  // For a reload, or a return from another page. A browser may forbid it.
+  try {
+    sessionStorage.setItem(step, JSON.stringify(place));
+  } catch {}
 }
 
-const VIEWS = {
-  ...{ summary: summaryView, family: familyView, roofline: rooflineView, results: resultsView },
-  ...{ "look-up": lookUpView, section: sectionView, point: pointView },
-};
+function notedPlace() {
+  try {
+    return places.get(step) ?? JSON.parse(sessionStorage.getItem(step));
+  } catch {
+    return null;
+  }
+}
 
-function navigation(view, dataset) {
-  const entries = [
-    ["Summary", "summary"],
-    ...(dataset?.timings.length ? [["Families", "family"]] : []),
-    ["Roofline", "roofline"],
-    ["Results", "results"],
-    ["Look-up", "look-up"],
-    ["Method and notes", "section"],
-    ["Provenance", "section", { name: "provenance" }],
-  ];
-  const isShown = ([, its, fields = {}]) => its === view && Object.entries(fields).every(([key, value]) => state()[key] === value);
-  const current = entries.findLast(isShown);
-  return entries.map((entry) => Object.assign(link(...entry), { ariaCurrent: entry === current ? "page" : null }));
+async function returnTo({ scrolled, opened, focused }, main) {
+  main.querySelectorAll("details").forEach((details, at) => (details.open = Boolean(opened[at])));
+  main.querySelectorAll(".table").forEach(fitTable);
+  main.querySelectorAll("a")[focused]?.focus({ preventScroll: true });
+  scrollTo(0, scrolled);
+  // A picture has no height until it is decoded.
+  const [pictures, drawn] = [[...main.querySelectorAll("img")], step];
+  await Promise.allSettled(pictures.map((picture) => picture.decode()));
+  if (pictures.length && step === drawn) scrollTo(0, scrolled);
 }
 
 let shownBefore;
 
 function draw() {
+  notePlace();
+  const placeBefore = notedPlace();
+  step = history.state?.step ?? `${Date.now()} ${Math.random()}`;
+  history.replaceState({ step }, "");
+
   const [main, dataset] = [document.querySelector("main"), chosenDataset()];
-  const view = Object.hasOwn(VIEWS, state().view) ? state().view : "summary";
-  const [focused, scrolled] = [document.activeElement?.id, scrollY];
+  const view = VIEWS.get(state().view) ?? VIEWS.get("summary");
+  const focused = document.activeElement?.id;
   hideTip();
   main.querySelectorAll(".plot").forEach((plot) => Plotly.purge(plot));
   const titles = DATA.datasets.map(({ id, title }) => [id, title]);
   document.getElementById("dataset").replaceChildren(dataset ? chooser("GPU", "gpu", titles, dataset.id, ["zoom"]) : "");
   document.querySelector("nav").replaceChildren(...navigation(view, dataset));
-  const parts = dataset || view === "section" ? VIEWS[view](dataset) : [element("p", {}, "No measurements are at hand.")];
+  const parts = dataset || !view.needsRun ? view.draw(dataset) : [element("p", {}, "No measurements are at hand.")];
   const isAbsent = state().gpu && state().gpu !== dataset?.id;
   const absent = isAbsent && element("p", { class: "warning" }, `This link is to ${state().gpu}, which this report lacks.`);
-  main.replaceChildren(...[absent, ...parts].filter(Boolean));
+  main.replaceChildren(...[absent, parts].flat(Infinity).filter(Boolean));
+
   const heading = main.querySelector("h2");
-  document.title = ["rooftile report", heading?.textContent].filter(Boolean).join(": ");
-  const shown = `${view} ${heading?.textContent}`;
+  document.title = [TITLE, heading?.textContent].filter(Boolean).join(": ");
+  const shown = `${view.name} ${heading?.textContent}`;
+  const isSameView = shown === shownBefore;
   const kept = focused && document.getElementById(focused);
-  if (heading && shownBefore && shown !== shownBefore) Object.assign(heading, { tabIndex: -1 }).focus();
-  if (kept && (shown === shownBefore || kept.tagName === "SELECT")) kept.focus({ preventScroll: true });
-  scrollTo(0, shown === shownBefore ? scrolled : 0);
+  if (heading && shownBefore && !isSameView) Object.assign(heading, { tabIndex: -1 }).focus({ preventScroll: true });
+  if (kept && (isSameView || kept.tagName === "SELECT")) kept.focus({ preventScroll: true });
+  const usual = isSameView ? { ...placeBefore, focused: -1 } : { scrolled: 0, opened: [] };
+  returnTo(notedPlace() ?? usual, main);
   shownBefore = shown;
 }
 
 function start() {
+  history.scrollRestoration = "manual";
   addEventListener("hashchange", draw);
+  addEventListener("pagehide", notePlace);
+  // A table in a closed part has no width to fit.
+  addEventListener("toggle", ({ target }) => target.querySelectorAll(".table").forEach(fitTable), true);
+  // Labels and tables are laid out for one width. A phone's height changes with every scroll.
+  let [width, waiting] = [innerWidth];
+  addEventListener("resize", () => {
+    if (innerWidth === width) return;
+    width = innerWidth;
+    clearTimeout(waiting);
+    waiting = setTimeout(draw, 150);
+  });
   draw();
 }

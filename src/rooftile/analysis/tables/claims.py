@@ -46,13 +46,17 @@ _TAKES: dict[str, Callable[[Any], float]] = {
 # These count rows, and so need no column of numbers.
 _COUNTS = ("count", "failures")
 _QUANTITIES = {
-    None: "every {column} in {table}.csv",
-    "min": "the least {column} in {table}.csv",
-    "max": "the greatest {column} in {table}.csv",
-    "sum": "the sum of {column} in {table}.csv",
+    None: "the worst {values}",
+    "min": "the least {values}",
+    "max": "the greatest {values}",
+    "sum": "the sum of {values}",
     "count": "the number of rows that passed in {table}.csv",
     "failures": "the number of rows that failed in {table}.csv",
-    "geometric_mean": "the geometric mean of {column} in {table}.csv",
+    "geometric_mean": "the geometric mean of {values}",
+}
+_BENCHMARK_COLUMNS = {
+    "speedup": "speed over the fastest baseline's",
+    "of_limit": "bandwidth over the plain copy's or read's",
 }
 _VERDICT_WORDS = {
     "holds": ("holds", "hold"),
@@ -118,7 +122,10 @@ class Selection:
 
     @property
     def quantity(self) -> str:
-        return _QUANTITIES[self.take].format(column=self.column, table=self.table)
+        values = f"{self.column} in {self.table}.csv"
+        if self.table == "benchmarks":
+            values = _BENCHMARK_COLUMNS.get(self.column, values)
+        return _QUANTITIES[self.take].format(values=values, table=self.table)
 
     @property
     def rows_needed(self) -> int:
@@ -152,6 +159,7 @@ class Claim:
     threshold: float
     variation: float
     gpus: tuple[str, ...]
+    quantity: str
     no_failure_in: tuple[Selection, ...] = ()
     file: Path = field(default=Path("claims.yaml"), compare=False)
 
@@ -163,7 +171,7 @@ class Claim:
             "family": self.family,
             "says": self.says,
             "threshold": f"{self.kind.replace('_', ' ')} {self.threshold:g}",
-            "quantity": ", divided by ".join(each.quantity for each in self.selections),
+            "quantity": self.quantity,
             "variation": self.variation,
             "made_for": " ".join(self.gpus),
             "selections": json.dumps([asdict(each) for each in selections]),
@@ -233,7 +241,9 @@ class Claim:
     def _verdict(self, miss: float, matched: Sequence[pd.DataFrame]) -> tuple[str, str]:
         """With its reason. A miss that is NaN fails."""
         if not miss <= self.variation:
-            usual = "it misses by more than runs vary" if self.variation else "it misses the threshold"
+            usual = (
+                "it misses by more than runs vary" if self.variation else "it misses the threshold"
+            )
             return "fails", _first_failure(matched[0]) or usual
         if miss > 0:
             return "inconclusive", "it misses by no more than runs vary"
@@ -304,6 +314,7 @@ def _claim(file: Path, name: str, fields: Mapping[str, Any]) -> Claim:
         threshold=float(fields[kind]),
         variation=float(fields.get("variation", 0)),
         gpus=tuple(_globs(fields.get("gpus", "*"))),
+        quantity=fields.get("quantity", " divided by ".join(each.quantity for each in selections)),
         no_failure_in=(_selection(fields["no_failure_in"]),) if "no_failure_in" in fields else (),
         file=file,
     )
@@ -434,7 +445,9 @@ def standing(dataset: Dataset) -> str:
         return "No claim is made for this GPU."
     said = f"Of {counted(int(is_for_it.sum()), 'claim')} made for this GPU, {listing(parts)}."
     if others := int((~is_for_it).sum()):
-        said += f" {others} more {'is' if others == 1 else 'are'} made only for other GPUs."
+        said += f" {others} more {'is' if others == 1 else 'are'} made only for other GPUs"
+        missed = int((rows["verdict"] == "misses").sum())
+        said += f", and {missed} would fail here." if missed else "."
     return said
 
 

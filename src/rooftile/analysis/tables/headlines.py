@@ -33,6 +33,13 @@ class Headline:
         return self.rows[self.column]
 
     @property
+    def rival(self) -> str:
+        """As `against`, but in a reader's words."""
+        return rivals.rivals_in_words(
+            self.rows["baseline" if self.column == "speedup" else "limit"]
+        )
+
+    @property
     def absent_rivals(self) -> list[str]:
         """Those that did not run and may be faster. A plain copy's time does not depend on them."""
         return rivals.absent_rivals(self.rows) if self.column == "speedup" else []
@@ -77,34 +84,44 @@ def _verdict_beside_limit(row: Row) -> str | None:
     return verdict(share, max(RUN_TO_RUN, row["noise_floor"]))
 
 
-def headlines(timings: pd.DataFrame) -> Iterator[Headline]:
-    """`auto`, or each kernel where there is none, beside a plain copy if one was timed, else its baseline."""
+def headlines(
+    timings: pd.DataFrame, column: str | None = None, *, by_problem: bool = True
+) -> Iterator[Headline]:
+    """`auto`, or each kernel where there is none, compared by `column`: speedup or of_limit.
+
+    With no `column`, a line is beside its plain copy or read if one was timed, else its baseline.
+    """
     ours = timings.query("role == 'ours' and regime == 'cold' and status == 'ok'")
     ours = ours.loc[[row.kernel.startswith(f"{row.family}/") for row in ours.itertuples()]]
     if ours.empty:
         return
     for family, rows in ours[ours["set_aside"].isna()].groupby("family"):
-        yield from _headlines_of(family, rows)
+        yield from _headlines_of(family, rows, column, by_problem)
 
 
-def _headlines_of(family: str, timings: pd.DataFrame) -> Iterator[Headline]:
+def _headlines_of(
+    family: str, timings: pd.DataFrame, asked: str | None, by_problem: bool
+) -> Iterator[Headline]:
     auto = timings[timings["kernel"] == f"{family}/auto"]
     shown = auto if len(auto) else timings
-    is_alone = _have_own_lines(shown)
+    is_alone = _have_own_lines(shown) & by_problem
     rest = f"the rest of {family}" if is_alone.any() else family
     names = shown["problem"].where(is_alone, rest)
     for (kernel, name), group in shown.groupby(["kernel", names], sort=False):
-        column = "of_limit" if group["of_limit"].notna().all() else "speedup"
+        column = asked or ("of_limit" if group["of_limit"].notna().all() else "speedup")
         rows = group.dropna(subset=column)
         if rows.empty:
             continue
         if len(auto):
             label = name
-        elif kernel == f"{family}/{name}":
+        elif kernel == f"{family}/{name}" or not by_problem:
             label = kernel
         else:
             label = f"{kernel}, {name}"
-        against = "a plain copy" if column == "of_limit" else ", ".join(rows["baseline"].unique())
+        if column == "of_limit":
+            against = rivals.rivals_in_words(rows["limit"])
+        else:
+            against = ", ".join(rows["baseline"].unique())
         problem = name if is_alone[rows.index].all() else "all"
         yield Headline(family, kernel, problem, label, against, column, rows)
 

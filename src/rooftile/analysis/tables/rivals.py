@@ -17,6 +17,34 @@ from rooftile.runs.store import Row, Run
 from rooftile.settings.config import project_root
 
 Contest = tuple[str, str, str]
+# What a reader calls the usual baselines and limits, by a kernel's name within its family.
+_TITLES = {
+    "cub": "CUB",
+    "cub_short": "CUB",
+    "cublaslt": "cuBLASLt",
+    "cudnn": "cuDNN",
+    "cupy": "CuPy",
+    "cusparselt": "cuSPARSELt",
+    "flash_3": "FlashAttention-3",
+    "memcpy": "cudaMemcpyAsync",
+    "pytorch": "PyTorch",
+    "pytorch_compiled": "compiled PyTorch",
+    "copy": "a plain copy",
+    "read": "a plain read",
+}
+
+
+def rival_title(kernel: str) -> str:
+    """Such as cuDNN for attention/cudnn. One that is not well known keeps its id."""
+    return _TITLES.get(kernel.rpartition("/")[2], kernel)
+
+
+def rivals_in_words(kernels: pd.Series) -> str:
+    """Such as 'cuDNN or PyTorch', or 'a plain copy or read', with the most frequent first."""
+    titles = list(kernels.dropna().map(rival_title).value_counts().index)
+    if "PyTorch" in titles and "compiled PyTorch" in titles:
+        titles.remove("compiled PyTorch")
+    return " or ".join(titles).replace(" or a plain ", " or ")
 
 
 def _baselines_by_contest(rows: Iterable[Row]) -> dict[Contest, list[Row]]:
