@@ -100,6 +100,8 @@ class StandIn:
         self.description = Description(name, HARDWARE, 1.98e9, 3.35e12, 1 << 30, None, None, {})
         self.host_delay, self.slowdown_per_second = host_delay, slowdown_per_second
         self.host = self.stream = self.other_stream = 0.0
+        # For kernels that never call `spend`, and would otherwise take no time at all.
+        self.event_seconds = float(os.environ.get("STANDIN_EVENT_SECONDS", "0"))
         self.cache_is_warm = False
         self.stalled = None
 
@@ -147,7 +149,7 @@ class StandIn:
 
     def mark(self):
         event = SimpleNamespace(time=math.inf)
-        self._queue(0, event)
+        self._queue(self.event_seconds, event)
         return event
 
     def mark_every_stream(self):

@@ -18,7 +18,7 @@ EVERYWHERE |= {"rotary_validated", "sparse_validated"}
 
 @pytest.mark.usefixtures("toolchain")
 def test_the_stand_in_as_an_a100_gets_a_verdict_on_our_mutants(tmp_path, standin):
-    env = standin | {"STANDIN_NAME": "NVIDIA A100-SXM4-80GB"}
+    env = standin | {"STANDIN_NAME": "NVIDIA A100-SXM4-80GB", "STANDIN_EVENT_SECONDS": "5e-6"}
     config = ("--config", "only=rotary/mutants", "recorded=none")
     said = succeeded(snakemake(tmp_path, "measure", "verify", *config, env=env))
     claims = pd.read_csv(tmp_path / "results/tables/claims.csv").set_index("claim")

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from functools import cache
 from urllib.parse import parse_qsl, urlencode
 
 import numpy as np
@@ -30,6 +31,14 @@ POINT = {
 CENTRES = """() => [...document.querySelectorAll('.scatterlayer .point')]
     .map(point => point.getBoundingClientRect()).map(box => [box.x + box.width / 2, box.y + box.height / 2])"""
 
+# A press at each place, all in one call, and the points that are then listed.
+PICKED_AT = """places => places.flatMap(([clientX, clientY]) => {
+    const target = document.elementFromPoint(clientX, clientY);
+    for (const name of ['pointerdown', 'pointerup']) {
+        target.dispatchEvent(new PointerEvent(name, {clientX, clientY, bubbles: true}));
+    }
+    return [...document.querySelectorAll('.picked a')].map(link => link.textContent);
+})"""
 # The tables that scroll sideways, and the words that reach past their chart.
 CLIPPED = """() => [
     ...[...document.querySelectorAll('main .table .scroll')].filter(part => part.scrollWidth > part.clientWidth),
@@ -49,24 +58,39 @@ def browser():
         yield playwright.chromium.launch(executable_path=program)
 
 
-@pytest.fixture
-def visit(browser, published, tmp_path):
-    """Opens a view of a copy of the report that has nothing beside it, with no network."""
-    alone = shutil.copy(published / "results/report.html", tmp_path)
+@pytest.fixture(scope="module")
+def pages(browser, published, tmp_path_factory):
+    """A page for each device and file, since the whole report takes seconds to load."""
+    alone = shutil.copy(published / "results/report.html", tmp_path_factory.mktemp("report"))
     faults = []
-    pages = []
 
-    def opened(device=DESKTOP, file=alone, **address):
-        page = browser.new_page(offline=True, **device)
+    @cache
+    def page_of(width, file):
+        page = browser.new_page(offline=True, **(PHONE if width == 390 else DESKTOP))
         page.on("pageerror", faults.append)
         page.on("requestfailed", faults.append)
-        page.goto(f"file://{file}#{urlencode(address)}")
-        pages.append(page)
-        return settled(page)
+        page.goto(f"file://{file or alone}")
+        return page
+
+    return page_of, faults
+
+
+@pytest.fixture
+def visit(pages):
+    """Opens a view of a copy of the report that has nothing beside it, with no network."""
+    page_of, faults = pages
+    faults.clear()
+
+    def opened(device=DESKTOP, file=None, **address):
+        page = page_of(device["viewport"]["width"], file)
+        page.bring_to_front()
+        # By way of another view, so that nothing of the last test's is left.
+        for fields in ({"view": "failures"}, {"view": "summary", **address}):
+            page.evaluate("address => location.assign(address)", f"#{urlencode(fields)}")
+            settled(page)
+        return page
 
     yield opened
-    for page in pages:
-        page.close()
     assert not faults
 
 
@@ -122,10 +146,8 @@ def test_every_point_of_the_roofline_can_be_pointed_at(visit, timings):
     )
     centres = page.evaluate(CENTRES)
     assert len(centres) == len(rows)
-    listed = set()
-    for x, y in {(round(x / 10) * 10, round(y / 10) * 10) for x, y in centres}:
-        page.mouse.click(x, y)
-        listed |= {text.partition(":")[0] for text in page.locator(".picked a").all_text_contents()}
+    places = list({(round(x / 10) * 10, round(y / 10) * 10) for x, y in centres})
+    listed = {text.partition(":")[0] for text in page.evaluate(PICKED_AT, places)}
     assert listed == {f"{row.kernel}, {row.problem}, {row.case}" for row in rows.itertuples()}
 
 
@@ -337,9 +359,9 @@ def test_each_line_names_its_rival_and_a_read_is_no_copy(visit):
 def test_a_count_opens_as_many_rows_as_it_says(visit, timings):
     page = visit()
     counted = {}
-    for line in page.locator("main tbody tr").all():
-        cells = line.locator("td").all_text_contents()
-        if cells[0] in ("the rest of gemm", "gemm_held_out", "the rest of scan", "rows"):
+    for name in ("the rest of gemm", "gemm_held_out", "the rest of scan"):
+        for line in page.locator("main tbody tr", has_text=name).all():
+            cells = line.locator("td").all_text_contents()
             counted[line.locator("a").first.get_attribute("href")] = sum(map(int, cells[3:6]))
     assert len(counted) >= 4
     left_out = page.get_by_role("link", name=re.compile(r"\d+ comparisons"))
@@ -393,12 +415,12 @@ def test_a_link_keeps_the_legends_choices_and_the_picked_points(visit):
     picked = page.locator(".picked a").all_text_contents()
     assert picked
 
-    again = visit(**dict(parse_qsl(page.url.partition("#")[2])))
-    assert again.evaluate(CENTRES) == shown
-    assert again.locator(".picked a").all_text_contents() == picked
-    follow(again, again.get_by_role("button", name="Zoom in"))
-    assert again.locator(".legend [aria-pressed=false] span").all_text_contents() == ["conv/cudnn"]
-    assert "conv/cudnn" not in column(again, "Kernel")
+    page = visit(**dict(parse_qsl(page.url.partition("#")[2])))
+    assert page.evaluate(CENTRES) == shown
+    assert page.locator(".picked a").all_text_contents() == picked
+    follow(page, page.get_by_role("button", name="Zoom in"))
+    assert page.locator(".legend [aria-pressed=false] span").all_text_contents() == ["conv/cudnn"]
+    assert "conv/cudnn" not in column(page, "Kernel")
 
 
 def test_the_contestants_errors_are_on_one_screen(visit, timings):
@@ -511,13 +533,14 @@ def test_a_failing_claim_is_stated_on_the_first_screen(visit_fresh):
     assert column(page, "Verdict") == ["slower"]
 
 
-def test_a_view_is_added_by_a_script_alone(visit, published, tmp_path):
-    page = (published / "results/report.html").read_text()
+def test_a_view_is_added_by_a_script_alone(visit, visit_fresh, tmp_path):
+    visit_fresh()
+    page = (tmp_path / "fresh.html").read_text()
     script = 'addView({ name: "mine", tab: "Mine", order: 15, draw: ({ id }) => [element("h2", {}, id)] });'
     (tmp_path / "more.html").write_text(page.replace("\nstart();", f"\n{script}\nstart();"))
     page = visit(file=tmp_path / "more.html")
     follow(page, page.locator("nav a").nth(1))
-    assert page.inner_text("main") == "h100_sxm-recorded"
+    assert page.inner_text("main") == "h100_sxm-fresh"
 
 
 def test_snakemakes_own_report_has_captions(published, no_compiler, tmp_path):

@@ -37,14 +37,15 @@ def doubling(name):
 def kernel(name):
     problem = rooftile.problem_from(name, lambda x: 2 * x, **SHAPES)
     library = spec.python_kernel("auto", problem, doubling(name)).library
-    asked = []
 
     def variants(case, hardware):
-        # It is asked once to be probed, and again to be timed.
-        asked.append(case)
-        if "KILLS" in os.environ and name == "third" and len(asked) == 2:
+        # A case is asked for once to be probed, and again to be timed.
+        probed = Path(f"probed {name} {case['n']}")
+        is_timing = "KILLS" in os.environ and probed.exists()
+        probed.touch()
+        if is_timing and name == "third":
             os.kill(os.getppid(), signal.SIGKILL)
-        if "KILLS" in os.environ and name == "second" and len(asked) == 2:
+        if is_timing and name == "second":
             raise RuntimeError("as if its worker had been killed first")
         return library.variants(case, hardware)
 
@@ -90,11 +91,12 @@ def test_the_next_job_measures_only_what_had_not_finished(killed, standin):
     # The second's crash may have come of the kill.
     assert called(killed) == {"second", "third"}
     run = store.read_run(killed / "run")
-    for table in ("probes", "timings"):
-        outcomes = [(row["problem"], row["status"]) for row in run.rows(table)]
-        assert outcomes == [("first", "ok"), ("second", "ok"), ("third", "ok")]
+    outcomes = [(row["problem"], row["status"]) for row in run.rows("timings")]
+    assert outcomes == [("first", "ok"), ("second", "ok"), ("third", "ok")]
+    assert [row["status"] for row in run.rows("probes")] == ["ok"] * 9
     assert {sample["id"] for sample in run.rows("samples")} == {"0", "1", "2"}
-    assert (run.info["resumed"], run.info["other_processes"]) == (2, 2)
+    # The first's three probes and its timing, and the probes of the others' untimed cases.
+    assert (run.info["resumed"], run.info["other_processes"]) == (8, 2)
     assert not (killed / "run" / checkpoint.FILE).exists()
 
 

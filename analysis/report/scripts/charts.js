@@ -53,10 +53,7 @@ function onScreen(plot, points) {
     .map(([point, across, up]) => ({ ...point, left: area.left + across * area.width, top: area.bottom - up * area.height }));
 }
 
-function pickedItems(id, points) {
-  const picked = (state()[`${id}.picked`]?.split("_") ?? []).map((number) => points[Number(number)]).filter(Boolean);
-  return picked.map(({ row, text }) => element("li", {}, row ? pointLink(row, text) : text));
-}
+const pickedItem = ({ row, text }) => element("li", {}, row ? pointLink(row, text) : text);
 
 const isHidden = (id, name) => `|${state()[`${id}.hide`] ?? ""}|`.includes(`|${name}|`);
 
@@ -89,7 +86,6 @@ function addPointing(plot, points, picked) {
       .map((point) => ({ ...point, distance: Math.hypot(point.left - clientX, point.top - clientY) }))
       .filter((point) => point.distance <= REACH_PIXELS)
       .sort((a, b) => a.distance - b.distance);
-  const pickedKey = `${plot.id}.picked`;
   let current = -1;
   plot.onpointermove = (event) => {
     if (event.pointerType !== "touch") showTip(near(event).map((point) => point.text), event.clientX, event.clientY);
@@ -99,8 +95,9 @@ function addPointing(plot, points, picked) {
   plot.onpointerdown = (down) => {
     const release = (up) => {
       if (Math.hypot(up.clientX - down.clientX, up.clientY - down.clientY) > 6) return;
-      amend({ [pickedKey]: near(down).map((point) => point.number).join("_") });
-      picked.replaceChildren(...pickedItems(plot.id, points));
+      const found = near(down);
+      amend({ [`${plot.id}.picked`]: found.map((point) => point.number).join("_") });
+      picked.replaceChildren(...found.map(pickedItem));
     };
     addEventListener("pointerup", release, { once: true });
   };
@@ -126,7 +123,8 @@ function chart(label, series, layout, { id = "chart", onZoom, onLegend } = {}) {
   const everyPoint = series
     .flatMap(({ points }, trace) => points.map((point) => ({ ...point, trace })))
     .map((point, number) => ({ ...point, number }));
-  const picked = element("ul", { class: "picked", "aria-live": "polite" }, pickedItems(id, everyPoint));
+  const pickedBefore = (state()[`${id}.picked`]?.split("_") ?? []).map((number) => everyPoint[Number(number)]).filter(Boolean);
+  const picked = element("ul", { class: "picked", "aria-live": "polite" }, pickedBefore.map(pickedItem));
   const traces = series.map(({ name, points, marker, ...rest }) => ({
     ...{ type: "scatter", mode: "markers", hoverinfo: "skip", visible: !isHidden(id, name) },
     ...{ x: points.map((point) => point.x), y: points.map((point) => point.y) },
@@ -197,7 +195,7 @@ function lineChart(title, labels, series, { id, rowPixels = 20, mark } = {}) {
   const width = document.querySelector("main").clientWidth;
   const [letterPixels, linePixels] = isNarrow() ? [6.4, 13] : [7.4, 16];
   const lettersAcross = Math.floor((width - 24) / letterPixels);
-  const areAbove = Math.max(...labels.map((label) => label.length)) > 0.38 * lettersAcross;
+  const areAbove = Math.max(...labels.map((label) => label.length)) > 0.45 * lettersAcross;
   const texts = labels.map((label) => wrapped(label, lettersAcross).map(literal));
   // The y axis is in pixels, from the top.
   const tops = [];
@@ -214,7 +212,7 @@ function lineChart(title, labels, series, { id, rowPixels = 20, mark } = {}) {
     ...{ xref: "paper", x: 0, xanchor: "left", y: tops[at], yanchor: "bottom" },
   });
   const values = series.flatMap(({ points }) => points.map((point) => point.x));
-  const titleLines = wrapped(title, 0.8 * lettersAcross).map(literal);
+  const titleLines = wrapped(title, 0.7 * lettersAcross).map(literal);
   const layout = {
     height: height + 55 + 18 * titleLines.length,
     // The scale is on top, where the reader of a long chart begins.

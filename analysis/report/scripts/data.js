@@ -51,14 +51,20 @@ function ratio(row, column) {
 
 // What a row is compared with: its fastest baseline, or its plain copy or read.
 const rivalOf = (row, column) => row[column === "speedup" ? "baseline_title" : "limit_title"];
-const rivalsOf = (rows, column) => distinct(rows.map((row) => rivalOf(row, column))).join(" or ").replaceAll(" or a plain ", " or ");
+
+function rivalsOf(rows, column) {
+  const rivals = distinct(rows.map((row) => rivalOf(row, column)));
+  // "PyTorch" covers "compiled PyTorch".
+  const covering = rivals.filter((rival) => !rivals.some((other) => rival.endsWith(` ${other}`)));
+  return covering.join(" or ").replaceAll(" or a plain ", " or ");
+}
 
 const verdictOf = (row, column) => row[column === "speedup" ? "verdict" : "of_limit_verdict"];
 
 const isFailed = (row) => !["ok", "unsupported", undefined].includes(row.status);
 
 function remarks(row) {
-  const failure = row.status === "ok" ? "" : `${row.status}: ${row.reason}`;
+  const failure = row.status === "ok" ? "" : [row.status, row.reason].filter(Boolean).join(": ");
   const setAside = row.set_aside && `left out of the means, since ${row.set_aside}`;
   return [failure, row.stale && "stale: the code has changed since", row.note, setAside].filter(Boolean).join("; ");
 }

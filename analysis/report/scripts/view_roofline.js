@@ -18,7 +18,7 @@ function rooflineView(dataset) {
   const box = isZoomed ? asked : boxAround(points, roofs);
   const zoom = (ranges) => change({ zoom: ranges?.map((end) => end.toFixed(4)).join("_") });
   const inView = points.filter(({ x, y }) => [x, y].map(Math.log10).every((at, n) => at >= box[2 * n] && at <= box[2 * n + 1]));
-  const height = Math.max(380, Math.min(innerHeight - 280, 640));
+  const height = Math.max(380, Math.min(innerHeight - 300, 640));
   const axis = (text, range) => ({ title: { text }, type: "log", range, tickformat: ",~g", dtick: range[1] - range[0] > 2.5 ? 1 : undefined });
   const layout = {
     ...{ height, shapes: roofLines(roofs, box, height) },

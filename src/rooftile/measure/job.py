@@ -394,10 +394,8 @@ class Job:
     def _run_experiments(self, *, timed: bool) -> None:
         experiments = [each for each in self._lineup.experiments if each.timed == timed]
         for number, experiment in enumerate(experiments, 1):
-            if timed and self._profiled:
-                result = self._profiled
-            else:
-                result = self._run_experiment(experiment.name)
+            refusal = self._profiled if timed else None
+            result = refusal or self._run_experiment(experiment.name)
             experiment_id = self._lineup.family.id_of(experiment)
             self._recorder.add_experiment(experiment, experiment_id, result)
             outcome = ": ".join(filter(None, (result["status"], result.get("reason"))))

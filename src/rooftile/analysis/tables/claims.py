@@ -160,12 +160,12 @@ class Claim:
     variation: float
     gpus: tuple[str, ...]
     quantity: str
-    no_failure_in: tuple[Selection, ...] = ()
+    no_failure_in: Selection | None = None
     file: Path = field(default=Path("claims.yaml"), compare=False)
 
     def statement(self) -> Row:
         """The columns that are the same for every dataset."""
-        selections = (*self.selections, *self.no_failure_in)
+        selections = filter(None, (*self.selections, self.no_failure_in))
         return {
             "claim": self.name,
             "family": self.family,
@@ -198,8 +198,7 @@ class Claim:
             if selection.take != "failures" and (failure := _first_failure(rows)):
                 return {"verdict": "fails", "reason": failure}
         judged = self._compare(own, matched)
-        guarded = (_first_failure(each.matching(own)) for each in self.no_failure_in)
-        failure = next(filter(None, guarded), None)
+        failure = _first_failure(self.no_failure_in.matching(own)) if self.no_failure_in else None
         if failure and judged["verdict"] != "fails":
             return {"verdict": "fails", "reason": failure}
         return judged
@@ -263,6 +262,8 @@ def _first_failure(rows: pd.DataFrame) -> str | None:
 
 
 def _shortfall(rows: pd.DataFrame, found: int, needed: int) -> str:
+    if rows.empty:
+        return "the run has none of its rows"
     said = f"the run has {found} of the {counted(needed, 'row')} that it needs"
     skipped = rows[rows["status"] == "unsupported"]
     if skipped.empty or "reason" not in skipped:
@@ -315,7 +316,7 @@ def _claim(file: Path, name: str, fields: Mapping[str, Any]) -> Claim:
         variation=float(fields.get("variation", 0)),
         gpus=tuple(_globs(fields.get("gpus", "*"))),
         quantity=fields.get("quantity", " divided by ".join(each.quantity for each in selections)),
-        no_failure_in=(_selection(fields["no_failure_in"]),) if "no_failure_in" in fields else (),
+        no_failure_in=_selection(fields["no_failure_in"]) if "no_failure_in" in fields else None,
         file=file,
     )
 
@@ -359,7 +360,8 @@ def _check_names(claim: Claim, results: Results, families: Collection[str]) -> N
     require("family", "family", [claim.family], {*families, *declared["family"], *runs["family"]})
     require("gpus", "run or entry in gpus.yaml for", claim.gpus, {*known_gpus(), *runs["gpu"]})
     sides = dict(zip(("of", "over"), claim.selections, strict=False))
-    sides |= {"no_failure_in": selection for selection in claim.no_failure_in}
+    if claim.no_failure_in:
+        sides["no_failure_in"] = claim.no_failure_in
     for side, selection in sides.items():
         rows = results.table(selection.table, optional=True)
         if len(declared):
