@@ -195,7 +195,8 @@ function lineChart(title, labels, series, { id, rowPixels = 20, mark } = {}) {
   const width = document.querySelector("main").clientWidth;
   const [letterPixels, linePixels] = isNarrow() ? [6.4, 13] : [7.4, 16];
   const lettersAcross = Math.floor((width - 24) / letterPixels);
-  const areAbove = Math.max(...labels.map((label) => label.length)) > 0.45 * lettersAcross;
+  const longestLabel = Math.max(...labels.map((label) => label.length));
+  const areAbove = longestLabel > 0.45 * lettersAcross;
   const texts = labels.map((label) => wrapped(label, lettersAcross).map(literal));
   // The y axis is in pixels, from the top.
   const tops = [];
@@ -212,7 +213,9 @@ function lineChart(title, labels, series, { id, rowPixels = 20, mark } = {}) {
     ...{ xref: "paper", x: 0, xanchor: "left", y: tops[at], yanchor: "bottom" },
   });
   const values = series.flatMap(({ points }) => points.map((point) => point.x));
-  const titleLines = wrapped(title, 0.7 * lettersAcross).map(literal);
+  // The title is centred over the plot, which labels at its side make narrower.
+  const lettersOverPlot = areAbove ? lettersAcross : lettersAcross - longestLabel;
+  const titleLines = wrapped(title, 0.7 * lettersOverPlot).map(literal);
   const layout = {
     height: height + 55 + 18 * titleLines.length,
     // The scale is on top, where the reader of a long chart begins.
