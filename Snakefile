@@ -66,6 +66,12 @@ rule paper:
         "{STEP:q} summarise"
 
 
+rule latex:
+    """Every figure, table and named value, for a LaTeX manuscript."""
+    input:
+        "results/latex",
+
+
 rule verify:
     """Check each of the paper's claims against the measurements at hand."""
     input:

@@ -1,5 +1,6 @@
 # Defaults. Override any of them with `snakemake --config key=value`.
 # workflow/schemas/config.schema.yaml says what each one means.
+project: null
 preset: full
 run: null
 only: []

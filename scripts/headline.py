@@ -4,10 +4,13 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
+import numpy as np
 import pandas as pd
+import seaborn as sns
 
-from rooftile.analysis.figures.speedups import headline_figure
-from rooftile.analysis.figures.style import save
+from rooftile.analysis.figures.drawing import legend_above
+from rooftile.analysis.figures.style import GREY, VERDICT_COLOURS, panels, save
+from rooftile.analysis.statistics import geometric_mean
 from rooftile.analysis.tables.benchmarks import summarise
 from rooftile.analysis.tables.headlines import Headline, footnote
 from rooftile.analysis.tables.rivals import mark_absent_rivals
@@ -106,8 +109,33 @@ def headline() -> str:
 
 
 def draw_picture() -> None:
-    figure = headline_figure(list(over_libraries(GPUS[0])), width=4.6)
-    figure.axes[0].set_title(f"{gpu_facts(GPUS[0]).title}, cold")
+    lines = list(over_libraries(GPUS[0]))
+    rows = pd.concat(
+        line.rows.assign(contest=f"{line.label} / {line.against}{line.mark}") for line in lines
+    )
+    figure, (axes,) = panels(1, height=0.85 + 0.17 * len(lines), width=4.6)
+    # seaborn jitters the points with NumPy's global generator.
+    np.random.seed(0)
+    sns.stripplot(
+        rows, x="speedup", y="contest", hue="verdict", palette=VERDICT_COLOURS, size=2.5, ax=axes
+    )
+    sns.pointplot(
+        rows,
+        x="speedup",
+        y="contest",
+        estimator=geometric_mean,
+        errorbar=None,
+        linestyle="none",
+        marker="|",
+        markersize=9,
+        color="black",
+        label="geometric mean",
+        zorder=4,
+        ax=axes,
+    )
+    axes.axvline(1, color=GREY, linestyle="--", linewidth=0.6)
+    axes.set(xlabel="Speed over the rival's", ylabel="", title=f"{gpu_facts(GPUS[0]).title}, cold")
+    legend_above(figure)
     save(figure, project_root() / "docs" / "headline", ["png"])
 
 

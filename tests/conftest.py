@@ -55,6 +55,7 @@ COSTLY = {
     "judge_in",
     "execute",
     "browser",
+    "pdflatex",
 }
 # The slowest files go first, so that no worker is left alone with them at the end.
 FIRST = ["test_slurm.py", "test_build.py", "test_install.py", "test_workflow.py"]
@@ -214,7 +215,21 @@ def succeeded(done):
 
 
 def paper_text(folder):
-    return _text_of((folder / "results/paper.pdf").read_bytes())
+    return pdf_text(folder / "results/paper.pdf")
+
+
+def pdf_text(path):
+    return _text_of(path.read_bytes())
+
+
+def pdflatex(folder, source):
+    """The text of the PDF that a real LaTeX makes of this source."""
+    if not shutil.which("pdflatex"):
+        pytest.skip("pdflatex is not installed")
+    (folder / "main.tex").write_text(source)
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "main"]
+    subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120, check=True)
+    return pdf_text(folder / "main.pdf")
 
 
 @cache
@@ -261,7 +276,7 @@ def copy_project(folder):
     parts = ("src", "kernels", "analysis", "config", "workflow", "profiles", "recorded")
     for part in parts:
         shutil.copytree(ROOT / part, folder / part, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("Snakefile", "pyproject.toml", "README.md", "LICENSE"):
+    for name in ("Snakefile", "pyproject.toml", "README.md", "LICENSE", "requirements.lock"):
         shutil.copy(ROOT / name, folder)
 
 

@@ -87,14 +87,20 @@ NOTEBOOK = """
 results_folder = "results"
 
 # %%
+from rooftile.analysis.documents.export import Export
+from rooftile.analysis.tables import tidy
 from rooftile.analysis.tables.results import Results
-from rooftile.analysis.documents.section import Section
 
 results = Results(results_folder)
-section = Section(results, "residual", "Residual streams", order=70, families=("residual",))
-for dataset in results.datasets("residual"):
-    section.text(f"Its own notebook counts {len(dataset.timed())} timings.")
-section.save()
+timed = tidy.timings(results, "residual").groupby("dataset_id").agg(count=("kernel", "size"))
+export = Export(results, "residual", families=["residual"])
+export.values("timed", timed)
+export.save()
+"""
+SECTION = """
+# Residual streams
+
+Its own notebook counts {{ residual.timed.count | counted("timing") }}.
 """
 
 
@@ -123,6 +129,7 @@ def test_its_verdicts_section_and_claim_reach_the_paper(tmp_path, standin):
     assert "Fusing is more than twice as fast." in paper
 
     (family / "notebook.py").write_text(NOTEBOOK)
+    (family / "section.md").write_text(SECTION)
     succeeded(snakemake(tmp_path, "paper", *config, env=standin))
     paper = paper_text(tmp_path)
     assert "Its own notebook counts 2 timings." in paper

@@ -1,7 +1,7 @@
-import json
+import re
 import runpy
 import shutil
-from itertools import islice
+from itertools import combinations, islice
 
 import nbformat
 import pandas as pd
@@ -11,18 +11,24 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 from pypdf import PdfReader
 
+from rooftile.analysis.documents.compose import write_sections
+from rooftile.analysis.documents.guards import claims_met
 from rooftile.analysis.documents.notebook import execute
-from rooftile.analysis.documents.publish import write_paper, write_report
-from rooftile.analysis.documents.section import Section
-from rooftile.analysis.figures.roofline import draw_roofline, roofline_figure, scene_of
+from rooftile.analysis.documents.paper import write_paper
+from rooftile.analysis.figures.near_roofs import draw_near_roofs
+from rooftile.analysis.figures.roofline import Scene, draw_roofline
 from rooftile.analysis.figures.style import looks, panels
+from rooftile.analysis.tables import tidy
+from rooftile.analysis.tables.claims import read_claims
 from rooftile.analysis.tables.gathering import Source, gather, write_tables
 from rooftile.analysis.tables.results import Results
+from rooftile.analysis.tables.roofs import roof, roofline_points
 from rooftile.analysis.wording import libraries, tally
 from rooftile.errors import RooftileError
 from rooftile.runs import store
+from rooftile.settings.config import claim_files, load_settings, section_files
 
-HOSTILE = '<script>x</script> #panic("no") $\\frac$ *bold*'
+PAPER = ROOT / "analysis/paper/paper.md"
 
 
 def tables(folder, **info):
@@ -35,37 +41,44 @@ def tables(folder, **info):
     return Results(folder)
 
 
-def test_users_text_stays_text(tmp_path):
+def near_roofs(results, family):
+    points = roofline_points(tidy.timings(results, family))
+    figure, (axes,) = panels(1, height=2.1)
+    draw_near_roofs(axes, results, points)
+    figure.draw_without_rendering()
+    return figure, axes
+
+
+def test_each_roofs_name_is_level_with_it_and_clear_of_the_others(tmp_path):
     results = tables(tmp_path)
-    section = Section(results, "sample", HOSTILE, order=1)
-    figure, (axes,) = panels(1, height=1)
-    axes.set_title(HOSTILE)
-    section.text(HOSTILE)
-    section.figure(figure, "plot", HOSTILE)
-    section.table({HOSTILE: [HOSTILE, None]}, HOSTILE)
-    section.save()
-    write_paper(results, [tmp_path / "sections/sample.json"], tmp_path / "paper.pdf")
-    write_report(results, [tmp_path / "sections/sample.json"], tmp_path / "report.html")
-    assert HOSTILE in " ".join(
-        page.extract_text() for page in PdfReader(tmp_path / "paper.pdf").pages
+    figure, axes = near_roofs(results, "gemm")
+    heights = {text.get_text().partition(":")[0]: text.xy[1] for text in axes.texts}
+    (bf16,) = (height for name, height in heights.items() if "BF16" in name)
+    assert bf16 * 1e12 == pytest.approx(
+        roof(results.table("roofs"), "recorded", "tensor", "bf16")["per_second"]
     )
-    assert "<script>x" not in (tmp_path / "report.html").read_text()
+    boxes = [text.get_window_extent() for text in axes.texts]
+    assert len(boxes) == 3
+    assert not any(first.overlaps(second) for first, second in combinations(boxes, 2))
+    assert max(box.x1 for box in boxes) <= figure.bbox.x1
 
 
-def test_no_roofs_name_runs_under_the_next_panel_or_off_the_figure(published):
-    for dataset in Results(published / "results").datasets():
-        figure = roofline_figure([dataset])
-        figure.draw_without_rendering()
-        cold, sustained = figure.axes
-        for axes, edge in ((cold, sustained.bbox.x0), (sustained, figure.bbox.x1)):
-            assert max(text.get_window_extent().x1 for text in axes.texts) <= edge
+def test_every_figure_is_drawn_by_seaborn_in_a_notebook(published):
+    sources = {}
+    for path in published.glob("results/notebooks/*.ipynb"):
+        for cell in nbformat.read(path, 4).cells:
+            if any("image/svg+xml" in each.get("data", ()) for each in cell.get("outputs", ())):
+                sources.setdefault(path.stem, []).append(cell.source)
+    assert sources.keys() == {path.parent.name for path in published.glob("results/figures/*/*")}
+    assert [cell for cells in sources.values() for cell in cells if "sns." not in cell] == []
 
 
 @pytest.mark.parametrize(("gpu", "has_ceiling"), [("h100_sxm", True), ("4090", False)])
 def test_an_unknown_gpu_gets_measured_roofs_only(tmp_path, gpu, has_ceiling):
     (dataset,) = tables(tmp_path, gpu=gpu).datasets()
     _, (axes,) = panels(1, height=3)
-    draw_roofline(axes, scene_of(dataset))
+    points = roofline_points(dataset.timed())
+    draw_roofline(axes, Scene("", points, [], dataset.roofs, dataset.origin))
     labels = " ".join(text.get_text() for text in axes.texts)
     assert (axes.get_xscale(), axes.get_yscale()) == ("log", "log")
     assert "DRAM 3," in labels
@@ -125,7 +138,7 @@ def test_no_gpu_drops_out_of_the_figure_that_compares_them(tmp_path):
     notebook = ROOT / "analysis/notebooks/gpus.py"
     execute([notebook], tmp_path / "notebooks", {"results_folder": str(tmp_path)})
     drawn = {path.stem for path in tmp_path.glob("figures/gpus/*.svg")}
-    assert drawn == {f"card_0_{label}" for label in labels[1:]}
+    assert drawn == {f"gains_{label}-recorded" for label in labels[1:]}
     assert len(set(islice(looks(), 49))) == 49
 
 
@@ -143,30 +156,30 @@ def test_a_notebook_runs_again_in_its_own_folder_and_shows_its_figures(published
         client.execute()
 
 
-def test_the_abstract_has_every_finding_and_the_main_text_the_whole_model(published):
+def test_our_paper_leaves_no_sentence_out(published):
     abstract, _, rest = paper_text(published).partition("1 Introduction")
-    sections = (json.loads(path.read_bytes()) for path in published.glob("results/sections/*.json"))
-    findings = [f["text"] for each in sections for f in each["findings"] if f["gpu"] == "h100_sxm"]
-    assert len(findings) > 8
-    shown = abstract.replace("\u2019", "'")
-    assert [text for text in findings if text[-25:] not in shown] == []
+    for subject in ("FP16 GEMM reaches", "forward attention has", "convolution has", "Llama on"):
+        assert subject in abstract
     assert "A whole model" in rest.partition(" Appendix ")[0]
+    assert "left out of this section" not in abstract + rest
+    assert not re.search(r"\b(drawn|Products?)\b", abstract + rest)
 
 
 def test_the_main_text_does_not_grow_with_the_families(published, tmp_path):
-    def last_page_of_the_main_text(sections):
-        write_paper(Results(published / "results"), sections, tmp_path / "paper.pdf")
+    results = Results(shutil.copytree(published / "results", tmp_path / "results"))
+    met = claims_met(results, read_claims(*claim_files(load_settings())))
+
+    def last_page_of_the_main_text(files):
+        write_sections(results, PAPER, section_files(load_settings()) | files, [], met)
+        write_paper(
+            results, PAPER, list(results.folder.glob("sections/*.json")), tmp_path / "paper.pdf"
+        )
         pages = PdfReader(tmp_path / "paper.pdf").pages
         return next(n for n, page in enumerate(pages) if "\nAppendix" in f"\n{page.extract_text()}")
 
-    sections = sorted(published.glob("results/sections/*.json"))
-    results = Results(tmp_path)
-    before = last_page_of_the_main_text(sections)
-    for number in range(20):
-        section = Section(results, f"mine{number}", f"Family {number}", order=50)
-        section.text("A long paragraph. " * 200)
-        section.save()
-    assert last_page_of_the_main_text([*sections, *tmp_path.glob("sections/*")]) == before <= 12
+    (tmp_path / "long.md").write_text("# A family\n" + "A long paragraph. " * 200)
+    more = {f"mine{number}": tmp_path / "long.md" for number in range(20)}
+    assert last_page_of_the_main_text({}) == last_page_of_the_main_text(more) <= 12
     assert paper_text(published).count("(recorded, ") <= 4
 
 

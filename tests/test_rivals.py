@@ -6,10 +6,15 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
-from conftest import ROOT, paper_text, snakemake, succeeded, without_baselines
+import seaborn as sns
+from conftest import ROOT, paper_text, pdflatex, snakemake, succeeded, without_baselines
+from prose_cases import composed
 from standin import HARDWARE
 
-from rooftile.analysis.documents.section import Section
+from rooftile.analysis.documents.export import Export
+from rooftile.analysis.documents.latex import write_latex
+from rooftile.analysis.figures.drawing import draw
+from rooftile.analysis.tables import tidy
 from rooftile.analysis.tables.gathering import Source, gather, write_tables
 from rooftile.analysis.tables.results import Results
 from rooftile.catalogue.families import Entrant
@@ -57,17 +62,40 @@ def test_a_notebook_that_names_no_timings_gets_the_caveat_too(tmp_path):
     run = run_without(tmp_path, "rows", "rows/pytorch_compiled", "softmax_bf16")
     write_tables(gather([Source(run, "fresh")]), tmp_path / "tables")
     results = Results(tmp_path)
-    (dataset,) = results.datasets()
-    section = Section(results, "mine", "Mine", order=1, families=("rows",))
-    section.finding(dataset, "We win.")
-    section.text("We win.")
-    section.table({"Ratio": [2]}, "We win.")
-    section.text("The norm wins.", timings=dataset.timed().query("problem == 'rmsnorm_bf16'"))
-    section.save()
-    saved = json.loads((tmp_path / "sections/mine.json").read_text())
-    texts = [each.get("text") or each["caption"] for each in saved["findings"] + saved["blocks"]]
+    timings = tidy.timings(results)
+    norm = timings.query("problem == 'rmsnorm_bf16'")
+    export = Export(results, "mine", families=["rows"])
+    export.values("all", tidy.speedups(timings))
+    export.table("ratios", pd.DataFrame({"Ratio": [2]}))
+    export.values("norm", tidy.speedups(norm), rests_on=norm)
+    export.save()
+    paragraphs = [
+        "{{ mine.all.mean }}.",
+        "{{ table(mine.ratios) }} We win.",
+        "{{ mine.norm.mean }}.",
+    ]
+    blocks = composed(results, "# Mine\n" + "\n\n".join(paragraphs))
+    texts = [each.get("text") or each["caption"] for each in blocks]
     has_caveat = ["(rows/pytorch_compiled) did not run in" in text for text in texts]
-    assert has_caveat == [True, True, True, False]
+    assert has_caveat == [True, True, False]
+
+
+def test_latex_says_so_beside_a_value_a_table_and_a_figure(tmp_path):
+    run = run_without(tmp_path, "rows", "rows/pytorch_compiled", "softmax_bf16")
+    write_tables(gather([Source(run, "fresh")]), tmp_path / "tables")
+    results = Results(tmp_path)
+    timings = tidy.timings(results)
+    export = Export(results, "mine", families=["rows"])
+    export.values("all", tidy.speedups(timings))
+    export.table("ratios", pd.DataFrame({"Ratio": [2]}))
+    export.figure("ratios_plot", draw(lambda rows: sns.histplot(rows, x="speedup"), timings))
+    export.save()
+    write_latex(results, {}, tmp_path)
+    body = r"\result{mine.all.cases} \result{notices} \resulttable{mine.ratios} \resultfigure{mine.ratios_plot}"
+    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\input{results}"
+    text = pdflatex(tmp_path, preamble + r"\begin{document}" + body + r"\end{document}")
+    assert text.count("\N{DAGGER}") == 2
+    assert text.count("did not run") == 3
 
 
 def test_a_paper_without_flash_attention_says_so_beside_each_figure(tmp_path, no_compiler):
@@ -84,7 +112,9 @@ def test_a_paper_without_flash_attention_says_so_beside_each_figure(tmp_path, no
         assert FLASH in text
     (backward,) = (text for text in texts("attention") if "the backward pass has" in text)
     assert "did not run" not in backward
-    assert all("may be too high" in text for text in texts("summary") + texts("conclusion"))
+    assert all("may be too high" in text for text in texts("summary"))
+    assert "Our forward attention cannot be shown to beat" in texts("conclusion")[0]
+    assert "may be too high" in texts("conclusion")[0]
     assert f"{FLASH} did not run" in (tmp_path / "results/report.html").read_text()
 
 

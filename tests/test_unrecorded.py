@@ -1,22 +1,27 @@
 """Notebooks on invented runs, which are shaped as no recording is. A user's own run may be."""
 
 import json
+import re
 import runpy
 import sys
+from pathlib import Path
 
 import invented
 import pandas as pd
 import pytest
 from conftest import ROOT
+from prose_cases import composed
 from standin import HARDWARE
 
+from rooftile.analysis.tables.claims import read_claims
 from rooftile.analysis.tables.gathering import Source, gather, write_tables
+from rooftile.analysis.tables.results import Results
 from rooftile.runs import store
 
 
 @pytest.fixture
 def section_of(tmp_path, monkeypatch, catalogue):
-    """The blocks that a notebook makes of the runs in `tmp_path`."""
+    """The blocks that a notebook and its prose make of the runs in `tmp_path`."""
     monkeypatch.chdir(tmp_path)
 
     def execute(notebook):
@@ -28,9 +33,13 @@ def section_of(tmp_path, monkeypatch, catalogue):
         )
         write_tables({**frames, "catalogue": declared}, tmp_path / "results/tables")
         runpy.run_path(str(ROOT / notebook))
-        (saved,) = tmp_path.glob("results/sections/*.json")
-        blocks = json.loads(saved.read_bytes())["blocks"]
-        assert "nan" not in json.dumps(blocks)
+        script = Path(notebook)
+        prose = script.with_name("section.md")
+        if script.parent.name == "notebooks":
+            prose = Path("analysis/paper/sections", f"{script.stem}.md")
+        met = {claim.name: {} for claim in read_claims(*ROOT.glob("kernels/*/claims.yaml"))}
+        blocks = composed(Results("results"), (ROOT / prose).read_text(), met)
+        assert not re.search(r"\bnan\b", json.dumps(blocks))
         return blocks
 
     return execute
@@ -44,12 +53,13 @@ def test_attention(tmp_path, catalogue, section_of):
     invented.timed(tmp_path, catalogue, "attention")
     blocks = section_of("kernels/attention/notebook.py")
     assert "on 18 cases" in blocks[0]["text"] and "stand-in" in blocks[0]["text"]
-    assert [len(table["rows"]) for table in of_kind(blocks, "table")][:3] == [7, 9, 14]
+    assert [len(table["rows"]) for table in of_kind(blocks, "table")] == [14, 7, 9]
 
 
 def test_attentions_backward_pass_alone(tmp_path, catalogue, section_of):
     invented.timed(tmp_path, catalogue, "attention", only=["attention_bwd_*"])
-    (block,) = section_of("kernels/attention/notebook.py")
+    block, notice = section_of("kernels/attention/notebook.py")
+    assert notice["text"].startswith("What was not measured")
     assert "on 12 cases" in block["text"] and "bit for bit" in block["text"]
 
 
@@ -59,7 +69,9 @@ def test_the_memory_bound_families_share_a_section(tmp_path, catalogue, section_
         invented.timed(tmp_path, catalogue, family)
     (table,) = of_kind(section_of("kernels/rows/notebook.py"), "table")
     problems = (e.kernel.problem for f in families for e in catalogue.lineup(f).entrants)
-    assert {row[0] for row in table["rows"]} == {p.name for p in problems if p.cold_cases("full")}
+    titles = {row[0] for row in table["rows"]}
+    assert len(titles) == len({p.name for p in problems if p.cold_cases("full")})
+    assert "transpose" in titles
 
 
 def test_a_shortcut_is_shown_by_the_case_that_it_moved_most(tmp_path, section_of):
@@ -85,14 +97,14 @@ def test_a_small_cards_halved_cases_get_their_section(tmp_path, catalogue, secti
 def test_convolution(tmp_path, catalogue, section_of):
     invented.timed(tmp_path, catalogue, "conv")
     blocks = section_of("kernels/conv/notebook.py")
-    assert "on 13 layers" in blocks[0]["text"] and "on 10 drawn" in blocks[0]["text"]
+    assert "on 13 layers" in blocks[0]["text"] and "On 10 held-out" in blocks[0]["text"]
     assert len(of_kind(blocks, "table")[0]["rows"]) == 24
 
 
 @pytest.mark.parametrize(
     ("family", "cases"), [("block_scaled", 12), ("grouped", 12), ("sparse", 15)]
 )
-def test_the_layer_products_share_a_section(tmp_path, catalogue, section_of, family, cases):
+def test_the_layers_gemms_share_a_section(tmp_path, catalogue, section_of, family, cases):
     invented.timed(tmp_path, catalogue, family)
     (table,) = of_kind(section_of("kernels/grouped/notebook.py"), "table")
     assert len(table["rows"]) == cases
@@ -109,7 +121,7 @@ def test_a_whole_model(tmp_path, catalogue, section_of):
     blocks = section_of("kernels/llama/notebook.py")
     steps = [row[0] for row in of_kind(blocks, "table")[0]["rows"]]
     assert sorted(steps) == ["Decoding 1", "Decoding 32", "Prefill of 1,100", "Prefill of 4,096"]
-    assert len(of_kind(blocks, "figure")) == 1
+    assert [each["item"] for each in of_kind(blocks, "figure")] == ["llama.samples", "llama.parts"]
 
 
 def test_the_models_benchmark_says_what_it_needs(catalogue, monkeypatch):

@@ -143,12 +143,13 @@ def test_the_paper_has_the_tables_figures(published):
 
 def test_each_job_gets_one_line_and_snakemakes_log_keeps_its_inputs(published):
     said = (published / "said").read_text()
-    lines = re.findall(r"^\[(\d)/6\] rule (.*)$", said, re.MULTILINE)
-    assert [number for number, _ in lines] == list("123456")
+    lines = re.findall(r"^\[(\d)/7\] rule (.*)$", said, re.MULTILINE)
+    assert [number for number, _ in lines] == list("1234567")
     assert {job for _, job in lines} == {
         "gather_tables",
         "check_claims",
         "notebooks",
+        "compose",
         "publish: paper.pdf",
         "publish: report.html",
         "all",
@@ -237,6 +238,9 @@ def test_a_wrong_kernel_fails_the_workflow_only_after_the_report(toolchain, clon
             file.write("# An edit.\n")
         return run(*targets, "--dry-run", *config, env=standin).stdout
 
+    said = rules_after_editing("analysis/paper/paper.md")
+    assert "rule compose" in said
+    assert "rule notebooks" not in said
     said = rules_after_editing("src/rooftile/analysis/figures/roofline.py")
     assert "rule notebooks" in said
     assert "rule measure_family" not in said

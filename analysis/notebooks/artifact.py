@@ -1,78 +1,64 @@
 # %% [markdown]
 # # Artifact appendix
-# What a reviewer needs, what each step costs, and how the claims fare.
+# What does measuring cost, and how do the claims fare?
+# `analysis/paper/sections/artifact.md` is the paper's text.
 
 # %% tags=["parameters"]
 results_folder = "results"
 
 # %%
-from rooftile.analysis.documents.section import Section
+import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
+
+from rooftile.analysis.documents.export import NO_RIVAL, Export
+from rooftile.analysis.figures.drawing import draw, legend_above
+from rooftile.analysis.figures.style import PAGE_INCHES, panels
+from rooftile.analysis.tables import tidy
 from rooftile.analysis.tables.results import Results
-from rooftile.analysis.wording import listing, numbers
 
 results = Results(results_folder)
-section = Section(results, "artifact", "Artifact appendix", order=110)
-datasets = results.datasets()
-
-# %%
-section.text(
-    "The paper needs only Python 3.11 to 3.14. Building needs Linux and g++; the compiler comes",
-    "from wheels. Measuring needs an NVIDIA GPU and driver 580 or later, and neither root nor locked",
-    "clocks. Allow 3 GB of disk for the environment, and 200 MB for results.",
-)
-section.text(
-    "“make” sets up and runs “snakemake --cores 1”, which builds, measures any GPU that it finds and",
-    "writes this paper. With no GPU, allow ten minutes on one core. The target “paper” only",
-    "publishes, within a minute. The target “verify” checks each claim, and “artifact” makes the",
-    "archive. docs/artifact.md is the reviewer's guide.",
-)
-
 
 # %% [markdown]
-# What measuring costs.
+# ## The cost
 
 # %%
-for dataset in section.about(datasets):
-    runs = dataset.table("runs")
-    section.table(
-        {
-            "Family": [*runs["family"], "all"],
-            "Seconds": numbers([*runs["seconds_spent"], runs["seconds_spent"].sum()], ".0f"),
-            "Stored kB": numbers(
-                [*runs["stored_bytes"] / 1e3, runs["stored_bytes"].sum() / 1e3], ",.0f"
-            ),
-        },
-        f"Time on the GPU, and the size of each family's results: {dataset.name}.",
-    )
+runs = tidy.table(results, "runs")
+runs = runs.assign(
+    Family=runs["family"], Seconds=runs["seconds_spent"], kB=runs["stored_bytes"] / 1e3
+)
+costs = runs.groupby(["dataset_id", "Family"], as_index=False)[["Seconds", "kB"]].sum()
+totals = costs.groupby("dataset_id", as_index=False)[["Seconds", "kB"]].sum().assign(Family="all")
+costs = pd.concat([costs, totals]).rename(columns={"kB": "Stored kB"})
+
+
+def plot_costs(runs: pd.DataFrame) -> Figure:
+    figure, (axes,) = panels(1, height=0.8 + 0.15 * runs["Family"].nunique(), width=PAGE_INCHES)
+    sns.barplot(runs, x="Seconds", y="Family", hue="card", estimator="sum", errorbar=None, ax=axes)
+    axes.set(xlabel="Seconds on the GPU", ylabel="")
+    legend_above(figure)
+    return figure
+
+
+cost_figure = draw(plot_costs, runs)
 
 # %% [markdown]
-# Each claim in each run. `snakemake --cores 1 verify` prints the same, with the reasons.
+# ## The claims
+# `snakemake --cores 1 verify` prints the same, with the reasons.
 
 # %%
-for dataset in datasets:
-    missed = dataset.table("claims").query("verdict == 'misses'")
-    details = [
-        f"{claim} ({value or 'no value'}, against {threshold})"
-        for claim, value, threshold in zip(
-            missed["claim"], numbers(missed["value"], ".3f"), missed["threshold"], strict=True
-        )
-    ]
-    if details:
-        section.text(f"These claims miss on the {dataset.name}: {listing(details)}.")
+claims = tidy.table(results, "claims", "claim", "verdict", "value", "threshold")
+missed = claims.query("verdict == 'misses'")[["dataset_id", "claim", "value", "threshold"]]
+verdicts = tidy.verdicts(results)
+verdicts
+
+# %% [markdown]
+# ## For the paper
 
 # %%
-for first in range(0, len(datasets), 3):
-    claims = datasets[first].table("claims")
-    columns = {"Claim": list(claims["claim"]), "Says": list(claims["says"])}
-    for dataset in datasets[first : first + 3]:
-        rows = dataset.table("claims")
-        columns[dataset.name] = [
-            verdict.replace("_", " ") + (f": {value}" if value else "")
-            for value, verdict in zip(numbers(rows["value"], ".4g"), rows["verdict"], strict=True)
-        ]
-    caption = (
-        "The claims, each with its verdict and value. One that misses is not made for that GPU."
-    )
-    section.table(columns, caption, wide=True)
-
-section.save()
+export = Export(results, "artifact", rests_on=NO_RIVAL)
+export.records("missed", missed, value=".3f")
+export.figure("seconds", cost_figure)
+export.table("costs", costs, ",.0f")
+export.table("claims", verdicts)
+export.save()

@@ -1,88 +1,152 @@
 # %% [markdown]
 # # Roofline
-# Where each kernel stands under the roofs that were measured on its own GPU.
+# Where does each kernel stand under the roofs that were measured on its own GPU?
+# `analysis/paper/sections/roofline.md` is the paper's text.
 
 # %% tags=["parameters"]
 results_folder = "results"
 
 # %%
-from itertools import groupby
-
 import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
 
-from rooftile.analysis.documents.section import Section, set_aside_timings
-from rooftile.analysis.figures.close_view import draw_close_view, rival_points
-from rooftile.analysis.figures.roofline import LEAST_BYTES, roofline_figure
-from rooftile.analysis.figures.style import PAGE_INCHES, panels
-from rooftile.analysis.tables.results import Results
-from rooftile.analysis.wording import byte_size, listing
+from rooftile.analysis.documents.export import NO_RIVAL, Export, set_aside_timings
+from rooftile.analysis.figures.drawing import draw_each, legend_above
+from rooftile.analysis.figures.near_roofs import draw_near_roofs
+from rooftile.analysis.figures.roofline import Scene, draw_roofs
+from rooftile.analysis.figures.style import GREY, PAGE_INCHES, PALETTE, panels, save
+from rooftile.analysis.tables import tidy
+from rooftile.analysis.tables.results import TIMING_KEYS, Results
+from rooftile.analysis.tables.roofs import roofline_points
+from rooftile.analysis.wording import byte_size
 
 results = Results(results_folder)
-section = Section(results, "roofline", "Distance from the roofs", order=30, families=("*",))
-PANELS = 4
-
-# %%
-if results.datasets():
-    section.text(
-        "A roofline places each kernel by its operations per byte of least traffic, every input read",
-        "once and the output written once. Left of a ridge memory bounds it, and right of it",
-        "arithmetic. Each roof is the best rate measured for its type or level, on random data, and",
-        "each kernel is judged against the roof of its own type and regime, with wide accumulators. Where",
-        "nothing was measured, or we cannot issue the GPU's fastest instruction, the architecture's "
-        "ceiling or the datasheet stands in, and the label says so.",
-    )
+# Smaller cases show only the cost of a launch, far below every roof.
+LEAST_BYTES = 4 << 20
+COLOURS = {
+    "other kernels of ours": GREY,
+    "baselines": PALETTE[1],
+    "our default kernels": PALETTE[0],
+}
+MARKERS = {"other kernels of ours": ".", "baselines": "s", "our default kernels": "o"}
 
 # %% [markdown]
-# One picture of everything hides the differences that matter, so each family also gets a close view.
+# ## The data
+# A point is one timing. Our default kernel is `auto`, or in a family with none, each of ours.
 
 # %%
-for dataset in section.about(d for d in results.datasets() if len(rival_points(d))):
-    points = rival_points(dataset, set_aside_timings(results))
-    shares = points.query("role == 'ours'").dropna(subset="of_roof").groupby("family")["of_roof"]
-    reached = [
-        f"{its.median():.0%} for {family} (at best {its.max():.0%})" for family, its in shares
-    ]
-    if reached:
-        section.text(
-            f"On the {dataset.name}, our median share of the roof is {listing(reached[:8])}."
-        )
-    families = sorted(points.groupby("family"), key=lambda each: -len(each[1]))
-    views = [("All families", points), *families]
-    for first in range(0, len(views), PANELS):
-        shown = views[first : first + PANELS]
-        figure, grid = panels(len(shown), height=2.4, width=PAGE_INCHES)
-        for axes, (title, its) in zip(grid, shown, strict=True):
-            draw_close_view(axes, dataset, its, str(title))
-        handles, labels = grid[0].get_legend_handles_labels()
-        figure.legend(handles, labels, loc="outside upper center", ncols=2, frameon=False)
-        caption = (
-            f"Our auto kernels and their baselines on the {dataset.name}, cold, under the roofs that apply. "
-            f"Cases under {byte_size(LEAST_BYTES)} are left out where there are larger ones. "
-            "2:4 marks a sparse roof."
-        )
-        section.figure(
-            figure,
-            f"close_{dataset.id}_{first // PANELS}",
-            caption,
-            appendix=first > 0,
-            timings=pd.concat(its for _, its in shown),
-        )
+timings = pd.concat([tidy.timings(results, regime=each) for each in ("cold", "sustained")])
+points = roofline_points(timings)
+largest = points.groupby(["dataset_id", "regime", "family", "problem"])["bytes"].transform("max")
+points = points[points["bytes"] >= largest.clip(upper=LEAST_BYTES)]
+is_auto = points["name"] == "auto"
+has_auto = is_auto.groupby([points["dataset_id"], points["family"]]).transform("any")
+points["kernels"] = "other kernels of ours"
+points.loc[is_auto | ~has_auto, "kernels"] = "our default kernels"
+points.loc[points["role"] == "baseline", "kernels"] = "baselines"
 
 # %% [markdown]
-# Every kernel and every roof, cold and sustained. A fresh run is drawn below the recorded one.
+# For a close view we take the default kernels, cold, and the baseline that each was judged by.
 
 # %%
-for gpu, group in groupby(results.datasets(), key=lambda dataset: dataset.gpu):
-    datasets = list(group)
-    section.figure(
-        roofline_figure(datasets),
-        f"roofline_{gpu}",
-        f"Every kernel and roof on the {listing([dataset.name for dataset in datasets])}. Solid roofs are measured and "
-        "dashed ones are the datasheet's. Compute roofs are in TOP/s (the highest, where types share a label), FMA "
-        "marks those of the scalar units and 2:4 the sparse ones, and dots mark their ridges with DRAM.",
-        top_level=True,
-        in_paper=any(dataset.featured for dataset in datasets),
-        appendix=True,
-    )
+cold = points.query("regime == 'cold'")
+apart = {(row["dataset"], *row["keys"]) for row in set_aside_timings(results)}
+is_apart = cold.set_index(["dataset_id", *TIMING_KEYS]).index.isin(apart)
+ours = cold[(cold["kernels"] == "our default kernels") & ~is_apart]
+judged_by = ours[["dataset_id", "problem", "case", "baseline"]].dropna().drop_duplicates()
+rivals = cold.merge(judged_by.astype("str").rename(columns={"baseline": "kernel"}))
+close = pd.concat([rivals, ours])
+shares = ours.dropna(subset="of_roof").groupby(["dataset_id", "family"])["of_roof"]
+shares = shares.agg(Median="median", Best="max").rename_axis(index={"family": "Family"})
+shares
 
-section.save()
+# %% [markdown]
+# One picture of everything hides the differences that matter, so each family gets a panel. The main text has those
+# with the most points.
+
+# %%
+close["points"] = close.groupby(["dataset_id", "family"])["family"].transform("size")
+close = close.sort_values(["points", "family"], ascending=False, kind="stable")
+close["panel"] = close.groupby("dataset_id")["family"].transform(lambda names: names.factorize()[0])
+
+
+def plot_families(close: pd.DataFrame) -> Figure:
+    groups = close.groupby("family", sort=False)
+    figure, grid = panels(
+        groups.ngroups, height=2.1 if groups.ngroups <= 4 else 1.6, width=PAGE_INCHES
+    )
+    for axes, (family, its) in zip(grid, groups, strict=True):
+        sns.scatterplot(
+            its,
+            x="intensity",
+            y="tops",
+            hue="kernels",
+            style="kernels",
+            palette=COLOURS,
+            markers=MARKERS,
+            s=9,
+            linewidth=0.2,
+            ax=axes,
+        )
+        draw_near_roofs(axes, results, its)
+        axes.set_title(family)
+    legend_above(figure)
+    return figure
+
+
+main_figures = draw_each(plot_families, close.query("panel < 4"))
+other_figures = draw_each(plot_families, close.query("panel >= 4"))
+
+# %% [markdown]
+# Every kernel and every roof, cold and sustained.
+
+
+# %%
+def plot_everything(points: pd.DataFrame) -> Figure:
+    (dataset,) = (each for each in results.datasets() if each.id == points["dataset_id"].iloc[0])
+    groups = points.groupby("regime")
+    figure, grid = panels(groups.ngroups, height=4.3, columns=1, width=PAGE_INCHES)
+    for axes, (regime, its) in zip(grid, groups, strict=True):
+        # The default kernels are drawn last, and so on top.
+        its_in_order = its.sort_values("kernels", key=lambda names: names.map(list(COLOURS).index))
+        sns.scatterplot(
+            its_in_order,
+            x="intensity",
+            y="tops",
+            hue="kernels",
+            style="kernels",
+            palette=COLOURS,
+            markers=MARKERS,
+            s=7,
+            linewidth=0.2,
+            ax=axes,
+        )
+        draw_roofs(
+            axes,
+            Scene(dataset.title, its, [], dataset.roofs, dataset.origin, str(regime)),
+            height_per_width=0.7,
+        )
+    legend_above(figure)
+    return figure
+
+
+whole_figures = draw_each(plot_everything, points)
+
+# %% [markdown]
+# ## For the paper
+# Each GPU's whole roofline is also saved by itself, from the fresh run if there is one.
+
+# %%
+export = Export(results, "roofline", families=["*"], rests_on=NO_RIVAL)
+export.values("rule", {"least": LEAST_BYTES}, least=byte_size)
+export.figure("main_families", main_figures, rests_on=close.query("panel < 4"))
+export.figure("other_families", other_figures, rests_on=close.query("panel >= 4"))
+export.figure("everything", whole_figures)
+export.table("shares", shares, ".0%")
+export.save()
+latest = {
+    each.gpu: whole_figures[each.id] for each in results.datasets() if each.id in whole_figures
+}
+for gpu, drawing in latest.items():
+    save(drawing.figure, results.folder / "figures" / f"roofline_{gpu}")

@@ -1,158 +1,148 @@
 # %% [markdown]
 # # How far does a shortcut move a result?
 # Each shortcut is a figure that we could have quoted from the same runs, beside the one that we do quote.
+# `analysis/paper/sections/shortcuts.md` is the paper's text.
 
 # %% tags=["parameters"]
 results_folder = "results"
 
 # %%
-from collections.abc import Iterator
-
-import numpy as np
 import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
 
-from rooftile.analysis.documents.section import Section
-from rooftile.analysis.figures.style import GREY, PALETTE, panels
+from rooftile.analysis.documents.export import NO_RIVAL, Export
+from rooftile.analysis.figures.drawing import draw, draw_each, legend_above
+from rooftile.analysis.figures.style import GREY, PAGE_INCHES, PALETTE, panels
 from rooftile.analysis.statistics import geometric_mean
-from rooftile.analysis.tables.results import Dataset, Results
-from rooftile.analysis.wording import counted, numbers
+from rooftile.analysis.tables import tidy
+from rooftile.analysis.tables.results import Results
 
 results = Results(results_folder)
-title = "How far does a shortcut move a result?"
-section = Section(results, "shortcuts", title, order=17, families=("*",))
-MAIN = "gemm_f16_f32"
-
-
-def auto(dataset: Dataset, problem: str, regime: str = "cold") -> pd.DataFrame:
-    rows = dataset.timed(regime).query("kernel == 'gemm/auto' and problem == @problem")
-    return rows.dropna(subset="speedup")
-
-
-datasets = [dataset for dataset in results.datasets() if len(auto(dataset, MAIN))]
 
 # %% [markdown]
-# Two shortcuts raise a *rate*. Both draw less power than real work, so the clock stays higher.
-
-
-# %%
-def on_rates(dataset: Dataset) -> Iterator[tuple[str, float]]:
-    loops = dataset.observed("instructions")
-    if len(loops):
-        loops = loops.query("dtype == 'f16' and accumulator == 'f32' and ~`sparse`")
-    if len(loops):
-        best = loops.loc[loops["tops"].idxmax()]
-        yield "Zeros as inputs", best["tops_on_zeros"] / best["tops"] - 1
-    both = auto(dataset, MAIN).merge(auto(dataset, MAIN, "sustained"), on="case")
-    if len(both):
-        yield "Rested, not sustained", geometric_mean(both["tops_x"] / both["tops_y"]) - 1
-
-
-# %% [markdown]
-# Three raise a *ratio*, by what is chosen for quoting. For one timing each, we take the round in which we
-# were luckiest, for each shape.
-
-
-# %%
-def on_ratios(dataset: Dataset) -> Iterator[tuple[str, float]]:
-    tuned = auto(dataset, MAIN)
-    held_out = auto(dataset, "gemm_held_out")
-    even = held_out[held_out["case"].str.contains("[02468]$")]
-    mean = geometric_mean(tuned["speedup"])
-    if len(even):
-        yield "Only the tuned shapes", mean / geometric_mean(even["speedup"]) - 1
-    yield "Only the best shape", tuned["speedup"].max() / mean - 1
-    samples = dataset.table("details").query("problem == @MAIN and regime == 'cold'")
-    samples = samples.set_index(["kernel", "case"])["microseconds"].astype(str).str.split()
-    luckiest = []
-    for row in tuned.itertuples():
-        theirs = np.array(samples[row.baseline, row.case], float)
-        ours = np.array(samples[row.kernel, row.case], float)
-        luckiest.append(max(theirs / ours))
-    yield "The luckiest single timing", geometric_mean(luckiest) / mean - 1
-
-
-# %% [markdown]
+# ## The honest figure
 # The yardstick is our own gain over cuBLASLt. The control is cuBLASLt against itself, under our protocol.
 
+# %%
+gemm = tidy.with_sizes(tidy.timings(results, "gemm"), "k")
+auto = gemm.query("kernel == 'gemm/auto' and speedup > 0")
+tuned = auto.query("problem == 'gemm_f16_f32'")
+held_out = auto.query("problem == 'gemm_held_out' and k % 2 == 0")
+
+
+def mean_of(rows: pd.DataFrame, column: str) -> pd.Series:
+    return rows.groupby("dataset_id")[column].agg(geometric_mean)
+
+
+mean = mean_of(tuned, "speedup")
+yardstick = pd.DataFrame(
+    {"gain": mean - 1, "control": tuned.groupby("dataset_id")["noise_floor"].max()}
+)
+yardstick
+
+# %% [markdown]
+# ## What a shortcut adds
+# One timing of each shape is one draw from these raw rounds, and the luckiest is in their right tail.
 
 # %%
-def draw(dataset: Dataset, moves: pd.Series, gain: float, control: float) -> None:
+rounds = tidy.rounds(results, tuned)
+rounds["luck"] = 100 * (rounds["ratio"] / rounds["speedup"] - 1)
+
+
+def plot_luck(rounds: pd.DataFrame) -> Figure:
+    figure, (axes,) = panels(1, height=1.9, width=PAGE_INCHES)
+    sns.histplot(rounds, x="luck", hue="card", element="step", bins=40, ax=axes)
+    axes.set(xlabel="One round's ratio over its shape's median, in percent", ylabel="Rounds")
+    legend_above(figure)
+    return figure
+
+
+luck_figure = draw(plot_luck, rounds)
+
+# %% [markdown]
+# Two shortcuts raise a *rate*. Both draw less power than real work, so the clock stays higher. Three raise a
+# *ratio*, by what is chosen for quoting.
+
+# %%
+loops = tidy.observed(
+    results, "instructions", "dtype", "accumulator", "sparse", "tops", "tops_on_zeros"
+)
+fastest_loop = tidy.highest(
+    loops.query("dtype == 'f16' and accumulator == 'f32' and `sparse` == False"), "tops"
+)
+sustained = tidy.timings(results, "gemm", regime="sustained")
+both = tuned.merge(
+    sustained, on=["dataset_id", "problem", "kernel", "case"], suffixes=("", "_sustained")
+)
+luckiest = rounds.groupby(["dataset_id", "case"], as_index=False)["ratio"].max()
+factors = pd.DataFrame(
+    {
+        "Zeros as inputs": fastest_loop["tops_on_zeros"] / fastest_loop["tops"],
+        "Rested, not sustained": mean_of(both, "tops") / mean_of(both, "tops_sustained"),
+        "Only the tuned shapes": mean / mean_of(held_out, "speedup"),
+        "Only the best shape": tuned.groupby("dataset_id")["speedup"].max() / mean,
+        "The luckiest single timing": mean_of(luckiest, "ratio") / mean,
+    }
+)
+moves = factors.reindex(mean.index).astype(float) - 1
+moves
+
+# %%
+references = yardstick.set_axis(["Our gain over cuBLASLt", "cuBLASLt against itself"], axis=1)
+bars = moves.join(references).reset_index().melt("dataset_id", var_name="bar").dropna()
+
+
+def plot_moves(bars: pd.DataFrame) -> Figure:
     figure, (axes,) = panels(1, height=1.75)
-    for values, colour in (
-        (moves, PALETTE[1]),
-        (pd.Series({"Our gain over cuBLASLt": gain}), PALETTE[0]),
-        (pd.Series({"cuBLASLt against itself": control}), GREY),
-    ):
-        bars = axes.barh(list(values.index), list(100 * values), color=colour)
-        axes.bar_label(bars, fmt="%+.1f%%", padding=3, fontsize=6.5)
-    axes.margins(x=0.3)
-    axes.set(xlabel="Change in the quoted figure, in percent")
-    axes.invert_yaxis()
-    caption = (
-        f"What each shortcut adds to an FP16 rate or ratio on the {dataset.name}, beside our mean gain on the "
-        "tuned shapes and the largest gap between cuBLASLt's two entries."
+    colours = dict.fromkeys(moves, PALETTE[1]) | dict(
+        zip(references, [PALETTE[0], GREY], strict=True)
     )
-    section.figure(figure, f"moves_{dataset.id}", caption)
+    sns.barplot(
+        bars.assign(percent=100 * bars["value"]),
+        x="percent",
+        y="bar",
+        hue="bar",
+        palette=colours,
+        ax=axes,
+    )
+    for place, value in enumerate(bars["value"]):
+        axes.text(max(0, 100 * value), place, f" {value:+.1%}", va="center", fontsize=6.5)
+    axes.margins(x=0.3)
+    axes.set(xlabel="Change in the quoted figure, in percent", ylabel="")
+    return figure
 
+
+move_figures = draw_each(plot_moves, bars)
 
 # %%
-if datasets:
-    section.text(
-        "A correct kernel can still be oversold. We take shortcuts that are common in reports of kernels, and",
-        "ask what each would add to our own figures, from the same runs. Inputs of zeros, and calls with a rest",
-        "between them, draw less power than real work, so they raise a rate, and any comparison with a",
-        "rate that was measured otherwise. Choosing the shapes or the",
-        "timing to quote raises a ratio.",
-    )
-for dataset in section.about(datasets):
-    tuned = auto(dataset, MAIN)
-    gain = geometric_mean(tuned["speedup"]) - 1
-    control = tuned["noise_floor"].max()
-    moves = pd.Series(dict([*on_rates(dataset), *on_ratios(dataset)]))
-    larger = int((moves >= abs(gain)).sum())
-    outcome = (
-        f"{counted(len(moves), 'common shortcut')} would raise our FP16 figures by {moves.min():.0%} to "
-        f"{moves.max():.0%}, "
-        f"and our {'gain over' if gain > 0 else 'deficit to'} cuBLASLt on the shapes that we tuned is {abs(gain):.1%}"
-    )
-    section.finding(dataset, f"Taken one at a time, {outcome}.")
-    section.text(
-        f"On the {dataset.name}, {outcome}.",
-        f"So {larger} of the {len(moves)} could make or hide a difference of our size."
-        if larger
-        else "Here none of them is as large as that difference.",
-        f"The protocol's own error is {'smaller' if control < moves.min() else 'no smaller'}: entered "
-        "twice, cuBLASLt differs from itself by at",
-        f"most {control:.1%} on those shapes.",
-    )
-    draw(dataset, moves, gain, control)
+outcome = pd.DataFrame(
+    {
+        "count": moves.count(axis=1),
+        "least": moves.min(axis=1),
+        "most": moves.max(axis=1),
+        "as_large": moves.ge(yardstick["gain"].abs(), axis=0).sum(axis=1),
+        "gap": yardstick["gain"].abs(),
+        "is_gain": yardstick["gain"] > 0,
+        "control": yardstick["control"],
+    }
+)
+outcome
 
 # %% [markdown]
 # A weak baseline is the largest shortcut of all.
 
 # %%
-for dataset in section.about(datasets):
-    rivals = dataset.timed().query("kernel == 'gemm/cublaslt'")
-    held_out = auto(dataset, "gemm_held_out")
-    odd = held_out[~held_out["case"].str.contains("[02468]$")]
-    section.text(
-        "The baseline matters too. cuBLASLt's first heuristic was not its fastest in "
-        f"{(rivals['variant'] != 'heuristic 1').sum()}",
-        f"of {counted(len(rivals), 'case')}.",
-        f"On shapes with odd dimensions, where we pad the rows and the library is given them as they are, we are "
-        f"{geometric_mean(odd['speedup']):.1f} times as fast. That is no achievement, since a caller could pad for "
-        "the library too, and no mean in this paper includes it."
-        if len(odd)
-        else "",
-        "This run has no measurement of a warm L2, a short warm-up, the host's clock, or contestants timed one "
-        "after the other; the protocol excludes each by construction."
-        if dataset.observed("shortcuts").empty
-        else "",
-    )
+library = gemm.query("kernel == 'gemm/cublaslt'")
+library["is_not_first"] = library["variant"] != "heuristic 1"
+heuristics = library.groupby("dataset_id")["is_not_first"].agg(not_first="sum", cases="size")
+odd = auto.query("problem == 'gemm_held_out' and k % 2 == 1")
+heuristics
 
 # %% [markdown]
-# Other shortcuts must be taken to be measured. Each row of `shortcuts` is held beside the protocol's own for
-# the same case and regime, and we show the case that moved most.
+# ## Shortcuts that must be taken to be measured
+# Each row of `shortcuts` is held beside the protocol's own for the same case and regime, and we show the case that
+# moved most.
 
 # %%
 TAKEN = {
@@ -165,47 +155,46 @@ TAKEN = {
     "in_turn": "One after the other",
     "short_warm_up": "A short warm-up",
 }
-
-
-def largest_moves(rows: pd.DataFrame) -> pd.DataFrame:
-    rows = rows.assign(ratio=rows["baseline_seconds"] / rows["seconds"])
-    both = rows.merge(rows.query("shortcut == 'none'"), on=["case", "regime"], suffixes=("", "_0"))
-    moves = pd.DataFrame(
-        {
-            "Our rate": both["seconds_0"] / both["seconds"] - 1,
-            "Our ratio": both["ratio"] / both["ratio_0"] - 1,
-            "Self": both["again_seconds"] / both["baseline_seconds"] - 1,
-        }
-    )
-    return moves.groupby(both["shortcut"].map(TAKEN), sort=False).agg(lambda x: max(x, key=abs))
-
+TIMES = ["seconds", "baseline_seconds", "again_seconds"]
+trials = tidy.observed(results, "shortcuts", "shortcut", "case", "regime", *TIMES)
+trials["ratio"] = trials["baseline_seconds"] / trials["seconds"]
+trials = trials.merge(
+    trials.query("shortcut == 'none'"), on=["dataset_id", "case", "regime"], suffixes=("", "_none")
+)
+trials["Shortcut"] = trials["shortcut"].map(TAKEN)
+trials["Our rate"] = trials["seconds_none"] / trials["seconds"] - 1
+trials["Our ratio"] = trials["ratio"] / trials["ratio_none"] - 1
+trials["Self"] = trials["again_seconds"] / trials["baseline_seconds"] - 1
+by_shortcut = trials.groupby(["dataset_id", "Shortcut"], sort=False)[
+    ["Our rate", "Our ratio", "Self"]
+]
+taken = by_shortcut.agg(lambda moves: max(moves, key=abs))
+taken
 
 # %%
-for dataset in section.about(d for d in results.datasets() if len(d.observed("shortcuts"))):
-    taken = largest_moves(dataset.observed("shortcuts"))
-    rate = taken["Our rate"].abs()
-    ratio = taken["Our ratio"].abs()
-    itself = taken["Self"].abs()
-    section.text(
-        f"We also took {counted(len(taken) - 1, 'shortcut')} on the {dataset.name}, one at a time.",
-        f"The rate moves by up to {rate.max():.0%} ({rate.idxmax().lower()}), and the ratio to cuBLASLt by",
-        f"up to {ratio.max():.1%} ({ratio.idxmax().lower()}). The library beats or loses to itself by up to",
-        f"{itself.max():.1%} ({itself.idxmax().lower()}), and under the protocol by {itself[TAKEN['none']]:.1%}.",
-        "The host's clock adds each side's cost of launching from Python, which can exceed a small kernel's time.",
-        "Each shortcut is timed in rounds of its own, so some of a move is drift between them.",
-        *(
-            f"The choice of heuristic cannot touch our kernel, whose rate still moved by {drift:.1%} there."
-            for drift in rate.filter([TAKEN["first_heuristic"]])
-        ),
+sizes = taken.astype(float).abs().reset_index()
+largest = sizes.groupby("dataset_id").agg(count=("Shortcut", lambda names: len(names) - 1))
+for column, name in {"Our rate": "rate", "Our ratio": "ratio", "Self": "itself"}.items():
+    its_largest = tidy.highest(sizes, column)
+    largest[name] = its_largest[column]
+    largest[f"{name}_from"] = its_largest["Shortcut"].map(
+        lambda words: words[0].lower() + words[1:]
     )
-    section.finding(
-        dataset,
-        f"Shortcuts in the timing itself move our ratio to cuBLASLt by up to {ratio.max():.0%}.",
-    )
-    section.table(
-        {"Shortcut": taken.index, **{name: numbers(taken[name], "+.1%") for name in taken}},
-        f"The most that each shortcut moves our FP16 GEMM's rate and its ratio to cuBLASLt, on the {dataset.name}. "
-        "Self is cuBLASLt's win over its own second entry.",
-    )
+sizes = sizes.set_index("dataset_id")
+largest["protocol"] = sizes.loc[sizes["Shortcut"] == TAKEN["none"], "Self"]
+largest["drift"] = sizes.loc[sizes["Shortcut"] == TAKEN["first_heuristic"], "Our rate"]
+largest
 
-section.save()
+# %% [markdown]
+# ## For the paper
+
+# %%
+export = Export(results, "shortcuts", families=["*"], rests_on=tuned)
+export.values("outcome", outcome, least=".0%", most=".0%", gap=".1%", control=".1%")
+export.values("heuristics", heuristics, rests_on=NO_RIVAL)
+export.values("odd", mean_of(odd, "speedup").to_frame(), speedup=".1f", rests_on=odd)
+export.values("taken", largest, rate=".0%", ratio=".1%", itself=".1%", protocol=".1%", drift=".1%")
+export.figure("luck", luck_figure)
+export.figure("moves", move_figures)
+export.table("largest_moves", taken, "+.1%")
+export.save()

@@ -1,37 +1,153 @@
 # %% [markdown]
 # # Attention
 # The forward pass, decoding and the backward pass, against the fastest of cuDNN's plans and FlashAttention.
+# `section.md` beside this file is the paper's text.
 
 # %% tags=["parameters"]
 results_folder = "results"
 
 # %%
 import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
 
-from rooftile.analysis.documents.section import NO_RIVAL, Section
-from rooftile.analysis.figures.style import PAGE_INCHES, panels, plain_log_ticks, plot_series
-from rooftile.analysis.tables.results import Dataset, Results
-from rooftile.analysis.wording import (
-    and_on_held_out,
-    counted,
-    duration,
-    listing,
-    mean_with_interval,
-    numbers,
-    span,
-    with_interval,
-)
-from rooftile.spec import parse_case
+from rooftile.analysis.documents.export import NO_RIVAL, Export
+from rooftile.analysis.figures.drawing import draw_each, legend_above
+from rooftile.analysis.figures.style import GREY, PAGE_INCHES, panels
+from rooftile.analysis.tables import tidy
+from rooftile.analysis.tables.results import Results
+from rooftile.analysis.wording import duration
 
 results = Results(results_folder)
-section = Section(results, "attention", "Attention", order=55, families=("attention",))
-datasets = [dataset for dataset in results.datasets("attention") if len(dataset.timed())]
-SWEEP = {"attention_fwd_bf16": "full", "attention_fwd_bf16_causal": "causal"}
+MASKS = {"attention_fwd_bf16": "no mask", "attention_fwd_bf16_causal": "causal"}
 HELD_OUT = ["attention_held_out", "attention_held_out_causal"]
-DECODE = "attention_decode_bf16"
-PAGED = "attention_decode_bf16_paged"
-SIZES = ["batch", "queries", "keys", "heads", "kv_heads", "head_size"]
+BACKWARD = ["attention_bwd_bf16", "attention_bwd_bf16_causal"]
+SIZES = {
+    "batch": "Batch",
+    "queries": "Queries",
+    "keys": "Keys",
+    "heads": "Heads",
+    "kv_heads": "KV heads",
+    "head_size": "Head size",
+}
 NAMES = {"auto": "ours", "cudnn": "cuDNN", "flash_3": "FlashAttention-3", "pytorch": "PyTorch"}
+
+# %% [markdown]
+# ## The data
+# Each timing gets a column for each of its sizes. Its rival is whichever baseline was fastest on its case.
+
+
+# %%
+def timings(regime: str) -> pd.DataFrame:
+    rows = tidy.with_sizes(tidy.timings(results, "attention", regime=regime), *SIZES)
+    return rows.assign(
+        mask=rows["problem"].map(MASKS),
+        contestant=rows["name"].map(NAMES),
+        rival=rows["baseline"].astype("str").str.removeprefix("attention/").replace(NAMES),
+        ratio=tidy.intervals(rows, "speedup"),
+    )
+
+
+cold = timings("cold")
+auto = cold.query("name == 'auto' and speedup > 0")
+forward = auto.query("problem in @MASKS")
+held_out = auto.query("problem in @HELD_OUT")
+tidy.speedups(auto, "problem")
+
+# %% [markdown]
+# ## The forward pass
+# The rates show how far apart the libraries are.
+
+
+# %%
+def plot_rates(rows: pd.DataFrame) -> Figure:
+    groups = rows.groupby(["mask", "head_size"], sort=False)
+    figure, grid = panels(groups.ngroups, height=1.5, columns=3, width=PAGE_INCHES)
+    order = [name for name in NAMES.values() if name in set(rows["contestant"])]
+    for axes, ((mask, head_size), its) in zip(grid, groups, strict=True):
+        sns.barplot(
+            its, x="keys", y="tops", hue="contestant", hue_order=order, errorbar=None, ax=axes
+        )
+        axes.set(title=f"Head size {head_size}, {mask}", xlabel="Sequence length", ylabel="TFLOP/s")
+        axes.set_ylim(0, 1.05 * rows["tops"].max())
+    legend_above(figure)
+    return figure
+
+
+rate_figures = draw_each(plot_rates, cold.dropna(subset=["mask", "contestant"]))
+
+# %% [markdown]
+# An axis from zero hides a gain of a few percent, so we plot the ratio itself, in each raw round.
+
+
+# %%
+def plot_ratios(rounds: pd.DataFrame) -> Figure:
+    groups = rounds.groupby("head_size")
+    figure, grid = panels(groups.ngroups, height=1.9, columns=3, width=PAGE_INCHES)
+    order = list(MASKS.values())
+    for axes, (head_size, its) in zip(grid, groups, strict=True):
+        sns.stripplot(
+            its,
+            x="keys",
+            y="ratio",
+            hue="mask",
+            hue_order=order,
+            dodge=True,
+            jitter=0.25,
+            size=2,
+            ax=axes,
+        )
+        sns.pointplot(
+            its,
+            x="keys",
+            y="ratio",
+            hue="mask",
+            hue_order=order,
+            estimator="median",
+            errorbar=None,
+            dodge=0.4,
+            palette=["black", "black"],
+            linestyle="none",
+            marker="_",
+            markersize=14,
+            markeredgewidth=1,
+            legend=False,
+            zorder=4,
+            ax=axes,
+        )
+        axes.axhline(1, color=GREY, linestyle="--", linewidth=0.6)
+        axes.set(title=f"Head size {head_size}", xlabel="Sequence length", ylabel="")
+        axes.set_ylim(
+            min(0.98, rounds["ratio"].min() - 0.01), max(1.02, rounds["ratio"].max() + 0.01)
+        )
+    grid[0].set_ylabel("Speed over the\nfastest library's")
+    legend_above(figure)
+    return figure
+
+
+ratio_figures = draw_each(plot_ratios, tidy.rounds(results, forward))
+
+# %%
+rivals = forward.groupby(["dataset_id", "rival"]).size().rename("cases").reset_index()
+rivals = rivals.sort_values("cases", ascending=False, kind="stable")
+rates = forward.groupby("dataset_id").agg(tops=("tops", tidy.extent))
+worst = tidy.lowest(forward, "speedup")[["speedup", "head_size", "keys"]]
+rivals
+
+# %% [markdown]
+# Does the result hold at the power limit, and what does a call cost in energy?
+
+# %%
+sustained = timings("sustained").query("name == 'auto' and problem in @MASKS and speedup > 0")
+at_the_limit = tidy.highest(sustained, "ops")[
+    ["head_size", "keys", "tops", "ratio", "rival", "joules"]
+]
+at_the_limit
+
+# %% [markdown]
+# What does each step of the ladder add?
+
+# %%
 STEPS = {
     "mma": "Online softmax, mma.sync",
     "wgmma_tma": "wgmma and TMA",
@@ -41,195 +157,91 @@ STEPS = {
     "persistent": "Persistent blocks",
     "lazy_maximum": "Lazy maximum",
 }
-
-# %% [markdown]
-# Each timing gets a column for each of its sizes.
-
-
-# %%
-def timings(dataset: Dataset, *problems: str, regime: str = "cold") -> pd.DataFrame:
-    rows = dataset.timed(regime).query("problem in @problems")
-    sizes = pd.DataFrame([parse_case(case) for case in rows["case"]], rows.index, SIZES)
-    return rows.join(sizes).assign(name=rows["kernel"].str.removeprefix("attention/"))
-
-
-def ours(dataset: Dataset, *problems: str, regime: str = "cold") -> pd.DataFrame:
-    return timings(dataset, *problems, regime=regime).query("name == 'auto' and speedup > 0")
-
-
-def named(kernels: pd.Series) -> pd.Series:
-    return kernels.str.removeprefix("attention/").map(NAMES)
-
-
-# %% [markdown]
-# ## The forward pass
-# The rival of each case is whichever baseline was fastest on it.
-
-# %%
-for dataset in section.about(d for d in datasets if len(ours(d, *SWEEP))):
-    swept = ours(dataset, *SWEEP)
-    held_out = ours(dataset, *HELD_OUT)
-    worst = swept.loc[swept["speedup"].idxmin()]
-    rivals = named(swept["baseline"]).value_counts()
-    result = (
-        f"forward attention has {mean_with_interval(swept['speedup'])} times the speed of the fastest "
-        f"library on {counted(len(swept), 'case')}" + and_on_held_out(held_out["speedup"])
-    )
-    both = pd.concat([swept, held_out])
-    section.finding(dataset, f"Our {result}", timings=both)
-    section.text(
-        f"In BF16 on the {dataset.name}, cold, our {result} That library is",
-        listing([f"{name} in {count}" for name, count in rivals.items()]) + ".",
-        f"Our rates are {span(swept['tops'], '.0f')} TFLOP/s, where a causal mask halves the count.",
-        f"The lowest ratio is {worst['speedup']:.3f}, at head size {worst['head_size']} and {worst['keys']} keys.",
-        f"Our error is {span(swept['error'] / swept['baseline_error'], '.2f')} times the library's.",
-        timings=both,
-    )
-    rows = timings(dataset, *SWEEP).query("name in @NAMES")
-    groups = rows.assign(name=named(rows["kernel"])).groupby(["problem", "head_size"], sort=False)
-    figure, grid = panels(groups.ngroups, height=1.35, columns=3, width=PAGE_INCHES)
-    for axes, ((problem, head_size), points) in zip(grid, groups, strict=True):
-        plot_series(axes, points, "name", "keys", "tops")
-        axes.set(
-            title=f"Head size {head_size}, {SWEEP[problem]}", xscale="log", xlabel="Sequence length"
-        )
-        axes.set_ylim(0, 1.08 * rows["tops"].max())
-        plain_log_ticks(axes.xaxis)
-        lengths = sorted(set(points["keys"]))
-        axes.set_xticks(lengths, [str(length) for length in lengths])
-    grid[0].set_ylabel("TFLOP/s")
-    handles, labels = grid[0].get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside upper center", ncols=4, frameon=False)
-    caption = f"Forward attention on 16,384 tokens and 2,048 hidden units: {dataset.name}, cold."
-    section.figure(figure, f"forward_{dataset.id}", caption, timings=swept)
-
-# %% [markdown]
-# Does the result hold at the power limit, and what does a call cost in energy?
-
-# %%
-for dataset in section.about(d for d in datasets if len(ours(d, *SWEEP, regime="sustained"))):
-    rows = timings(dataset, *SWEEP, regime="sustained").set_index("kernel")
-    own = rows.loc["attention/auto"]
-    rival = rows.loc[own["baseline"]]
-    section.text(
-        f"Sustained, at head size {own['head_size']} and {own['keys']} keys, it gives {own['tops']:.0f} TFLOP/s,",
-        f"which is {with_interval(own, 'speedup')} times the speed of {NAMES[rival['name']]}.",
-        f"A call takes about {own['joules']:.2f} J." if own["joules"] > 0 else "",
-        timings=rows,
-    )
-
-# %% [markdown]
-# What does each step of the ladder add?
-
-# %%
-for dataset in section.about(d for d in datasets if set(STEPS) & set(timings(d, *SWEEP)["name"])):
-    rows = timings(dataset, *SWEEP).query("name in @STEPS")
-    rates = rows.pivot_table(
-        index="name", columns=["problem", "head_size"], values="tops", sort=False
-    )
-    if {"persistent", "lazy_maximum"} <= set(rates.index):
-        section.text(
-            "The usual online softmax finds each row's maximum in every block, and rescales its output.",
-            "Our last step weighs a block with the earlier maximum, which is as exact until a weight nears",
-            "overflow. The row's sum shows that, and only then does a warp make its scores again.",
-            "It changes the rate by",
-            f"{span(rates.loc['lazy_maximum'] / rates.loc['persistent'] - 1, '+.0%')}. Normal inputs never",
-            "take the slow path; scores that keep rising by tens along a row would.",
-            timings=NO_RIVAL,
-        )
-    section.table(
-        {
-            "Step": rates.index.map(STEPS),
-            **{
-                f"{size}, {SWEEP[problem]}": numbers(rates[problem, size], ".0f")
-                for problem, size in rates
-            },
-        },
-        f"The steps to our forward kernel at 4,096 keys, by head size and mask: cold TFLOP/s on the {dataset.name}.",
-        wide=True,
-        appendix=True,
-        timings=NO_RIVAL,
-    )
+steps = cold.query("name in @STEPS and problem in @MASKS")
+steps["Step"] = steps["name"].map(STEPS)
+steps["form"] = steps["head_size"].astype("str") + ", " + steps["mask"].astype("str")
+step_table = steps.pivot_table("tops", ["dataset_id", "Step"], "form", sort=False)
+step_rates = steps.pivot_table("tops", ["dataset_id", "form"], "name").reindex(columns=list(STEPS))
+lazy = step_rates["lazy_maximum"] / step_rates["persistent"] - 1
+lazy = lazy.dropna().groupby("dataset_id").agg(gain=tidy.extent)
+step_table
 
 # %% [markdown]
 # ## Decoding
 # Its time is that of reading the cache, so a plain read of as many bytes is the limit.
 
 # %%
-for dataset in section.about(d for d in datasets if len(ours(d, DECODE))):
-    whole = ours(dataset, DECODE).set_index(["batch", "keys"])
-    paged = ours(dataset, PAGED).set_index(["batch", "keys"])
-    large = whole[whole["bytes"] >= 512e6]
-    cost = (paged["seconds"] / whole["seconds"] - 1).dropna()
-    section.text(
-        f"Decoding one token against a KV cache has {mean_with_interval(whole['speedup'])} times the library's",
-        f"speed on {counted(len(whole), 'case')}, from {span(whole['speedup'], '.2f')}.",
-        f"From 512 MB it runs at {span(large['of_limit'], '.2f')} of a plain read, which leaves little to win."
-        if len(large)
-        else "",
-        f"Pages of 16 tokens add {span(cost, '.0%')} to its time, and with them it has "
-        f"{mean_with_interval(paged['speedup'])} times the library's speed."
-        if len(cost)
-        else "",
-        timings=ours(dataset, DECODE, PAGED),
-    )
-    section.table(
-        {
-            **{name.title(): whole.index.get_level_values(name) for name in whole.index.names},
-            "Time": whole["seconds"].map(duration),
-            "Of a read": numbers(whole["of_limit"], ".2f"),
-            "Over the library": [with_interval(row, "speedup") for _, row in whole.iterrows()],
-            "Paged": numbers(cost.reindex(whole.index), "+.1%"),
-        },
-        f"Decoding with 32 query and 8 KV heads of 128 on the {dataset.name}, cold. Paged is the time that pages add.",
-        appendix=True,
-        timings=ours(dataset, DECODE),
-    )
+paged = auto.query("problem == 'attention_decode_bf16_paged'")
+decode = auto.query("problem == 'attention_decode_bf16'").merge(
+    paged[["dataset_id", "batch", "keys", "seconds"]],
+    "left",
+    ["dataset_id", "batch", "keys"],
+    suffixes=("", "_paged"),
+)
+decode["page_cost"] = decode["seconds_paged"] / decode["seconds"] - 1
+decode["large_share"] = decode["of_limit"].where(decode["bytes"] >= 512e6)
+decode_limits = decode.groupby("dataset_id")[["large_share", "page_cost"]].agg(tidy.extent)
+HEADERS = {
+    "batch": "Batch",
+    "keys": "Keys",
+    "seconds": "Time",
+    "of_limit": "Of a read",
+    "ratio": "Over the library",
+    "page_cost": "Paged",
+}
+decode_table = decode[["dataset_id", *HEADERS]].rename(columns=HEADERS)
+decode_table
 
 # %% [markdown]
+# ## Other shapes
 # The held-out shapes, a sliding window and packed sequences, each beside its own fastest rival.
 
 # %%
-for dataset in section.about(d for d in datasets if len(ours(d, *HELD_OUT))):
-    rows = ours(dataset, *HELD_OUT, "attention_fwd_bf16_window", "attention_fwd_bf16_packed_causal")
-    section.table(
-        {
-            "Problem": rows["problem"].str.replace(r"attention_|fwd_bf16_", "", regex=True),
-            **{size.replace("_", " ").title().replace("Kv", "KV"): rows[size] for size in SIZES},
-            "TFLOP/s": numbers(rows["tops"], ".0f"),
-            "Ratio": [with_interval(row, "speedup") for _, row in rows.iterrows()],
-            "Over": named(rows["baseline"]),
-        },
-        f"Forward attention on other shapes: {dataset.name}, cold.",
-        wide=True,
-        appendix=True,
-        timings=rows,
-    )
+OTHERS = [*HELD_OUT, "attention_fwd_bf16_window", "attention_fwd_bf16_packed_causal"]
+others = auto.query("problem in @OTHERS")
+others["Problem"] = (
+    others["problem"].str.replace(r"attention_|fwd_bf16_", "", regex=True).str.replace("_", " ")
+)
+HEADERS = {**SIZES, "tops": "TFLOP/s", "ratio": "Ratio", "rival": "Over"}
+other_table = others[["dataset_id", "Problem", *HEADERS]].rename(columns=HEADERS)
 
 # %% [markdown]
 # ## The backward pass
 # Its time includes the passes before and after the GEMMs.
 
 # %%
-BACKWARD = [name.replace("fwd", "bwd") for name in SWEEP]
-for dataset in datasets:
-    packed = timings(dataset, "attention_bwd_bf16_packed_causal").query("role == 'ours'")
-    section.set_aside(
-        dataset, packed, "its only rival is FlashAttention-2, which is not for Hopper"
-    )
-for dataset in section.about(datasets):
-    rows = timings(dataset, *BACKWARD).query("role == 'ours' and speedup > 0")
-    rows = rows.set_index(["problem", "case"])
-    is_deterministic = rows["name"].str.endswith("deterministic")
-    fast = rows[~is_deterministic]
-    if len(fast):
-        cost = (rows.loc[is_deterministic, "seconds"] / fast["seconds"] - 1).dropna()
-        section.text(
-            f"On the {dataset.name}, cold, the backward pass has {mean_with_interval(fast['speedup'])} times the",
-            f"fastest library's speed on {counted(len(fast), 'case')}, from {span(fast['speedup'], '.2f')}.",
-            f"Its error is {span(fast['error'] / fast['baseline_error'], '.2f')} times the library's.",
-            f"Repeating bit for bit changes its time by {span(cost, '+.0%')}." if len(cost) else "",
-            timings=fast.reset_index(),
-        )
+packed = cold.query("problem == 'attention_bwd_bf16_packed_causal' and role == 'ours'")
+backward = auto.query("problem in @BACKWARD")
+repeatable = cold.query("name == 'deterministic'").merge(
+    backward, on=["dataset_id", "problem", "case"], suffixes=("", "_auto")
+)
+repeatable["cost"] = repeatable["seconds"] / repeatable["seconds_auto"] - 1
+deterministic = repeatable.groupby("dataset_id").agg(cost=("cost", tidy.extent))
+deterministic
 
-section.save()
+# %% [markdown]
+# ## For the paper
+
+# %%
+export = Export(results, "attention", families=["attention"], rests_on=forward)
+export.set_aside(packed, "its only rival is FlashAttention-2, which is not for Hopper")
+
+export.values("forward", tidy.speedups(forward))
+export.values("held_out", tidy.speedups(held_out), rests_on=held_out)
+export.records("rivals", rivals)
+export.values("rates", rates, tops=".0f", rests_on=NO_RIVAL)
+export.values("worst", worst, speedup=".3f")
+export.values("sustained", at_the_limit, tops=".0f", rests_on=sustained)
+export.values("lazy", lazy, gain="+.0%", rests_on=NO_RIVAL)
+export.values("decode", tidy.speedups(decode), rests_on=decode)
+export.values("paged", tidy.speedups(paged), rests_on=paged)
+export.values("decode_limits", decode_limits, page_cost=".0%", rests_on=NO_RIVAL)
+export.values("backward", tidy.speedups(backward), rests_on=backward)
+export.values("deterministic", deterministic, cost=".0%", rests_on=NO_RIVAL)
+
+export.figure("forward_ratios", ratio_figures)
+export.figure("forward_rates", rate_figures)
+export.table("steps", step_table, ".0f", rests_on=NO_RIVAL)
+export.table("decoding", decode_table, {"Time": duration, "Paged": "+.1%"}, rests_on=decode)
+export.table("other_shapes", other_table, {"TFLOP/s": ".0f"}, rests_on=others)
+export.save()

@@ -1,104 +1,114 @@
 # %% [markdown]
 # # Elementwise kernels
-# Generated kernels against a plain copy and CuPy.
+# Generated kernels against a plain copy and CuPy. `section.md` beside this file is the paper's text.
 
 # %% tags=["parameters"]
 results_folder = "results"
 
 # %%
 import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
 
-from rooftile.analysis.documents.section import Section
-from rooftile.analysis.figures.style import PAGE_INCHES, byte_ticks, panels, plot_series
-from rooftile.analysis.tables.results import Dataset, Results
-from rooftile.analysis.wording import byte_size, counted, listing, numbers, span, type_name
+from rooftile.analysis.documents.export import NO_RIVAL, Export
+from rooftile.analysis.figures.drawing import draw, draw_each, legend_above
+from rooftile.analysis.figures.style import PAGE_INCHES, byte_ticks, panels
+from rooftile.analysis.tables import tidy
+from rooftile.analysis.tables.results import Results
+from rooftile.analysis.wording import byte_size, type_name
 from rooftile.formats import storage
-from rooftile.spec import parse_case
 
 results = Results(results_folder)
-section = Section(
-    results, "elementwise", "Elementwise kernels", order=70, families=("elementwise",)
-)
-datasets = [dataset for dataset in results.datasets("elementwise") if len(dataset.timed())]
-
-if datasets:
-    section.text(
-        "One template, written with rooftile's PTX builder, makes every operation in two forms: plain,",
-        "with an element per thread, and vector, with 16-byte accesses and packed halves. Each is probed",
-        "against NumPy within a stated number of ulps, on NaN, infinities, signed zeros and subnormals",
-        "too. The yardstick is a plain copy of as many bytes, timed in the same rounds. A kernel can",
-        "pass it, because DRAM is faster when its traffic is not half reads and half writes.",
-    )
+FORMS = {"plain": "Plain", "vector": "Vector", "auto": "Auto", "cupy": "CuPy", "copy": "Copy"}
 
 # %% [markdown]
+# ## The data
 # A problem's name is its operation and its type.
+
+# %%
+cold = tidy.with_sizes(tidy.timings(results, "elementwise"), "n")
+parts = cold["problem"].str.extract(r"(?P<operation>.*)_(?P<type>.*)")
+cold["Operation"] = parts["operation"].str.replace("_", " ")
+cold["Type"] = parts["type"].map(type_name)
+cold["array_bytes"] = cold["n"] * parts["type"].map(lambda name: storage(name).itemsize).astype(int)
+cold["form"] = cold["name"].replace(FORMS)
+largest = cold[cold["array_bytes"] == cold.groupby("dataset_id")["array_bytes"].transform("max")]
+rates = largest.pivot_table("gbps", ["dataset_id", "Operation", "Type"], "form", sort=False)
+rates
+
+# %% [markdown]
+# Small arrays show the cost of a launch, and large ones the memory's bandwidth.
 
 
 # %%
-def timings(dataset: Dataset) -> pd.DataFrame:
-    rows = dataset.timed()
-    parts = rows["problem"].str.rsplit("_", n=1)
-    rows = rows.assign(
-        operation=parts.str[0], type=parts.str[1], form=rows["kernel"].str.split("/").str[1]
-    )
-    sizes = [parse_case(row.case)["n"] * storage(row.type).itemsize for row in rows.itertuples()]
-    return rows.assign(array_bytes=sizes)
+def plot_sizes(rows: pd.DataFrame) -> Figure:
+    rows = rows[(rows["Type"] == rows["Type"].iloc[0]) & (rows["form"] != "Vector")]
+    groups = rows.groupby("Operation", sort=False)
+    figure, grid = panels(groups.ngroups, height=1.9, columns=3, width=PAGE_INCHES)
+    order = list(rows["form"].unique())
+    for axes, (operation, its) in zip(grid, groups, strict=True):
+        sns.lineplot(
+            its,
+            x="array_bytes",
+            y="gbps",
+            hue="form",
+            style="form",
+            hue_order=order,
+            style_order=order,
+            markers=True,
+            errorbar=None,
+            ax=axes,
+        )
+        axes.set(
+            title=f"{operation}, {its['Type'].iloc[0]}", xlabel="Size of each array", ylabel="GB/s"
+        )
+        axes.set_ylim(0, 1.05 * rows["gbps"].max())
+        byte_ticks(axes)
+        axes.set_xticks(sorted(set(its["array_bytes"]))[::-2])
+    legend_above(figure)
+    return figure
 
+
+size_figures = draw_each(plot_sizes, cold)
+
+# %% [markdown]
+# How far do single samples stray from their median? The small arrays are the noisy ones.
+
+
+# %%
+def plot_samples(samples: pd.DataFrame) -> Figure:
+    figure, (axes,) = panels(1, height=2.2, width=PAGE_INCHES)
+    samples = samples.sort_values("array_bytes")
+    samples["size"] = samples["array_bytes"].map(byte_size)
+    sns.boxenplot(samples, x="size", y="deviation", hue="card", flier_kws={"s": 4}, ax=axes)
+    axes.set(xlabel="Size of each array", ylabel="Time over its median, in percent")
+    legend_above(figure)
+    return figure
+
+
+samples_figure = draw(plot_samples, tidy.samples(results, cold.query("name == 'auto'")))
 
 # %% [markdown]
 # On the largest arrays, does `auto` keep up with a copy?
 
 # %%
-for dataset in section.about(datasets):
-    rows = timings(dataset)
-    size = rows["array_bytes"].max()
-    largest = rows[rows["array_bytes"] == size]
-    auto = largest[largest["form"] == "auto"].dropna(subset="of_limit")
-    if len(auto):
-        passed = (
-            dataset.table("probes").query("status == 'ok' and role == 'ours'")["problem"].nunique()
-        )
-        short = auto[auto["of_limit"] < 0.95]["problem"]
-        section.text(
-            f"On the {dataset.name}, {counted(passed, 'pair')} of operation and type passed. On arrays of",
-            f"{byte_size(size)}, elementwise/auto moves {span(auto['of_limit'], '.2f')} times a copy's "
-            "bytes per second.",
-            f"It is under 0.95 of the copy on {listing(list(short))}." if len(short) else "",
-        )
-    rates = largest.pivot_table(
-        index=["operation", "type"], columns="form", values="gbps", sort=False
-    )
-    section.table(
-        {
-            "Operation": rates.index.get_level_values("operation"),
-            "Type": rates.index.get_level_values("type").map(type_name),
-            **{form: numbers(rates[form], ",.0f") for form in rates},
-        },
-        f"GB/s on arrays of {byte_size(size)}, cold, on the {dataset.name}. Plain has an element for "
-        "each thread, and vector 16 bytes.",
-        appendix=True,
-    )
+auto = largest.query("name == 'auto' and of_limit > 0")
+auto["short"] = auto["problem"].where(auto["of_limit"] < 0.95)
+shares = auto.groupby("dataset_id").agg(
+    size=("array_bytes", "max"), of_copy=("of_limit", tidy.extent), short=("short", tidy.distinct)
+)
+probes = tidy.observed(results, "probes").query("family == 'elementwise' and role == 'ours'")
+passed = probes.groupby("dataset_id").agg(pairs=("problem", "nunique"))
+shares
 
 # %% [markdown]
-# Small arrays show the cost of a launch, and large ones the memory's bandwidth.
+# ## For the paper
 
 # %%
-for dataset in section.about(datasets):
-    rows = timings(dataset)
-    shown = rows[(rows["type"] == rows["type"].iloc[0]) & (rows["form"] != "vector")]
-    figure, grid = panels(shown["problem"].nunique(), height=1.8, columns=3, width=PAGE_INCHES)
-    for axes, (problem, points) in zip(grid, shown.groupby("problem", sort=False), strict=True):
-        plot_series(axes, points, "form", "array_bytes", "gbps")
-        axes.set(title=problem, xlabel="Size of each array", ylim=(0, 1.05 * shown["gbps"].max()))
-        byte_ticks(axes)
-        axes.set_xticks(sorted(set(points["array_bytes"]))[::-2])
-    grid[0].set_ylabel("GB/s")
-    grid[0].legend()
-    section.figure(
-        figure,
-        f"sizes_{dataset.id}",
-        f"Bandwidth against size, cold, on the {dataset.name}.",
-        appendix=True,
-    )
-
-section.save()
+export = Export(results, "elementwise", families=["elementwise"], rests_on=NO_RIVAL)
+export.values("passed", passed)
+export.values("largest", shares, size=byte_size)
+export.figure("sizes", size_figures)
+export.figure("samples", samples_figure)
+export.table("rates", rates, ",.0f")
+export.save()

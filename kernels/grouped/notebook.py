@@ -1,37 +1,32 @@
 # %% [markdown]
 # # Block scales, experts and 2:4 sparsity
 # Three variants of the GEMM's mainloop with one change each, and a whole layer of experts.
+# `section.md` beside this file is the paper's text.
 
 # %% tags=["parameters"]
 results_folder = "results"
 
 # %%
 import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
 
-from rooftile.analysis.documents.section import Section
-from rooftile.analysis.tables.results import Dataset, Results
-from rooftile.analysis.wording import (
-    counted,
-    duration,
-    mean_with_interval,
-    numbers,
-    span,
-    with_interval,
-)
+from rooftile.analysis.documents.export import NO_RIVAL, Export
+from rooftile.analysis.figures.drawing import draw, legend_above
+from rooftile.analysis.figures.style import GREY, PAGE_INCHES, panels
+from rooftile.analysis.tables import tidy
+from rooftile.analysis.tables.results import Results
+from rooftile.analysis.wording import duration
 
 results = Results(results_folder)
 FAMILIES = ("block_scaled", "grouped", "sparse")
-section = Section(
-    results, "grouped", "Block scales, experts and sparsity", order=52, families=FAMILIES
-)
-# By the pattern of their problems' names.
 KINDS = {
-    "gemm_e4m3_block": "FP8 with a scale for each block",
-    "gemm_grouped_bf16": "The grouped BF16 product",
-    "moe_.*": "A whole layer of experts",
-    "gemm_sparse_f16": "The 2:4 sparse product in FP16",
-    "gemm_sparse_e4m3": "The same in FP8 with FP32 accumulation",
-    "gemm_sparse_e4m3_fast": "The same in FP8 with fast accumulation",
+    "gemm_e4m3_block": "FP8 GEMM with a scale for each block",
+    "gemm_grouped_bf16": "grouped BF16 GEMM",
+    "moe": "whole layer of experts",
+    "gemm_sparse_f16": "2:4 sparse FP16 GEMM",
+    "gemm_sparse_e4m3": "2:4 sparse FP8 GEMM with FP32 accumulation",
+    "gemm_sparse_e4m3_fast": "2:4 sparse FP8 GEMM with fast accumulation",
 }
 RIVALS = {
     "cublaslt": "cuBLASLt",
@@ -41,70 +36,71 @@ RIVALS = {
 }
 
 # %% [markdown]
+# ## The data
 # The rival of each case is whichever baseline was fastest on it.
 
-
 # %%
-def ours(dataset: Dataset, pattern: str = "|".join(KINDS)) -> pd.DataFrame:
-    rows = dataset.timed().query("family in @FAMILIES and role == 'ours' and speedup > 0")
-    rows = rows.loc[rows["problem"].astype(str).str.fullmatch(pattern)]
-    return rows.assign(rival=[RIVALS[name.split("/")[1]] for name in rows["baseline"]])
-
-
-datasets = [dataset for dataset in results.datasets() if len(ours(dataset))]
-
-# %%
-for dataset in section.about(datasets):
-    gains = ours(dataset)["speedup"]
-    by_kind = {kind: ours(dataset, pattern) for pattern, kind in KINDS.items()}
-    section.finding(
-        dataset,
-        f"Our block-scaled, grouped and sparse products have {span(gains, '.2f')} times the fastest library's speed.",
-    )
-    section.text(
-        "These run on the GEMM's pipeline with another loader or instruction.",
-        f"All are cold on the {dataset.name}.",
-        *(
-            f"{kind} has {mean_with_interval(rows['speedup'])} times the speed of "
-            f"{' or '.join(rows['rival'].unique())} on {counted(len(rows), 'case')}, "
-            f"from {span(rows['speedup'], '.2f')}."
-            for kind, rows in by_kind.items()
-            if len(rows)
-        ),
-    )
-    sparse = ours(dataset, "gemm_sparse_.*").dropna(subset="of_roof")
-    if len(sparse):
-        section.text(
-            f"The sparse products reach only {span(sparse['of_roof'], '.0%')} of the sparse roof.",
-            "The likely cause is shared memory: B is dense, so as much of it is read as before,",
-            "in half the time. Our tiles have 256 rows, so that it is at least written half as often.",
-        )
-    layers = ours(dataset, "moe_.*").dropna(subset="of_roof")
-    if len(layers):
-        worst = layers.loc[layers["speedup"].idxmin()]
-        section.text(
-            f"Where the layer of experts gains least, at {worst['case']}, it runs at {worst['of_roof']:.0%} of its",
-            "roof. Each expert's last tile is partly empty.",
-        )
+ours = tidy.timings(results, *FAMILIES).query("role == 'ours' and speedup > 0")
+ours["kind"] = ours["problem"].str.replace("^moe_.*", "moe", regex=True).map(KINDS)
+ours["rival"] = ours["baseline"].astype("str").str.replace("^.*/", "", regex=True).replace(RIVALS)
+ours = ours.dropna(subset="kind")
+rivals = ours.groupby(["dataset_id", "kind"])["rival"].agg(
+    lambda names: " or ".join(names.unique())
+)
+kinds = tidy.speedups(ours, "kind").join(rivals)
+kinds
 
 # %% [markdown]
-# Every case.
+# The raw rounds of all of a kind's cases. A cluster is a case, and its width is the noise.
+
 
 # %%
-for dataset in section.about(datasets):
-    rows = ours(dataset)
-    section.table(
-        {
-            "Problem": rows["problem"].str.removeprefix("gemm_"),
-            "Case": rows["case"],
-            "Time": rows["seconds"].map(duration),
-            "TFLOP/s": numbers(rows["tops"], ",.0f"),
-            "Ratio": [with_interval(row, "speedup") for _, row in rows.iterrows()],
-            "Over": rows["rival"],
-        },
-        f"Block-scaled, grouped and sparse products, and layers of experts: {dataset.name}, cold.",
-        wide=True,
-        appendix=True,
+def plot_rounds(rounds: pd.DataFrame) -> Figure:
+    figure, (axes,) = panels(1, height=2.4, width=PAGE_INCHES)
+    sns.stripplot(
+        rounds, x="ratio", y="kind", hue="card", dodge=True, jitter=0.3, size=1.5, ax=axes
     )
+    axes.axvline(1, color=GREY, linestyle="--", linewidth=0.6)
+    axes.set(xlabel="Speed over the fastest library's, in one round", ylabel="")
+    legend_above(figure)
+    return figure
 
-section.save()
+
+rounds_figure = draw(plot_rounds, tidy.rounds(results, ours))
+
+# %% [markdown]
+# How far are the sparse GEMMs and the experts from their roofs?
+
+# %%
+sparse = ours.query("family == 'sparse' and of_roof > 0").groupby("dataset_id")["of_roof"]
+sparse = sparse.agg(of_roof=tidy.extent, best="max")
+experts = ours[ours["problem"].str.startswith("moe_")].dropna(subset="of_roof")
+worst_experts = tidy.lowest(experts, "speedup")[["case", "of_roof"]]
+sparse.join(worst_experts.add_prefix("experts_"))
+
+# %%
+cases = pd.DataFrame(
+    {
+        "dataset_id": ours["dataset_id"],
+        "Problem": ours["problem"].str.removeprefix("gemm_"),
+        "Case": ours["case"],
+        "Time": ours["seconds"],
+        "TFLOP/s": ours["tops"],
+        "Ratio": tidy.intervals(ours, "speedup"),
+        "Over": ours["rival"],
+    }
+)
+cases
+
+# %% [markdown]
+# ## For the paper
+
+# %%
+export = Export(results, "grouped", families=FAMILIES, rests_on=ours)
+export.values("all", tidy.speedups(ours))
+export.records("kinds", kinds)
+export.values("sparse", sparse, of_roof=".0%", best=".0%", rests_on=NO_RIVAL)
+export.values("worst_experts", worst_experts, of_roof=".0%", rests_on=NO_RIVAL)
+export.figure("rounds", rounds_figure)
+export.table("cases", cases, {"Time": duration, "TFLOP/s": ",.0f"})
+export.save()

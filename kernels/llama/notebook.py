@@ -1,112 +1,154 @@
 # %% [markdown]
 # # A whole model
-# Transformers' Llama as it comes, compiled, and on our kernels.
+# Transformers' Llama as it comes, compiled, and on our kernels. `section.md` beside this file is the paper's text.
 
 # %% tags=["parameters"]
 results_folder = "results"
 
 # %%
-from itertools import product
-
 import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
 
-from rooftile.analysis.documents.section import Section
-from rooftile.analysis.figures.style import PALETTE, panels
-from rooftile.analysis.tables.results import Dataset, Results
-from rooftile.analysis.wording import duration, numbers, span
+from rooftile.analysis.documents.export import Export
+from rooftile.analysis.figures.drawing import draw_each, legend_above
+from rooftile.analysis.figures.style import PAGE_INCHES, panels
+from rooftile.analysis.tables import tidy
+from rooftile.analysis.tables.results import Results
+from rooftile.analysis.wording import duration
 from rooftile.spec import parse_case
 
 results = Results(results_folder)
-section = Section(results, "llama", "A whole model", order=72, families=("llama",))
 MODELS = {"stock": "stock", "compiled": "compiled", "converted": "ours"}
-PARTS = ["products", "attention", "rest"]
-
-# %% [markdown]
-# A row for each step, and a column for each model.
+PARTS = {"products": "GEMMs", "attention": "attention", "rest": "the rest"}
 
 
-# %%
 def step(case: str) -> str:
     sizes = parse_case(case)
     return f"Prefill of {sizes['tokens']:,}" if "tokens" in sizes else f"Decoding {sizes['batch']}"
 
 
-def by_model(dataset: Dataset, column: str) -> pd.DataFrame:
-    rows = dataset.timed()
-    rows = rows.assign(model=rows["kernel"].astype(str).str.removeprefix("llama/").map(MODELS))
-    table = rows.pivot_table(index="case", columns="model", values=column, sort=False)
-    return table.reindex(columns=[*MODELS.values()]).dropna().rename(index=step)
-
-
-datasets = [d for d in results.datasets("llama") if len(by_model(d, "seconds"))]
-
 # %% [markdown]
-# How much faster is the model, and are its logits as good?
+# ## The data
+# A step is a prefill of some tokens, or the decoding of one token for each sequence of a batch.
 
 # %%
-for dataset in section.about(datasets):
-    seconds = by_model(dataset, "seconds")
-    errors = by_model(dataset, "error")
-    gains = seconds.div(seconds["ours"], axis=0)
-    phases = [
-        f"{phase} has {span(its['stock'], '.2f')} times the stock model's speed, and "
-        f"{span(its['compiled'], '.2f')} times the compiled one's."
-        for phase, its in gains.groupby(lambda name: name.split()[0], sort=False)
-    ]
-    section.finding(
-        dataset,
-        f"Transformers' Llama on our kernels has {span(gains['stock'], '.2f')} times its stock speed, and "
-        f"{span(gains['compiled'], '.2f')} times its compiled one.",
-    )
-    section.text(
-        "We time Transformers' Llama 3 8B with random weights and 8 of its 32 layers, by the same protocol.",
-        "Decoding runs in a CUDA graph, on 2,048 keys. The stock model has the faster of its own attention and",
-        "cuDNN's. The compiled one has cuDNN's and the compiler's default mode, or for one token its",
-        f"coordinate-descent tuning if that is faster. On the {dataset.name}:",
-        *phases,
-        f"Our logits are {span(errors['ours'] / errors['stock'], '.2f')} times as far from FP32's as the stock ones.",
-    )
-    section.table(
-        {
-            "Step": seconds.index,
-            "Ours": seconds["ours"].map(duration),
-            **{f"Over {name}": numbers(gains[name], ".2f") for name in ("stock", "compiled")},
-        },
-        f"One step of Llama on the {dataset.name}, cold, by its tokens or its batch.",
-    )
+cold = tidy.timings(results, "llama")
+cold["Step"] = cold["case"].map(step).astype("str")
+cold["model"] = cold["name"].map(MODELS)
+
+
+def by_model(column: str) -> pd.DataFrame:
+    wide = cold.pivot_table(column, ["dataset_id", "Step"], "model", sort=False)
+    return wide.reindex(columns=list(MODELS.values())).dropna()
+
+
+seconds = by_model("seconds")
+errors = by_model("error")
+steps = pd.DataFrame(
+    {
+        "Ours": seconds["ours"],
+        "Over stock": seconds["stock"] / seconds["ours"],
+        "Over compiled": seconds["compiled"] / seconds["ours"],
+    }
+)
+steps
 
 # %% [markdown]
-# Where does the time go? Our norms and rotary embedding shorten the rest, and faster kernels the other two parts.
+# Are the three models' raw samples clear of each other?
+
 
 # %%
-for dataset in section.about(d for d in datasets if set(PARTS) <= set(d.table("llama_time"))):
-    rows = dataset.table("llama_time").dropna(subset=PARTS)
-    rows = rows.assign(whole=rows[PARTS].sum(axis=1))
-    fastest = rows.groupby(["case", "model"])["whole"].idxmin()
-    in_order = list(product(rows["case"].unique(), MODELS))
-    rows = rows.loc[fastest.reindex(in_order).dropna()]
-    shares = rows[PARTS].div(rows.groupby("case")["whole"].transform("max"), axis=0)
-    saved = rows.pivot_table(index="case", columns="model", values=PARTS, sort=False)
-    saved = saved.xs("stock", axis=1, level="model") - saved.xs("converted", axis=1, level="model")
-    section.text(
-        f"Of the time that we save on the stock model, {span(saved['rest'] / saved.sum(axis=1), '.0%')} comes from",
-        "the small operations, such as the norms and the rotary embedding, and the remainder from the products",
-        "and attention.",
-    )
-    names = rows["case"].map(step) + ", " + rows["model"].map(MODELS)
-    figure, (axes,) = panels(1, height=0.8 + 0.13 * len(rows))
-    for part, colour in zip(PARTS, PALETTE, strict=False):
-        axes.barh(
-            names,
-            shares[part],
-            left=(shares.cumsum(axis=1) - shares)[part],
-            color=colour,
-            label=part,
+def plot_samples(samples: pd.DataFrame) -> Figure:
+    groups = samples.groupby("Step", sort=False)
+    figure, grid = panels(groups.ngroups, height=1.7, columns=4, width=PAGE_INCHES)
+    for axes, (title, its) in zip(grid, groups, strict=True):
+        sns.stripplot(
+            its,
+            x="model",
+            y="milliseconds",
+            hue="model",
+            order=MODELS.values(),
+            hue_order=MODELS.values(),
+            jitter=0.3,
+            size=2,
+            ax=axes,
         )
-    axes.set(xlabel="Share of the slowest model's time")
-    axes.invert_yaxis()
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
-    caption = f"Where a step's time goes on the {dataset.name}, from one profiled call."
-    section.figure(figure, f"parts_{dataset.id}", caption)
+        axes.set(title=title, xlabel="", ylabel="Milliseconds")
+    return figure
 
-section.save()
+
+samples = tidy.samples(results, cold)
+sample_figures = draw_each(plot_samples, samples.assign(milliseconds=samples["microseconds"] / 1e3))
+
+# %%
+gains = steps.rename(columns={"Over stock": "stock", "Over compiled": "compiled"}).reset_index()
+gains["phase"] = gains["Step"].str.replace(" .*", "", regex=True)
+overall = gains.groupby("dataset_id")[["stock", "compiled"]].agg(tidy.extent)
+phases = gains.groupby(["dataset_id", "phase"], sort=False)[["stock", "compiled"]].agg(tidy.extent)
+logits = (errors["ours"] / errors["stock"]).groupby("dataset_id").agg(errors=tidy.extent)
+converted = cold.query("model == 'ours'")
+phases
+
+# %% [markdown]
+# ## Where the time goes
+# Our norms and rotary embedding shorten the rest, and faster kernels the other two parts. Where a model was
+# profiled with several kinds of attention, its fastest counts.
+
+# %%
+profiles = tidy.observed(results, "llama_time", "case", "model", *PARTS).dropna(subset=list(PARTS))
+profiles["whole"] = profiles[list(PARTS)].astype(float).sum(axis=1)
+profiles["place"] = profiles.groupby("case", sort=False).ngroup() * len(MODELS)
+profiles["place"] += profiles["model"].map(list(MODELS).index).astype(int)
+profiles = profiles.sort_values(["place", "whole"]).drop_duplicates(["dataset_id", "place"])
+profiles["slowest"] = profiles.groupby(["dataset_id", "case"])["whole"].transform("max")
+parts = profiles.melt(["dataset_id", "case", "model", "slowest"], list(PARTS), "part", "seconds")
+
+
+def plot_parts(parts: pd.DataFrame) -> Figure:
+    parts["bar"] = parts["case"].map(step) + ", " + parts["model"].map(MODELS)
+    parts["share"] = parts["seconds"] / parts["slowest"]
+    parts["part"] = parts["part"].map(PARTS)
+    figure, (axes,) = panels(1, height=0.8 + 0.13 * parts["bar"].nunique())
+    order = list(PARTS.values())[::-1]
+    sns.histplot(
+        parts,
+        y="bar",
+        weights="share",
+        hue="part",
+        hue_order=order,
+        multiple="stack",
+        shrink=0.8,
+        alpha=1,
+        ax=axes,
+    )
+    axes.set(xlabel="Share of the slowest model's time", ylabel="")
+    axes.grid(False, axis="y")
+    legend_above(figure)
+    return figure
+
+
+part_figures = draw_each(plot_parts, parts)
+
+# %%
+saved = profiles.query("model == 'stock'").merge(
+    profiles.query("model == 'converted'"), on=["dataset_id", "case"], suffixes=("", "_ours")
+)
+saved["share"] = (saved["rest"] - saved["rest_ours"]) / (saved["whole"] - saved["whole_ours"])
+saving = saved.groupby("dataset_id").agg(from_the_rest=("share", tidy.extent))
+saving
+
+# %% [markdown]
+# ## For the paper
+
+# %%
+export = Export(results, "llama", families=["llama"])
+export.values("gains", overall)
+export.values("over_the_faster", tidy.speedups(converted))
+export.records("phases", phases)
+export.values("logits", logits)
+export.values("saving", saving, from_the_rest=".0%")
+export.figure("samples", sample_figures)
+export.figure("parts", part_figures)
+export.table("steps", steps, {"Ours": duration})
+export.save()

@@ -1,110 +1,111 @@
 # %% [markdown]
 # # Arithmetic
-# What the tensor cores' adders do.
+# What do the tensor cores' adders do? `section.md` beside this file is the paper's text.
 
 # %% tags=["parameters"]
 results_folder = "results"
 
 # %%
 import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
 
-from rooftile.analysis.documents.section import Section
-from rooftile.analysis.figures.style import panels, plain_log_ticks, plot_series
+from rooftile.analysis.documents.export import Export
+from rooftile.analysis.figures.drawing import draw_each, legend_above
+from rooftile.analysis.figures.style import panels, plain_log_ticks
+from rooftile.analysis.tables import tidy
 from rooftile.analysis.tables.results import Results
-from rooftile.analysis.wording import counted, numbers, type_name
+from rooftile.analysis.wording import type_name
 
 results = Results(results_folder)
-section = Section(results, "numerics", "How a tensor core adds", order=55, families=("numerics",))
-datasets = results.datasets("numerics")
-
-# %%
-if datasets:
-    section.text(
-        "A bound on a kernel's error needs to know what the hardware does, and a tensor core does not add as",
-        "IEEE 754 does. It aligns a block of exact products and the",
-        "accumulator to their largest exponent, truncates each at a fixed number of fraction bits, and truncates",
-        "the sum. We find these parameters from a few chosen products, then compare a CPU model of that",
-        "adder with the hardware bit for bit, on random, wide-range, cancelling, subnormal,",
-        "overflowing, NaN and infinite inputs.",
-    )
 
 # %% [markdown]
-# Does the model give the hardware's very bits, and with which parameters?
+# ## The adders
+# These parameters were found from a few chosen products.
 
 # %%
-for dataset in section.about(datasets):
-    adders = dataset.observed("adders")
-    checks = dataset.table("model_check")
-    if "mismatches" in checks:
-        checks = checks.dropna(subset="mismatches")
-        outcome = (
-            f"the model of the adders differs from the hardware in {checks['mismatches'].sum():,.0f} of "
-            f"{checks['results'].sum():,.0f} results, over {counted(checks['kernel'].nunique(), 'instruction')}."
-        )
-        section.text(f"On the {dataset.name}, {outcome}")
-    if "block" in adders and len(adders):
-        section.table(
-            {
-                "Type": adders["dtype"].map(type_name),
-                "Instruction": adders["instruction"] + " " + adders["shape"],
-                "Block": numbers(adders["block"], ".0f"),
-                "Aligned": numbers(adders["alignment_bits"], ".0f"),
-                "Kept": numbers(adders["result_bits"], ".0f"),
-                "Rounding": adders["rounding"],
-            },
-            f"The adders: products per block, and fraction bits when aligned and in the result: {dataset.name}.",
-            appendix=True,
-        )
+HEADERS = {
+    "block": "Block",
+    "alignment_bits": "Aligned",
+    "result_bits": "Kept",
+    "rounding": "Rounding",
+}
+adders = tidy.observed(results, "adders", "dtype", "instruction", "shape", *HEADERS)
+adders["Type"] = adders["dtype"].map(type_name)
+adders["Instruction"] = adders["instruction"].astype("str") + " " + adders["shape"].astype("str")
+adder_table = adders[["dataset_id", "Type", "Instruction", *HEADERS]].rename(columns=HEADERS)
+adder_table
+
+# %% [markdown]
+# Does a model with those parameters give the hardware's very bits? A mismatch fails its experiment, so the rows
+# of failed experiments count here too.
+
+# %%
+checks = tidy.table(results, "model_check", "results", "mismatches").dropna(subset="mismatches")
+model = checks.groupby("dataset_id").agg(
+    mismatches=("mismatches", "sum"), results=("results", "sum"), instructions=("kernel", "nunique")
+)
+model
 
 # %% [markdown]
 # Hopper has two instructions for FP8. The opcode that ran, and the adder's width, explain their errors.
 
 # %%
-for dataset in section.about(d for d in datasets if "block" in d.observed("adders")):
-    fp8 = (
-        dataset.observed("adders")
-        .query("dtype == 'e4m3'")
-        .groupby("instruction")["alignment_bits"]
-        .max()
-    )
-    loops = results.table("instructions").query(
-        "gpu == @dataset.gpu and kernel == 'peak/e4m3_f32_mma_m16n8k32'"
-    )
-    if {"mma", "wgmma"} <= set(fp8.index) and fp8["mma"] > fp8["wgmma"]:
-        section.text(
-            "The two FP8 instructions differ because they use different adders. wgmma aligns to "
-            f"{fp8['wgmma']:.0f} bits and",
-            f"mma.sync to {fp8['mma']:.0f}.",
-            "The machine code shows why: this GPU has no FP8 mma.sync, so the compiler converts the "
-            "operands and issues "
-            f"{loops['sass'].iloc[0]}, the FP16 instruction, with its wider adder and its lower rate."
-            if len(loops) and loops["emulated"].astype(bool).all()
-            else "",
-        )
+fp8 = adders.query("dtype == 'e4m3'").pivot_table(
+    "alignment_bits", "dataset_id", "instruction", "max"
+)
+fp8 = fp8.reindex(columns=["mma", "wgmma"])
+loops = tidy.observed(results, "instructions", "sass", "emulated")
+loops = loops.query("kernel == 'peak/e4m3_f32_mma_m16n8k32' and emulated == True")
+gpus = adders.groupby("dataset_id")["gpu"].first()
+fp8["opcode"] = gpus.map(loops.groupby("gpu")["sass"].first()).reindex(fp8.index)
+fp8
 
 # %% [markdown]
-# Truncation always errs toward zero, so its error grows with K faster than rounding's does.
+# ## How the error grows
+# Truncation always errs toward zero, so its error grows with K faster than rounding's does. Where both exist,
+# wgmma is what a fast kernel uses. FP8 shows both, because they differ.
 
 # %%
-for dataset in section.about(datasets):
-    growth = dataset.observed("error_growth")
-    if len(growth):
-        # Where both exist, wgmma is what a fast kernel uses; FP8 shows both, because they differ.
-        newest = growth.groupby("dtype")["instruction"].transform("max")
-        shown = growth[(growth["instruction"] == newest) | (growth["dtype"] == "e4m3")]
-        shown = shown.assign(series=shown["dtype"].map(type_name) + " " + shown["instruction"])
-        fp16_series = shown.loc[shown["dtype"] == "f16", "series"].max()
-        ieee = shown[shown["series"] == fp16_series]
-        ieee = ieee.assign(series="IEEE FP32 (FP16 in)", error=ieee["ieee_error"])
-        figure, (axes,) = panels(1, height=2.3)
-        plot_series(axes, pd.concat([shown, ieee]).query("error > 0"), "series", "k", "error")
-        axes.set(xscale="log", yscale="log", xlabel="K", ylabel="Relative error of the sum")
-        plain_log_ticks(axes.xaxis)
-        axes.yaxis.set_major_formatter("{x:.0e}")
-        figure.legend(
-            loc="outside upper center", ncols=3, columnspacing=0.8, frameon=False, fontsize=6
-        )
-        caption = f"Error of accumulation alone, on normal inputs of their type: {dataset.name}. Zeros are left out."
-        section.figure(figure, f"error_{dataset.id}", caption)
+growth = tidy.observed(results, "error_growth", "dtype", "instruction", "k", "error", "ieee_error")
+newest = growth.groupby(["dataset_id", "dtype"])["instruction"].transform("max")
+growth = growth[(growth["instruction"] == newest) | (growth["dtype"] == "e4m3")]
+growth["adder"] = (
+    growth["dtype"].map(type_name).astype("str") + " " + growth["instruction"].astype("str")
+)
+ieee = growth.query("dtype == 'f16'")
+ieee = ieee.assign(adder="IEEE FP32 (FP16 in)", error=ieee["ieee_error"])
 
-section.save()
+
+def plot_growth(errors: pd.DataFrame) -> Figure:
+    figure, (axes,) = panels(1, height=2.3)
+    sns.lineplot(
+        errors,
+        x="k",
+        y="error",
+        hue="adder",
+        style="adder",
+        markers=True,
+        dashes=False,
+        errorbar=None,
+        ax=axes,
+    )
+    axes.set(xscale="log", yscale="log", xlabel="K", ylabel="Relative error of the sum")
+    plain_log_ticks(axes.xaxis)
+    axes.yaxis.set_major_formatter("{x:.0e}")
+    legend_above(figure, columns=2)
+    return figure
+
+
+growth_figures = draw_each(plot_growth, pd.concat([growth, ieee]).query("error > 0"))
+
+# %% [markdown]
+# ## For the paper
+
+# %%
+export = Export(results, "numerics", families=["numerics"])
+export.values("model", model, mismatches=",.0f", results=",.0f")
+export.values("fp8", fp8, mma=".0f", wgmma=".0f")
+export.figure("growth", growth_figures)
+export.table("adders", adder_table, ".0f")
+export.save()

@@ -1,179 +1,188 @@
 # %% [markdown]
 # # Compute roofs
-# Each instruction's peak and latency.
+# What are each instruction's peak and latency? `section.md` beside this file is the paper's text.
 
 # %% tags=["parameters"]
 results_folder = "results"
 
 # %%
 import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
 
-from rooftile.analysis.documents.section import Section
-from rooftile.analysis.figures.style import PAGE_INCHES, panels, plot_series
+from rooftile.analysis.documents.export import Export
+from rooftile.analysis.figures.drawing import draw, draw_each, legend_above
+from rooftile.analysis.figures.style import GREY, PAGE_INCHES, panels
+from rooftile.analysis.tables import tidy
 from rooftile.analysis.tables.results import Results
-from rooftile.analysis.wording import counted, numbers, type_name
+from rooftile.analysis.wording import type_name
 
 results = Results(results_folder)
-section = Section(results, "peak", "What the chip can do", order=20, families=("peak",))
-measured = [
-    dataset for dataset in results.datasets("peak") if len(dataset.observed("instructions"))
+
+# %% [markdown]
+# ## The data
+# A row is one instruction's loop.
+
+# %%
+LABELS = ["instruction", "shape", "dtype", "accumulator", "bit_op", "operands", "sass"]
+RATES = [
+    "ops_per_clock_per_sm",
+    "limit",
+    "latency_cycles",
+    "tops",
+    "tops_on_zeros",
+    "sustained_per_second",
 ]
-
-if measured:
-    section.text(
-        "One table of instructions generates a loop for each, with its name and its count of",
-        "operations. A loop is validated three ways: its machine code holds the exact opcode, on operands",
-        "of ones every accumulator equals the number of products issued, and twice the iterations take",
-        "twice the cycles. Latency is the cycles per instruction of a single dependent chain. A sparse",
-        "instruction is credited with the operations of the dense product that it replaces.",
-    )
-
+loops = tidy.observed(results, "instructions", *LABELS, *RATES, "sparse", "emulated")
+loops = loops.astype(dict.fromkeys(LABELS, "str") | dict.fromkeys(RATES, float))
+loops = loops.astype({"sparse": bool, "emulated": bool})
+loops["Types"] = (
+    loops["dtype"].map(type_name).astype("str")
+    + "/"
+    + loops["accumulator"].map(type_name).astype("str")
+)
+loops["Instruction"] = loops["instruction"] + " " + loops["shape"].fillna("")
+loops.loc[loops["bit_op"].notna(), "Instruction"] += " " + loops["bit_op"].dropna()
+loops.loc[loops["sparse"], "Instruction"] += " sparse"
+loops.loc[loops["operands"] == "shared", "Instruction"] += " SS"
+loops.loc[loops["emulated"], "Instruction"] += " *"
+HEADERS = {
+    "ops_per_clock_per_sm": "Ops/clk",
+    "latency_cycles": "Latency",
+    "tops": "TOP/s",
+    "tops_on_zeros": "TOP/s on zeros",
+    "sass": "SASS",
+}
+every = loops[["dataset_id", "Types", "Instruction", *HEADERS]].rename(columns=HEADERS)
+counts = loops.groupby("dataset_id")["emulated"].agg(passed="size", emulated="sum")
+every
 
 # %% [markdown]
-# An instruction's name in a table, and its columns.
+# The instructions are the same on zeros and on random operands, so any gap between the two is the clock's. How is
+# it spread over the loops?
 
 
 # %%
-def form(rows: pd.DataFrame) -> pd.Series:
-    notes = (
-        rows["bit_op"].fillna("")
-        + rows["sparse"].map({True: " sparse", False: ""})
-        + (rows["operands"] == "shared").map({True: " SS", False: ""})
-        + rows["emulated"].astype(bool).map({True: " *", False: ""})
-    )
-    return (rows["instruction"] + " " + rows["shape"] + " " + notes).str.split().str.join(" ")
+def plot_zeros(loops: pd.DataFrame) -> Figure:
+    figure, (axes,) = panels(1, height=1.9, width=PAGE_INCHES)
+    loops["gain"] = 100 * (loops["tops_on_zeros"] / loops["tops"] - 1)
+    sns.stripplot(loops, x="gain", y="instruction", hue="card", dodge=True, size=2, ax=axes)
+    axes.axvline(0, color=GREY, linestyle="--", linewidth=0.6)
+    axes.set(xlabel="Rate on zeros over that on random operands, in percent", ylabel="")
+    legend_above(figure)
+    return figure
 
 
-def look_up(rows: pd.DataFrame) -> dict[str, list[str | None]]:
-    return {
-        "Types": list(rows["dtype"].map(type_name) + "/" + rows["accumulator"].map(type_name)),
-        "Instruction": list(form(rows)),
-        "Ops/clk": numbers(rows["ops_per_clock_per_sm"], ".0f"),
-        "Lat.": numbers(rows["latency_cycles"], ".0f"),
-        "TOP/s": numbers(rows["tops"], ".0f"),
+zeros_figure = draw(plot_zeros, loops.dropna(subset="tops_on_zeros"))
+
+# %% [markdown]
+# The roofs themselves are the loops that were also run for long.
+
+# %%
+held = loops.dropna(subset="sustained_per_second")
+roofs = pd.DataFrame(
+    {
+        "dataset_id": held["dataset_id"],
+        "Type": held["dtype"].map(type_name).astype("str"),
+        "Of limit": held["ops_per_clock_per_sm"] / held["limit"],
+        "Zeros": held["tops_on_zeros"],
+        "Random": held["tops"],
+        "Sustained": held["sustained_per_second"] / 1e12,
     }
-
-
-# %% [markdown]
-# Why does `mma.sync` stop short of wgmma? An SM has four tensor cores, so a rate gives the cycles between two
-# instructions on one of them. Two sizes of instruction tell a fixed cost from a narrower path.
-
-
-# %%
-def gap_to_wgmma(half: pd.DataFrame) -> str:
-    rates = half.groupby(["instruction", "shape"])["ops_per_clock_per_sm"].max()
-    if "wgmma" not in rates or not {("mma", "m16n8k8"), ("mma", "m16n8k16")} <= set(rates.index):
-        return ""
-    full = rates["wgmma"].max()
-    taken = {k: 4 * 2 * 16 * 8 * k / rates["mma", f"m16n8k{k}"] for k in (8, 16)}
-    needed = {k: 4 * 2 * 16 * 8 * k / full for k in taken}
-    lost = [taken[k] - needed[k] for k in taken]
-    sentences = [
-        f"mma.sync reaches {rates['mma'].max() / full:.0%} of wgmma's {full:,.0f} FP16 operations per clock per SM.",
-        f"A tensor core takes an m16n8k16 every {taken[16]:.1f} cycles and an m16n8k8 every {taken[8]:.1f}, where",
-        f"at wgmma's rate they would need {needed[16]:.0f} and {needed[8]:.0f}.",
-    ]
-    if min(lost) > 1 and max(lost) - min(lost) < 0.5:
-        sentences += [
-            f"So each instruction pays a fixed {sum(lost) / 2:.0f} cycles, and mma.sync has no shape large enough to",
-            "hide them. We do not know what those cycles are spent on.",
-        ]
-    return " ".join(sentences)
-
-
-# %%
-for dataset in section.about(measured):
-    rows = dataset.observed("instructions")
-    half = rows.query(
-        "dtype == 'f16' and accumulator == 'f32' and ~`sparse` and instruction != 'fma'"
-    )
-    emulated = rows[rows["emulated"].astype(bool)]
-    passed = f"On the {dataset.name}, {counted(len(rows), 'instruction')} passed"
-    if len(emulated):
-        passed += f", of which the compiler emulates {len(emulated)} with others"
-    section.text(f"{passed}.", gap_to_wgmma(half))
+)
+roofs.loc[held["instruction"] == "fma", "Type"] += " FMA"
+roofs
 
 # %% [markdown]
-# The roofs themselves. The instructions are the same on zeros and on random operands, so the gap is the clock's.
+# ## Why mma.sync stops short of wgmma
+# An SM has four tensor cores, so a rate gives the cycles between two instructions on one of them. Two sizes of
+# instruction tell a fixed cost from a narrower path.
 
 # %%
-for dataset in section.about(
-    d for d in measured if "sustained_per_second" in d.table("instructions")
-):
-    held = dataset.observed("instructions").dropna(subset="sustained_per_second")
-    if held.empty:
-        continue
-    scalar = (held["instruction"] == "fma").map({True: " FMA", False: ""})
-    section.table(
-        {
-            "Type": held["dtype"].map(type_name) + scalar,
-            "Of limit": numbers(held["ops_per_clock_per_sm"] / held["limit"], ".1%"),
-            "Zeros": numbers(held["tops_on_zeros"], ",.0f"),
-            "Random": numbers(held["tops"], ",.0f"),
-            "Sustained": numbers(held["sustained_per_second"] / 1e12, ",.0f"),
-        },
-        f"The largest instruction of each type on the {dataset.name}: its share of the architecture's operations per "
-        "clock, and TOP/s cold on zeros, cold on random operands, and sustained. FMA is the scalar unit.",
-    )
+TENSOR_CORES = 4
+is_dense_fp16 = (loops["dtype"] == "f16") & (loops["accumulator"] == "f32") & ~loops["sparse"]
+fp16 = loops[is_dense_fp16]
+best = fp16.pivot_table("ops_per_clock_per_sm", "dataset_id", "instruction", "max")
+best = best.reindex(columns=["mma", "wgmma"]).dropna()
+by_shape = fp16.query("instruction == 'mma'").pivot_table(
+    "ops_per_clock_per_sm", "dataset_id", "shape", "max"
+)
+by_shape = by_shape.reindex(index=best.index, columns=["m16n8k8", "m16n8k16"])
+gap = pd.DataFrame({"share": best["mma"] / best["wgmma"], "wgmma": best["wgmma"]})
+for k in (8, 16):
+    operations = TENSOR_CORES * 2 * 16 * 8 * k
+    gap[f"taken_{k}"] = operations / by_shape[f"m16n8k{k}"]
+    gap[f"needed_{k}"] = operations / best["wgmma"]
+lost = pd.DataFrame({k: gap[f"taken_{k}"] - gap[f"needed_{k}"] for k in (8, 16)})
+is_fixed = (lost.min(axis=1) > 1) & ((lost[8] - lost[16]).abs() < 0.5)
+gap["fixed_cost"] = lost.mean(axis=1).where(is_fixed)
+gap
 
 # %% [markdown]
 # Do more warps, or more independent chains of instructions, close the gap?
 
+
 # %%
-for dataset in section.about(d for d in measured if len(d.observed("occupancy"))):
-    sweep = dataset.observed("occupancy")
-    figure, grid = panels(sweep["kernel"].nunique(), height=1.3, columns=3, width=PAGE_INCHES)
-    for axes, (_, points) in zip(grid, sweep.groupby("kernel", sort=False), strict=True):
-        plot_series(axes, points, "chains", "warps", "ops_per_clock_per_sm")
-        axes.set(
-            title=f"{points['instruction'].iloc[0]} {points['shape'].iloc[0]}",
-            xticks=[1, 4, 8, 12, 16],
-        )
-        axes.set_ylim(0, 1.08 * sweep["ops_per_clock_per_sm"].max())
-    handles, labels = grid[0].get_legend_handles_labels()
-    figure.legend(
-        handles,
-        labels,
-        title="Chains",
-        loc="outside right center",
-        frameon=False,
+def plot_occupancy(sweep: pd.DataFrame) -> Figure:
+    groups = sweep.groupby("kernel", sort=False)
+    figure, grid = panels(groups.ngroups, height=1.5, columns=3, width=PAGE_INCHES)
+    sweep["chains"] = sweep["chains"].map(
+        lambda count: f"{count:.0f} chains" if count > 1 else "1 chain"
     )
-    figure.supxlabel("Warps per SM", fontsize=7.5)
-    figure.supylabel("Operations per clock per SM", fontsize=7.5)
-    caption = f"FP16 throughput against warps and independent chains of instructions, on the {dataset.name}."
-    section.figure(figure, f"occupancy_{dataset.id}", caption, appendix=True)
+    order = list(sweep["chains"].unique())
+    for axes, (_, its) in zip(grid, sweep.groupby("kernel", sort=False), strict=True):
+        sns.lineplot(
+            its,
+            x="warps",
+            y="ops_per_clock_per_sm",
+            hue="chains",
+            style="chains",
+            hue_order=order,
+            style_order=order,
+            markers=True,
+            errorbar=None,
+            ax=axes,
+        )
+        axes.set(
+            title=f"{its['instruction'].iloc[0]} {its['shape'].iloc[0]}", xticks=[1, 4, 8, 12, 16]
+        )
+        axes.set(xlabel="Warps per SM", ylabel="Ops/clk/SM")
+        axes.set_ylim(0, 1.08 * sweep["ops_per_clock_per_sm"].max())
+    legend_above(figure)
+    return figure
+
+
+occupancy_figures = draw_each(plot_occupancy, tidy.observed(results, "occupancy"))
 
 # %% [markdown]
-# Every instruction. The paper's appendix has the usual ones, and the report's look-up has all.
+# The paper's appendix has only the usual instructions, and the report's look-up has all.
 
 # %%
-for dataset in section.about(measured):
-    rows = dataset.observed("instructions")
-    widest = rows["shape"].str.contains("n256") & (rows["dtype"] != "e5m2")
-    one_series = (rows["dtype"] == "f16") & (rows["accumulator"] == "f32") & ~rows["sparse"]
-    dense_or_half = ~rows["sparse"] | (rows["dtype"] == "f16")
-    short = rows[((rows["instruction"] != "wgmma") | widest | one_series) & dense_or_half]
-    # Its two halves stand side by side, under headers that a space keeps apart.
-    middle = (len(short) + 1) // 2
-    side_by_side = look_up(short[:middle])
-    side_by_side[" "] = [" "] * middle
-    for header, cells in look_up(short[middle:]).items():
-        side_by_side[f"{header} "] = cells if len(cells) == middle else [*cells, ""]
-    key = (
-        "Types are the inputs' and the accumulator's; then operations per clock per SM, latency in cycles, and TOP/s "
-        "on random operands. SS: A is in shared memory. *: emulated."
-    )
-    section.table(
-        side_by_side,
-        f"The usual instructions on the {dataset.name}. {key}",
-        appendix=True,
-    )
-    section.table(
-        look_up(rows)
-        | {"TOP/s on zeros": numbers(rows["tops_on_zeros"], ".0f"), "SASS": rows["sass"]},
-        f"Every instruction on the {dataset.name}, with the opcode that ran. {key}",
-        in_paper=False,
-        look_up=True,
-    )
+is_widest = loops["shape"].str.contains("n256") & (loops["dtype"] != "e5m2")
+is_dense_or_half = ~loops["sparse"] | (loops["dtype"] == "f16")
+is_usual = ((loops["instruction"] != "wgmma") | is_widest | is_dense_fp16) & is_dense_or_half
+usual = every[is_usual].drop(columns=["TOP/s on zeros", "SASS"])
 
-section.save()
+# %% [markdown]
+# ## For the paper
+
+# %%
+export = Export(results, "peak", families=["peak"])
+export.values("loops", counts)
+export.values(
+    "gap",
+    gap,
+    share=".0%",
+    wgmma=",.0f",
+    taken_8=".1f",
+    taken_16=".1f",
+    needed_8=".0f",
+    needed_16=".0f",
+    fixed_cost=".0f",
+)
+export.figure("zeros", zeros_figure)
+export.figure("occupancy", occupancy_figures)
+export.table("roofs", roofs, dict.fromkeys(roofs, ",.0f") | {"Of limit": ".1%"})
+export.table("usual", usual, ".0f")
+export.table("every", every, ".0f")
+export.save()

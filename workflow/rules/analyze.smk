@@ -7,6 +7,15 @@ TABLE_CODE = library_code(
     "build",
     "catalogue",
 )
+NOTEBOOK_CODE = library_code(
+    "analysis/tables",
+    "analysis/figures",
+    "analysis/statistics.py",
+    "analysis/wording.py",
+    "analysis/documents/export.py",
+    "analysis/documents/notebook.py",
+    "analysis/documents/terminal.py",
+)
 TABLES = [
     "benchmarks",
     "runs",
@@ -61,10 +70,10 @@ rule notebooks:
         scripts=list(NOTEBOOKS.values()),
         tables=rules.gather_tables.output,
         claims=rules.check_claims.output,
-        code=library_code("analysis"),
+        code=NOTEBOOK_CODE,
     output:
         notebooks=expand("results/notebooks/{name}.ipynb", name=NOTEBOOKS),
-        sections=directory("results/sections"),
+        exports=directory("results/exports"),
         figures=report(
             directory("results/figures"),
             patterns=["roofline_{gpu}.png"],
@@ -75,4 +84,5 @@ rule notebooks:
         "results/logs/notebooks.log",
     localrule: True
     shell:
-        "mkdir -p {output.figures:q} && {STEP:q} notebooks {CONFIG:q} 2>&1 | tee {log:q}"
+        "mkdir -p {output.exports:q} {output.figures:q}"
+        " && {STEP:q} notebooks {CONFIG:q} 2>&1 | tee {log:q}"

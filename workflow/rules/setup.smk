@@ -16,6 +16,7 @@ from rooftile.settings.config import (
     load_settings,
     notebooks,
     project_root,
+    section_files,
 )
 from rooftile.settings.sharing import SHIPPED
 from rooftile.workflow import archive, cluster, liveness, progress
@@ -23,7 +24,9 @@ from rooftile.workflow.planning import BUILD, WorkflowPlan, library_code
 
 try:
     GIVEN = workflow.config_settings
-    config.update(as_typed(config, GIVEN.configfiles, GIVEN.config_args))
+    # A project's own config comes first, and the command line's files override it.
+    FILES = [Path(file) for file in workflow.configfiles if file not in GIVEN.configfiles]
+    config.update(as_typed(config, [*FILES, *GIVEN.configfiles], GIVEN.config_args))
     SETTINGS = load_settings(config)
     NOTEBOOKS = notebooks(SETTINGS)
 except RooftileError as error:
@@ -36,12 +39,13 @@ if workflow.is_main_process:
 
 # Snakemake refuses None for a resource that has a unit.
 LOCAL_RESOURCES = {"mem_mb": 0, "runtime": 0}
-ANALYSIS = project_root() / "analysis"
 # The parts of the library that decide, with a family's own files, what its kernels launch.
 KERNEL_CODE = library_code("baselines", "parts", "ptx", "spec")
 STEP = [sys.executable, "-m", "rooftile", "step"]
 # Not a param, or every job would rerun on any change. Rules list the settings that matter to them.
 CONFIG = json.dumps(config, default=str)
+# Snakemake fills a command's braces from the main Snakefile's names, even for the rule of a module.
+workflow.modifier_stack[0].globals.update(STEP=STEP, CONFIG=CONFIG)
 
 
 def requested_goals():

@@ -2,6 +2,9 @@ $schema: https://json-schema.org/draft/2020-12/schema
 type: object
 additionalProperties: false
 properties:
+  project:
+    description: The folder whose kernels, notebooks, claims, paper and recordings are used; null takes rooftile's own.
+    type: [string, "null"]
   preset:
     description: How much to measure.
     enum: [quick, full]
@@ -10,7 +13,7 @@ properties:
     type: [string, "null"]
     pattern: "^[A-Za-z0-9][A-Za-z0-9._-]*$"
   only:
-    description: Globs over kernel ids, families and problems that choose what to probe and time; empty takes all.
+    description: Globs over kernel ids, families and problems that choose what to probe and time; empty takes all of the project's.
     type: array
     items: { type: string }
   gpus:

@@ -102,10 +102,3 @@ def duration(seconds: float) -> str:
 def figures(value: float) -> str:
     """At least three significant figures."""
     return f"{value:,.1f}" if value >= 10 else f"{value:.3g}"
-
-
-def and_on_held_out(ratios: Sequence[float]) -> str:
-    """Ends a sentence about the tuned cases with the held-out ones, if any ran."""
-    if not len(ratios):
-        return "."
-    return f", and {mean_with_interval(ratios)} on {len(ratios)} drawn afterwards."

@@ -12,14 +12,16 @@ from rooftile.settings.schemas import TextLoader, first_objection, load_yaml
 PACKAGE = Path(__file__).parents[1]
 # What a family may have beside its family.py.
 NOTEBOOK = "notebook.py"
+SECTION = "section.md"
 CLAIMS = "claims.yaml"
+CONFIG = Path("config/config.yaml")
 # The folder, within a family's build, for all the variants that common cards launch.
 VARIANTS = "variants"
 _NUMBERS = ("seed", "timeout_seconds")
 
 
 def project_root() -> Path:
-    """The folder with the Snakefile: the checkout if there is one, else the wheel's copy."""
+    """rooftile's own project, with the workflow: the checkout if there is one, else the wheel's copy."""
     checkout = PACKAGE.parents[1]
     return checkout if (checkout / "src" / "rooftile") == PACKAGE else PACKAGE / "project"
 
@@ -70,6 +72,17 @@ class Settings:
     seed: int
     timeout_seconds: float
     share_sources: bool = False
+    # The folder of a project that `rooftile init` started. None stands for rooftile's own.
+    project: Path | None = None
+
+    @property
+    def root(self) -> Path:
+        """The folder with the project's kernels/, analysis/, config/ and recorded/."""
+        return self.project or project_root()
+
+    @property
+    def paper(self) -> Path:
+        return self.root / "analysis" / "paper" / "paper.md"
 
 
 def as_typed(
@@ -95,7 +108,8 @@ def load_settings(overrides: Mapping[str, Any] | None = None) -> Settings:
     defaults = read_yaml("config/config.yaml")
     if not isinstance(defaults, dict):
         raise RooftileError("config/config.yaml must hold `key: value` lines")
-    values = as_typed(defaults, [project_root() / "config/config.yaml"]) | dict(overrides or {})
+    values = as_typed(defaults, [project_root() / CONFIG]) | dict(overrides or {})
+    values.setdefault("project", None)
     for key in ("only", "gpus", "targets", "kernel_paths"):
         if key in values and not isinstance(values[key], list):
             values[key] = [] if values[key] is None else [values[key]]
@@ -106,22 +120,57 @@ def load_settings(overrides: Mapping[str, Any] | None = None) -> Settings:
     if sharing in ("true", "false"):
         values["share_sources"] = sharing == "true"
     _validate(values)
-    root = project_root()
+    project = _project_folder(values["project"])
+    root = project or project_root()
     kernel_paths = [Path(path).expanduser() for path in values["kernel_paths"]]
+    only = values["only"]
+    if project:
+        if (project / "kernels").is_dir():
+            kernel_paths.insert(0, project / "kernels")
+        # rooftile's families stay in reach as rivals, and are measured for themselves only if named.
+        only = only or [f"{family}/*" for family in family_folders(kernel_paths)]
     return Settings(
         preset=values["preset"],
         run=values["run"] or values["preset"],
-        only=tuple(values["only"]),
+        only=tuple(only),
         gpus=tuple(dict.fromkeys(values["gpus"])),
         cluster=Path(values["cluster"]).expanduser(),
         targets=tuple(dict.fromkeys(values["targets"])),
-        kernel_paths=(root / "kernels", *kernel_paths),
+        kernel_paths=(project_root() / "kernels", *kernel_paths),
         recorded=Path(values["recorded"] or root / "recorded").expanduser(),
         nvcc=values["nvcc"] and os.path.expanduser(values["nvcc"]),  # noqa: PTH111  (Path drops "./")
         seed=values["seed"],
         timeout_seconds=values["timeout_seconds"],
         share_sources=values["share_sources"],
+        project=project,
     )
+
+
+def _project_folder(given: str | None) -> Path | None:
+    if given is None:
+        return None
+    folder = Path(given).expanduser().resolve()
+    if not folder.is_dir():
+        raise RooftileError(f"config key 'project': {given} is not a folder")
+    return None if folder == project_root().resolve() else folder
+
+
+def project_config() -> dict[str, Any]:
+    """The config of the working folder, if that is a project that `rooftile init` started.
+
+    It is for the commands. `rooftile.load` never reads it, since the working folder may be anyone's.
+    """
+    # Many programs have a config/config.yaml, and theirs need not even be YAML that we can read.
+    if not CONFIG.is_file() or not _uses_our_workflow(Path("Snakefile")):
+        return {}
+    values = load_yaml(CONFIG)
+    if not isinstance(values, dict) or values.get("project") is None:
+        return {}
+    return as_typed(values, [CONFIG])
+
+
+def _uses_our_workflow(snakefile: Path) -> bool:
+    return snakefile.is_file() and b"rooftile" in snakefile.read_bytes()
 
 
 def _validate(values: Mapping[str, Any]) -> None:
@@ -163,17 +212,31 @@ def family_folders(roots: Iterable[Path]) -> dict[str, Path]:
     return folders
 
 
-def notebooks(settings: Settings) -> dict[str, Path]:
-    """Each notebook by the name of its result: the families' own, and then the project's."""
-    shared = {path.stem: path for path in sorted(project_root().glob("analysis/notebooks/*.py"))}
+def project_families(settings: Settings) -> dict[str, Path]:
+    """Those whose notebooks, prose and claims belong to the paper. In another's project, ours do not."""
+    return family_folders(settings.kernel_paths[1:] if settings.project else settings.kernel_paths)
+
+
+def _by_name(settings: Settings, pattern: str, in_a_family: str) -> dict[str, Path]:
+    """The families' files of one kind, and then the project's."""
+    shared = {path.stem: path for path in sorted(settings.root.glob(pattern))}
     own = {}
-    for family, folder in family_folders(settings.kernel_paths).items():
-        if (folder / NOTEBOOK).exists():
+    for family, folder in project_families(settings).items():
+        if (folder / in_a_family).exists():
             name = f"{family}_family" if family in shared else family
-            own[name] = folder / NOTEBOOK
+            own[name] = folder / in_a_family
     return own | shared
 
 
+def notebooks(settings: Settings) -> dict[str, Path]:
+    return _by_name(settings, "analysis/notebooks/*.py", NOTEBOOK)
+
+
+def section_files(settings: Settings) -> dict[str, Path]:
+    """The prose that paper.md may include."""
+    return _by_name(settings, "analysis/paper/sections/*.md", SECTION)
+
+
 def claim_files(settings: Settings) -> list[Path]:
-    folders = (project_root() / "config", *family_folders(settings.kernel_paths).values())
+    folders = (settings.root / "config", *project_families(settings).values())
     return [folder / CLAIMS for folder in folders if (folder / CLAIMS).exists()]

@@ -15,7 +15,11 @@ class Sharing:
         root = project_root().resolve()
         names = (root / SHIPPED).read_text(encoding="utf-8").splitlines()
         self._shipped = {root / name for name in names}
-        self._homes = [root / "kernels", *family_folders(settings.kernel_paths).values()]
+        self._homes = [
+            root / "kernels",
+            settings.root.resolve() / "kernels",
+            *family_folders(settings.kernel_paths).values(),
+        ]
         self._shares_all = settings.share_sources
 
     def allows(self, path: Path) -> bool:

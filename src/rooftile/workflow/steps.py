@@ -13,7 +13,14 @@ import typer
 from rooftile.analysis.documents.terminal import print_table
 from rooftile.errors import RooftileError
 from rooftile.runs import store
-from rooftile.settings.config import Settings, build_caches, load_settings
+from rooftile.settings.config import (
+    Settings,
+    build_caches,
+    claim_files,
+    load_settings,
+    project_families,
+    section_files,
+)
 from rooftile.settings.sharing import Sharing
 
 if TYPE_CHECKING:
@@ -184,7 +191,7 @@ def claims(files: Paths = None) -> None:
     from rooftile.analysis.tables.gathering import write_table
     from rooftile.analysis.tables.results import Results
 
-    checked = check_claims(Results(RESULTS), read_claims(*files or ()))
+    checked = check_claims(Results(RESULTS), read_claims(*files) if files else [])
     write_table(checked, RESULTS / "tables" / "claims.csv")
 
 
@@ -267,21 +274,70 @@ def archive(config: str, destination: Path, indices: Paths = None) -> None:
 
 @app.command()
 def notebooks(config: str) -> None:
+    from rooftile.analysis.documents.export import EXPORTS
     from rooftile.analysis.documents.notebook import execute
+    from rooftile.analysis.wording import counted
     from rooftile.settings.config import notebooks
 
+    first_saved: dict[Path, tuple[Path, int]] = {}
+
+    def refuse_a_taken_name(script: Path) -> None:
+        """A notebook that was copied from another would overwrite its export."""
+        for path in RESULTS.glob(f"{EXPORTS}/*.json"):
+            saved = path.stat().st_mtime_ns
+            owner, first = first_saved.setdefault(path, (script, saved))
+            if saved != first:
+                raise RooftileError(
+                    f"{owner} and {script} both export as {path.stem!r}; rename one"
+                )
+
     scripts = notebooks(_settings(config))
-    say(f"running {len(scripts)} notebooks")
-    execute(scripts, RESULTS / "notebooks", {"results_folder": str(RESULTS)})
+    say(f"running {counted(len(scripts), 'notebook')}")
+    execute(scripts, RESULTS / "notebooks", {"results_folder": str(RESULTS)}, refuse_a_taken_name)
+
+
+def _claims_met(settings: Settings) -> dict[str, dict[str, bool]]:
+    from rooftile.analysis.documents.guards import claims_met
+    from rooftile.analysis.tables.claims import read_claims
+    from rooftile.analysis.tables.results import Results
+
+    files = claim_files(settings)
+    return claims_met(Results(RESULTS), read_claims(*files) if files else [])
 
 
 @app.command()
-def publish(document: Path, sections: Path) -> None:
-    from rooftile.analysis.documents.publish import write_paper, write_report
+def compose(config: str) -> None:
+    from rooftile.analysis.documents.compose import write_sections
     from rooftile.analysis.tables.results import Results
 
-    write = write_paper if document.suffix == ".pdf" else write_report
-    write(Results(RESULTS), sorted(sections.glob("*.json")), document)
+    settings = _settings(config)
+    files = section_files(settings)
+    families = project_families(settings)
+    write_sections(Results(RESULTS), settings.paper, files, families, _claims_met(settings), say)
+
+
+@app.command()
+def publish(config: str, document: Path, sections: Path) -> None:
+    from rooftile.analysis.documents.outline import front_matter
+    from rooftile.analysis.documents.paper import write_paper
+    from rooftile.analysis.documents.publish import write_report
+    from rooftile.analysis.tables.results import Results
+
+    paths = sorted(sections.glob("*.json"))
+    source = _settings(config).paper
+    if document.suffix == ".pdf":
+        write_paper(Results(RESULTS), source, paths, document)
+    else:
+        write_report(Results(RESULTS), paths, document, front_matter(source).title)
+
+
+@app.command()
+def latex(config: str, folder: Path) -> None:
+    from rooftile.analysis.documents.latex import write_latex
+    from rooftile.analysis.tables.results import Results
+
+    write_latex(Results(RESULTS), _claims_met(_settings(config)), folder)
+    say(f"wrote {folder / 'results.tex'}, with the figures and tables beside it")
 
 
 @app.command()

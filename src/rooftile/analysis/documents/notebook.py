@@ -4,7 +4,7 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,10 @@ _RESET = "import gc\nif not gc.get_freeze_count(): gc.freeze()\n%reset -f"
 
 
 def execute(
-    scripts: Sequence[Path] | Mapping[str, Path], folder: Path, parameters: Mapping[str, Any]
+    scripts: Sequence[Path] | Mapping[str, Path],
+    folder: Path,
+    parameters: Mapping[str, Any],
+    after_each: Callable[[Path], None] = lambda _: None,
 ) -> None:
     """Writes `<name>.ipynb` in `folder` for each script. A name that is not given is the file's.
 
@@ -43,6 +46,7 @@ def execute(
         try:
             for script, source in sources.items():
                 _execute_one(script, source, folder / source.name, parameters, manager)
+                after_each(script)
         finally:
             manager.shutdown_kernel(now=True)
 
@@ -88,6 +92,11 @@ def _forget_times_and_paths(executed: Path) -> None:
     for number, cell in enumerate(notebook.cells):
         cell.id = str(number)
         cell.metadata = {"tags": cell.metadata.get("tags", [])}
+        # A warning names the file that raised it, so warnings go to the log instead.
+        for output in list(cell.get("outputs", ())):
+            if output.get("name") == "stderr":
+                print(f"{executed.stem}: {output['text']}", end="", file=sys.stderr)
+                cell.outputs.remove(output)
     write_whole(executed, jupytext.writes(notebook, "ipynb"))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 def is_numeric(cells: Iterable[str]) -> bool:
     """Whether a column is set to the right. A dash stands for a missing number."""
-    return all(cell[:1].isdigit() or len(cell) < 2 for cell in cells)
+    return all(cell.lstrip("+-")[:1].isdigit() or len(cell) < 2 for cell in cells)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby, product
+from itertools import groupby
 from typing import Any
 
 import pandas as pd
@@ -11,20 +11,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from rooftile.analysis.figures.style import GREY, PALETTE, looks, panels, plain_log_ticks
-from rooftile.analysis.tables.results import Dataset
-from rooftile.analysis.tables.roofs import COMPUTE_UNITS, roof, roofline_points
+from rooftile.analysis.figures.style import GREY, looks, panels, plain_log_ticks
+from rooftile.analysis.tables.roofs import COMPUTE_UNITS, roof
 from rooftile.analysis.wording import shortened, type_name
 from rooftile.runs.store import Row
 
 LEVELS = {"dram": "DRAM", "l2": "L2", "shared": "Shared memory"}
-# Smaller cases show only the cost of a launch, far below every roof.
-LEAST_BYTES = 4 << 20
 _MOST_VECTOR_POINTS = 2000
-# In a legend that leaves the points in view.
-_MOST_NAMES = 12
 _HEIGHT_PER_WIDTH = 1.35
-_ROW_INCHES = 3.62
+# Roofs within this factor of each other share a label.
+_SAME_HEIGHT = 1.15
 _UNIT_MARKS = {"tensor": "", "sparse": " 2:4", "scalar": " FMA"}
 _LABEL: dict[str, Any] = {"fontsize": 5.5, "textcoords": "offset points"}
 
@@ -66,15 +62,6 @@ def tera_per_second(found: Row) -> float:
     return float(found["per_second"]) / 1e12
 
 
-def scene_of(dataset: Dataset, regime: str = "cold") -> Scene:
-    points = roofline_points(dataset.timed(regime))
-    largest = points.groupby(["family", "problem"])["bytes"].transform("max")
-    points = points[points["bytes"] >= largest.clip(upper=LEAST_BYTES)]
-    return Scene(
-        dataset.title, points, _leading_kernels(dataset), dataset.roofs, dataset.origin, regime
-    )
-
-
 def single_roofline(scene: Scene) -> tuple[Figure, Axes]:
     figure, (axes,) = panels(1, height=4.9, width=4.9)
     figure.set_layout_engine("none")
@@ -83,27 +70,13 @@ def single_roofline(scene: Scene) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def roofline_figure(datasets: Sequence[Dataset]) -> Figure:
-    """A row for each dataset: cold on the left, and sustained on the right."""
-    figure, grid = panels(2 * len(datasets), height=_ROW_INCHES)
-    # Fixed places: the roofs' names need a margin of their own, right of each panel.
-    figure.set_layout_engine("none")
-    width, height = figure.get_size_inches()
-    for index, (dataset, regime) in enumerate(product(datasets, ("cold", "sustained"))):
-        row, column = divmod(index, 2)
-        left = 0.62 + 3.33 * column
-        bottom = height - _ROW_INCHES * (row + 1) + 0.42
-        axes = grid[index]
-        axes.set_position(
-            (left / width, bottom / height, 2.0 / width, 2.0 * _HEIGHT_PER_WIDTH / height)
-        )
-        draw_roofline(axes, scene_of(dataset, regime))
-        if column > 0:
-            axes.set_ylabel("")
-    return figure
-
-
 def draw_roofline(axes: Axes, scene: Scene) -> None:
+    _draw_points(axes, scene.points, scene.leading)
+    draw_roofs(axes, scene)
+
+
+def draw_roofs(axes: Axes, scene: Scene, height_per_width: float = _HEIGHT_PER_WIDTH) -> None:
+    """Every roof, and the scales that hold them and the scene's points."""
     points = scene.points
     compute = scene.compute_roofs
     memory = scene.memory_roofs
@@ -116,13 +89,12 @@ def draw_roofline(axes: Axes, scene: Scene) -> None:
         xscale="log",
         yscale="log",
         title=f"{scene.title}\n{scene.regime}{note}",
-        box_aspect=_HEIGHT_PER_WIDTH,
+        box_aspect=height_per_width,
     )
     left = min([0.1, *(points["intensity"] / 1.5)])
     right = max([1e4, *(points["intensity"] * 1.5)])
     axes.set_xlim(left, right)
     axes.set_ylim(min(0.1, min(heights) / 2), max(heights) * 3)
-    _draw_points(axes, points, scene.leading)
     top = max(compute_heights or heights)
     _draw_memory(axes, memory, top, scene.roofs)
     _draw_compute(axes, compute, memory, scene.roofs)
@@ -147,20 +119,19 @@ def _datasheet(found: Row, roofs: pd.DataFrame) -> float | None:
 def _draw_memory(axes: Axes, memory: Sequence[Row], top: float, roofs: pd.DataFrame) -> None:
     left, right = axes.get_xlim()
     bottom, ceiling = axes.get_ylim()
-    angle = math.atan(_HEIGHT_PER_WIDTH * math.log(right / left) / math.log(ceiling / bottom))
+    aspect = axes.get_box_aspect() or 1
+    angle = math.atan(aspect * math.log(right / left) / math.log(ceiling / bottom))
     for found in memory:
         slope = tera_per_second(found)
         axes.plot([left, top / slope], [left * slope, top], color="black", linewidth=0.8)
         if stated := _datasheet(found, roofs):
             axes.plot([left, top / stated], [left * stated, top], "--", color=GREY, linewidth=0.5)
-        # DRAM's name goes under its line, clear of L2's and past the memory-bound kernels.
-        below = found["unit"] == "dram"
-        start = 0.8 if below else 1.3 * left
+        # Above its line, where no kernel that reads DRAM can be.
+        start = 1.3 * left
         axes.annotate(
             f"{LEVELS[found['unit']]} {slope * 1e3:,.0f} GB/s{_source(found)}",
             (start, start * slope),
-            xytext=(11, -8) if below else (-2, 2),
-            bbox={"facecolor": "white", "linewidth": 0, "pad": 0.3, "alpha": 0.8 if below else 0.0},
+            xytext=(-1, 2),
             zorder=5,
             rotation=math.degrees(angle),
             rotation_mode="anchor",
@@ -173,8 +144,6 @@ def _draw_compute(
 ) -> None:
     left, right = axes.get_xlim()
     slopes = {found["unit"]: tera_per_second(found) for found in memory}
-    # Roofs too close for a label each share one.
-    labels: dict[float, list[Row]] = {}
     for found in sorted(compute, key=tera_per_second, reverse=True):
         height = tera_per_second(found)
         start = height / max(slopes.values()) if slopes else left
@@ -188,17 +157,25 @@ def _draw_compute(
                 axes.annotate(
                     f"FP16 ridge: {ridge:.0f}",
                     (ridge, height),
-                    xytext=(-32, 24),
+                    xytext=(-44, 24),
                     ha="right",
                     arrowprops={"arrowstyle": "-", "linewidth": 0.4, "color": GREY},
                     **_LABEL,
                 )
-        above = next((other for other in labels if other < 1.35 * height), height)
+    name_compute_roofs(axes, compute)
+
+
+def name_compute_roofs(axes: Axes, compute: Sequence[Row]) -> None:
+    """In the right margin, each at its own height, where no point can hide it."""
+    labels: dict[float, list[Row]] = {}
+    for found in sorted(compute, key=tera_per_second, reverse=True):
+        height = tera_per_second(found)
+        above = next((other for other in labels if other < _SAME_HEIGHT * height), height)
         labels.setdefault(above, []).append(found)
     for height, group in labels.items():
         axes.annotate(
             "\n".join(_roof_names(list(its)) for _, its in groupby(group, _source)),
-            (right, height),
+            (axes.get_xlim()[1], height),
             xytext=(2, 0),
             va="center",
             annotation_clip=False,
@@ -208,7 +185,7 @@ def _draw_compute(
 
 def _roof_names(group: Sequence[Row]) -> str:
     """The types whose roofs nearly coincide and have one source, with the highest of their rates."""
-    names = [roof_name(found) for found in group]
+    names = [_roof_name(found) for found in group]
     # The margin has no room for both formats beside the others of their rate.
     if {"E4M3", "E5M2"} <= set(names):
         names = ["FP8" if name == "E4M3" else name for name in names if name != "E5M2"]
@@ -219,20 +196,8 @@ def _roof_names(group: Sequence[Row]) -> str:
     return f"{text}: {tera_per_second(highest):,.0f}{_source(highest)}"
 
 
-def roof_name(found: Row) -> str:
+def _roof_name(found: Row) -> str:
     return type_name(found["dtype"]) + _UNIT_MARKS[found["unit"]]
-
-
-def _leading_kernels(dataset: Dataset) -> list[str]:
-    """Those that get a colour, the same in both regimes: all, or `auto` and the baselines, or `auto` alone."""
-    rows = roofline_points(dataset.timed())
-    autos = rows[rows["kernel"].str.endswith("/auto")]
-    baselines = rows[rows["role"] == "baseline"]
-    leading = list(dict.fromkeys([*autos["kernel"], *baselines["kernel"]]))
-    everyone = list(dict.fromkeys([*leading, *rows["kernel"]]))
-    if len(leading) > _MOST_NAMES and len(autos):
-        return list(autos["kernel"].unique())
-    return everyone if len(everyone) <= len(PALETTE) else leading
 
 
 def _draw_points(axes: Axes, points: pd.DataFrame, names: Sequence[str]) -> None:

@@ -21,9 +21,11 @@ from rooftile.files import write_whole
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 GREY = "#6B6B6B"
+VERDICT_COLOURS = {"faster": PALETTE[0], "tie": GREY, "slower": PALETTE[1]}
 COLUMN_INCHES = 3.4
 PAGE_INCHES = 7.0
 _ADJUSTMENTS: dict[str, Any] = {
+    "figure.figsize": (COLUMN_INCHES, 2.2),
     "font.family": "DejaVu Sans",
     "font.size": 7.5,
     "axes.labelsize": 7.5,
@@ -44,6 +46,7 @@ _ADJUSTMENTS: dict[str, Any] = {
     "grid.linewidth": 0.5,
     "lines.linewidth": 1.1,
     "lines.markersize": 4,
+    "lines.markeredgewidth": 0.6,
     "patch.edgecolor": "white",
     "patch.force_edgecolor": True,
     "patch.linewidth": 0.8,
