@@ -87,8 +87,20 @@ def _double(x, out, count):
     spend(50e-6)
 
 
+def _normalise(x, weight, out, eps, n):
+    wide = x.astype(np.float32)
+    with np.errstate(all="ignore"):
+        out[...] = wide / np.sqrt((wide * wide).mean(-1, keepdims=True) + eps) * weight
+    spend(20e-6)
+
+
+def _copy(source, out, vectors):
+    out[...] = source
+    spend(16e-6)
+
+
 # What each compiled function of the tests does, by symbol.
-EMULATIONS = {"twice": _double}
+EMULATIONS = {"twice": _double, "normalise": _normalise, "stream_copy": _copy}
 
 
 class StandIn:
@@ -158,7 +170,8 @@ class StandIn:
 
     def elapsed(self, start, stop):
         self.host = max(self.host, stop.time)
-        return stop.time - start.time
+        # NumPy stands in for CuPy, and launches nothing. A test may give such a call a time.
+        return stop.time - start.time or float(os.environ.get("STANDIN_NUMPY_SECONDS", "0"))
 
     def reached(self, event):
         return self.host >= event.time

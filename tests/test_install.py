@@ -3,32 +3,13 @@
 import os
 import re
 import shutil
-import subprocess
-import sys
-import sysconfig
 import tomllib
-import venv
 import zipfile
 
 import pytest
 from conftest import ROOT, copy_project, succeeded
+from installing import install_into, run, wheel_of
 from packaging.requirements import Requirement
-
-PIP = ("-m", "pip", "--quiet", "--disable-pip-version-check")
-OFFLINE = ("--no-deps", "--no-build-isolation", "--no-index")
-
-
-def run(*command, cwd=None, env=None):
-    return subprocess.run(
-        command,
-        cwd=cwd,
-        env=env,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        timeout=600,
-        check=False,
-    )
 
 
 @pytest.fixture
@@ -39,9 +20,6 @@ def install(tmp_path, no_compiler):
     folder = tmp_path / "mes noyaux é"
     home.mkdir()
     folder.mkdir()
-    venv.create(prefix)
-    (packages,) = prefix.glob("lib/*/site-packages")
-    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
     env = no_compiler | {
         "HOME": str(home),
         "CUDA_VISIBLE_DEVICES": "",
@@ -50,7 +28,7 @@ def install(tmp_path, no_compiler):
     }
 
     def installed(what):
-        succeeded(run(prefix / "bin/python", *PIP, "install", "--ignore-installed", *OFFLINE, what))
+        install_into(prefix, what)
         return lambda *arguments: run(prefix / "bin/rooftile", *arguments, cwd=folder, env=env)
 
     return installed, folder, [prefix, home]
@@ -67,8 +45,7 @@ def test_a_wheel_of_the_archive_makes_the_clones_paper_and_writes_nowhere_else(
 ):
     installed, folder, elsewhere = install
     source = shutil.copytree(unpacked, tmp_path / "source")
-    succeeded(run(sys.executable, *PIP, "wheel", *OFFLINE, "-w", tmp_path, source))
-    (wheel,) = tmp_path.glob("*.whl")
+    wheel = wheel_of(source, tmp_path)
     with zipfile.ZipFile(wheel) as packed:
         # The library has CUDA sources, headers and templates beside its Python.
         assert files_in(source / "src") - set(packed.namelist()) == set()

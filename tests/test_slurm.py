@@ -43,11 +43,11 @@ def submit(cluster, tmp_path):
     (tmp_path / "config/cluster.yaml").write_text(SITE)
     earlier = len(cluster.jobs())
 
-    def run(*config, env=()):
+    def run(*config, env=(), root=ROOT):
         env = dict(env)
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(EXECUTOR), env.get("PYTHONPATH")]))
-        command = [sys.executable, "-m", "snakemake", "--snakefile", ROOT / "Snakefile"]
-        command += ["--profile", ROOT / "workflow/profiles/slurm", *POLLING]
+        command = [sys.executable, "-m", "snakemake", "--snakefile", root / "Snakefile"]
+        command += ["--profile", root / "workflow/profiles/slurm", *POLLING]
         command += ["--config", "preset=quick", "recorded=none", *config]
         done = cluster.run(*command, env=env, cwd=tmp_path, seconds=360)
         return done, cluster.jobs()[earlier:]
@@ -96,3 +96,18 @@ def test_two_types_give_one_paper(submit, tmp_path, standin):
     for title in ("H100 SXM (fresh", "A100 SXM 80 GB (fresh"):
         assert title in paper_text(tmp_path)
     assert "is missing" not in paper_text(tmp_path)
+
+
+def test_a_project_of_ones_own_is_measured_and_published_though_a_job_fails(
+    submit, rooftile, tmp_path, standin
+):
+    succeeded(rooftile("init", ".", "--title", "On a Cluster"))
+    family = tmp_path / "kernels/my_norm/family.py"
+    family.write_text(family.read_text().replace('"rows": 2048', '"rows": 8'))
+    cards = {"STANDIN_NAME": "NVIDIA H100 80GB HBM3;Tesla T4", "STANDIN_NUMPY_SECONDS": "6e-5"}
+    done, _ = submit("gpus=[h100_sxm,a100_sxm]", env=standin | cards, root=tmp_path)
+    assert done.returncode == 1, done.stdout
+    paper = paper_text(tmp_path)
+    assert paper.startswith("On a Cluster")
+    assert "they have 3.000" in paper
+    assert "The fresh run on the A100 SXM 80 GB is missing my_norm" in paper

@@ -10,6 +10,7 @@ from rooftile.cli import (
     check,
     compare,
     doctor,
+    init,
     judge,
     listing,
     new,
@@ -33,6 +34,7 @@ app.command(context_settings=run.PASS_ARGUMENTS_ON)(run.run)
 app.command()(doctor.doctor)
 app.command("list")(listing.list_kernels)
 for command in (
+    init.init,
     new.new,
     check.check,
     bench.bench,

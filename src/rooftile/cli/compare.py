@@ -11,7 +11,7 @@ from rooftile.analysis.documents.terminal import print_table
 from rooftile.cli.scripting import Json, answering
 from rooftile.errors import RooftileError, VerdictError
 from rooftile.runs import store
-from rooftile.settings.config import load_settings
+from rooftile.settings.config import load_settings, project_config
 
 if TYPE_CHECKING:
     from rooftile.analysis.tables.comparison import Change
@@ -103,7 +103,7 @@ def _open(name: str, gpu: str | None) -> dict[str, list[store.Run]]:
     if len(places) > 1:
         raise RooftileError(f"{name} may be {places[0]} or {places[1]}; give the folder")
     if not places and name == "recorded" and not Path(name).is_dir():
-        places = [load_settings().recorded]
+        places = [load_settings(project_config()).recorded]
     root = places[0] if places else Path(name)
     indices = [*root.glob(store.INDEX), *root.glob(f"*/{store.INDEX}"), *store.finished_runs(root)]
     if not indices:

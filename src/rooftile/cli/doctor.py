@@ -11,7 +11,7 @@ import typer
 
 from rooftile.errors import RooftileError, install_hint
 from rooftile.runs import store
-from rooftile.settings.config import Settings, load_settings
+from rooftile.settings.config import Settings, load_settings, project_config
 from rooftile.settings.datasheets import gpu_label, known_gpus
 
 if TYPE_CHECKING:
@@ -33,8 +33,9 @@ _LIBRARIES = {
 
 
 def settings_with(**options: object) -> Settings:
-    """Options that were not given leave config.yaml's values."""
-    return load_settings({key: value for key, value in options.items() if value is not None})
+    """Options that were not given leave config.yaml's values, which in a project are its own."""
+    given = {key: value for key, value in options.items() if value is not None}
+    return load_settings(project_config() | given)
 
 
 def doctor(nvcc: Nvcc = None) -> None:

@@ -10,7 +10,7 @@ import typer
 
 from rooftile.errors import RooftileError, suggestion
 from rooftile.files import write_whole
-from rooftile.settings.config import check_family_name, load_settings
+from rooftile.settings.config import check_family_name, load_settings, project_config
 
 if TYPE_CHECKING:
     from rooftile.spec import Problem
@@ -50,7 +50,7 @@ def new(
     """Make a family folder with a kernel to start from."""
     from rooftile.catalogue.families import Catalogue
 
-    catalogue = Catalogue(load_settings().kernel_paths)
+    catalogue = Catalogue(load_settings(project_config()).kernel_paths)
     check_family_name(name)
     if name.name in catalogue.families:
         raise RooftileError(f"there is a family named {name.name} already; choose another name")

@@ -11,7 +11,7 @@ from rooftile.analysis.documents.terminal import print_table
 from rooftile.errors import RooftileError, nearest
 from rooftile.files import write_whole
 from rooftile.runs import store
-from rooftile.settings.config import load_settings
+from rooftile.settings.config import load_settings, project_config
 from rooftile.settings.datasheets import gpu_facts, gpu_label, known_gpus
 
 if TYPE_CHECKING:
@@ -123,7 +123,7 @@ def _of_one_gpu(
 def _roofs(gpu: str) -> "pd.DataFrame":
     from rooftile.analysis.tables.gathering import roofs_at_hand
 
-    recorded = load_settings().recorded
+    recorded = load_settings(project_config()).recorded
     roofs = roofs_at_hand(gpu, recorded, store.FRESH)
     if not (roofs["unit"] == "dram").any():
         roots = (recorded, *store.FRESH.glob("*"))
@@ -131,7 +131,7 @@ def _roofs(gpu: str) -> "pd.DataFrame":
         known = sorted({*labels, *known_gpus()})
         raise RooftileError(
             f"there are no roofs for {gpu[:40]!r}; {nearest(gpu, known)}--gpu takes {', '.join(known)}. "
-            "`rooftile run measure` measures this machine's"
+            "`rooftile run measure --config 'only=[peak,memory]'` measures this machine's"
         )
     return roofs
 

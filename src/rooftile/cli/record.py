@@ -7,7 +7,7 @@ import typer
 
 from rooftile.errors import RooftileError
 from rooftile.runs import store
-from rooftile.settings.config import PACKAGE, load_settings, project_root
+from rooftile.settings.config import PACKAGE, load_settings, project_config
 
 
 def record(
@@ -36,7 +36,8 @@ def record(
             f"{folder} has no family {missing[0]!r}; it has {', '.join(sorted(set(found.values())))}"
         )
     chosen = [store.read_run(path) for path, name in found.items() if not family or name in family]
-    recorded = to or load_settings().recorded
+    settings = load_settings(project_config())
+    recorded = to or settings.recorded
     refusals = []
     for each in chosen:
         why = store.why_not_recordable(each) or store.why_weaker(each, recorded)
@@ -44,7 +45,7 @@ def record(
             refusals.append(f"{each.folder}: {why}")
     if refusals:
         raise RooftileError("nothing was recorded.\n" + "\n".join(refusals))
-    if to is None and project_root().is_relative_to(PACKAGE):
+    if to is None and settings.root.is_relative_to(PACKAGE):
         raise RooftileError(
             "an installed rooftile keeps its own recording; name a folder with --to"
         )

@@ -9,7 +9,7 @@ from pathlib import Path
 import typer
 
 from rooftile.errors import RooftileError, install_hint
-from rooftile.settings.config import project_root
+from rooftile.settings.config import project_config, project_root
 
 PASS_ARGUMENTS_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
 # These would otherwise go to the home folder.
@@ -28,7 +28,7 @@ def run(context: typer.Context) -> None:
     """Run the workflow in this folder, as `snakemake --cores 1` does in a clone.
 
     Arguments go to Snakemake, as in `rooftile run paper` or `rooftile run measure --config
-    preset=quick`. The targets are build, probe, measure, tables, paper, verify and artifact.
+    preset=quick`. The targets are build, probe, measure, tables, paper, latex, verify and artifact.
     It writes results/ and .snakemake/ here, and Python's __pycache__ in your families' folders.
     """
     arguments = [_resolved(argument) for argument in context.args]
@@ -43,7 +43,8 @@ def run(context: typer.Context) -> None:
     if not schedulers:
         # A later --cores overrides this one. On a cluster it would allow only one job at a time.
         command += ["--cores", "1"]
-    command += ["--snakefile", str(project_root() / "Snakefile")]
+    if not project_config():
+        command += ["--snakefile", str(project_root() / "Snakefile")]
     os.execv(sys.executable, command + arguments)
 
 

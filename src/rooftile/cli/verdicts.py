@@ -184,4 +184,5 @@ def _say_which_roofs(roofs: pd.DataFrame) -> None:
         print(f"\nThe roofs are {' and '.join(origins)} measurements of this GPU type.")
     else:
         kind = "are from its datasheet" if len(roofs) else "are unknown"
-        print(f"\nThis GPU's roofs {kind}; `rooftile run measure` measures them.")
+        command = "rooftile run measure --config 'only=[peak,memory]'"
+        print(f"\nThis GPU's roofs {kind}; `{command}` measures them.")

@@ -34,7 +34,7 @@ from rooftile.measure.workers.gpu_lock import exclusive
 from rooftile.runs import store
 from rooftile.runs.provenance import commit
 from rooftile.runs.store import Row
-from rooftile.settings.config import PACKAGE, load_settings
+from rooftile.settings.config import PACKAGE, load_settings, project_root
 
 # Under the working folder, as `<run>/<gpu>/<family>`: the logs, the scripts, and the rows as they come.
 JUDGED = Path("results/judge")
@@ -263,7 +263,11 @@ def _judge_pending(request: Request, journal: _Journal, say: Callable[[str], Non
                 continue
             if "device" in message:
                 date = datetime.now(UTC).isoformat(timespec="seconds")
-                provenance = {"date": date, "commit": commit(), "other_processes": others}
+                provenance = {
+                    "date": date,
+                    "commit": commit(project_root()),
+                    "other_processes": others,
+                }
                 journal.add(provenance | {"device": message["device"]})
                 continue
             journal.add(message)

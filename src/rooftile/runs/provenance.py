@@ -6,23 +6,24 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from rooftile.build.manifest import Manifest
 from rooftile.gpu.device import Description, backend
 from rooftile.runs.store import Row
-from rooftile.settings.config import Settings, project_root
+from rooftile.settings.config import Settings
 from rooftile.spec import Function
 
 
-def commit() -> str | None:
+def commit(root: Path) -> str | None:
     if named := os.environ.get("ROOFTILE_COMMIT"):
         return named
-    if not (project_root() / ".git").exists():
+    if not (root / ".git").exists():
         return None
     command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
     try:
-        done = subprocess.run(command, cwd=project_root(), capture_output=True, check=True)
+        done = subprocess.run(command, cwd=root, capture_output=True, check=True)
     except (OSError, subprocess.CalledProcessError):
         return None
     return done.stdout.decode().strip()
@@ -33,7 +34,7 @@ def provenance(settings: Settings, device: Description, manifest: Manifest) -> d
         "run": settings.run,
         "preset": settings.preset,
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
-        "commit": commit(),
+        "commit": commit(settings.root),
         "seed": settings.seed,
         "backend": backend().NAME,
         "python": platform.python_version(),

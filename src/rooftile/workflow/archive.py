@@ -10,7 +10,7 @@ from pathlib import Path
 from rooftile.errors import RooftileError
 from rooftile.files import write_whole
 from rooftile.runs import store
-from rooftile.settings.config import Settings, family_folders, project_root
+from rooftile.settings.config import PACKAGE, Settings, project_families, project_root
 from rooftile.settings.sharing import Sharing
 
 _PARTS = (
@@ -23,6 +23,7 @@ _PARTS = (
     "pyproject.toml",
     "environment.yml",
     "requirements.lock",
+    "requirements.txt",
     ".clang-format",
     ".gitignore",
     ".ci",
@@ -36,6 +37,7 @@ _PARTS = (
     "scripts",
     "src",
     "tests",
+    "vendor",
     "workflow",
 )
 _TOP = "rooftile"
@@ -56,12 +58,12 @@ def _files_under(top: Path) -> Iterator[Path]:
 
 def _candidates(settings: Settings) -> dict[str, Path]:
     """By name in the archive. Found without git, so that an unpacked archive can make another."""
-    root = project_root().resolve()
+    root = settings.root.resolve()
     found = {}
     for part in _PARTS:
         for path in _files_under(root / part):
             found[path.relative_to(root).as_posix()] = path
-    for name, folder in family_folders(settings.kernel_paths).items():
+    for name, folder in project_families(settings).items():
         # A family from outside the checkout goes where the unpacked workflow will find it.
         home = folder.relative_to(root) if folder.is_relative_to(root) else Path("kernels", name)
         for path in _files_under(folder):
@@ -90,8 +92,10 @@ def write_archive(
     destination: Path, documents: Sequence[Path], fresh: Sequence[store.Run], settings: Settings
 ) -> None:
     """`fresh` are the runs that the documents show beside the recording."""
-    if not (project_root() / "pyproject.toml").exists():
-        raise RooftileError("the archive holds the sources, so make it in a clone")
+    if settings.root.is_relative_to(PACKAGE):
+        raise RooftileError(
+            "the archive holds the sources, so make it in a clone or in a project of your own"
+        )
     files = sources(settings)
     for path in documents:
         name = f"notebooks/{path.name}" if path.suffix == ".ipynb" else path.name
@@ -100,7 +104,7 @@ def write_archive(
         for name in (store.INDEX, *run.info["files"]):
             files[(run.folder / name).as_posix()] = run.folder / name
     contents = {name: path.read_bytes() for name, path in sorted(files.items())}
-    _refuse_local_paths(contents)
+    _refuse_local_paths(contents, settings)
     contents["SHA256SUMS"] = _checksums(contents)
     write_whole(destination, gzip.compress(_tar(contents), mtime=0))
 
@@ -123,9 +127,9 @@ def _tar(contents: Mapping[str, bytes]) -> bytes:
     return packed.getvalue()
 
 
-def _refuse_local_paths(contents: Mapping[str, bytes]) -> None:
+def _refuse_local_paths(contents: Mapping[str, bytes], settings: Settings) -> None:
     """A crash's reason or an edited setting may name one."""
-    for place in (project_root(), Path.cwd(), Path.home()):
+    for place in (project_root(), settings.root, Path.cwd(), Path.home()):
         # A top-level folder, such as /src, is too likely to be part of some other text.
         if len(place.parts) <= 2:
             continue

@@ -21,7 +21,7 @@ from rooftile.workflow import cluster
 BUILD = Path("results/build")
 # A process runs the jobs itself, submits them to a scheduler, or is one job that a scheduler started.
 Role = Literal["local", "submitter", "job"]
-_CODE_SUFFIXES = (".py", ".cu", ".cuh", ".yaml")
+_CODE_SUFFIXES = (".py", ".cu", ".cuh", ".yaml", ".typ", ".tex")
 
 
 def library_code(*parts: str) -> list[str]:
@@ -66,7 +66,10 @@ class WorkflowPlan:
     ) -> None:
         self._role = role
         self.settings = load_settings(overrides)
-        self._recorded = store.recorded_runs(self.settings.recorded)
+        recorded = self.settings.recorded
+        # Git and the archive keep no empty folder.
+        is_unrecorded = recorded == self.settings.root / "recorded" and not recorded.exists()
+        self._recorded = [] if is_unrecorded else store.recorded_runs(recorded)
         self.catalogue = Catalogue(self.settings.kernel_paths)
         self.catalogue.check_selection(self.settings.only)
         self.fresh = store.FRESH / self.settings.run
@@ -74,7 +77,9 @@ class WorkflowPlan:
         self.notes: list[str] = []
         self._functions: dict[tuple[str, str], list[Function]] = {}
         self.lineups: dict[str, Lineup] = {}
-        for name in self.catalogue.families:
+        # An empty selection means everything, which a project with no family did not ask for.
+        has_no_family = self.settings.project and not self.settings.only
+        for name in () if has_no_family else self.catalogue.families:
             lineup = self.catalogue.lineup(name, self.settings.only)
             if lineup:
                 self.lineups[name] = lineup
