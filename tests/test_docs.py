@@ -27,7 +27,8 @@ def test_the_reference_has_each_functions_parameters(name):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_a_file_and_a_heading(page):
-    for path, anchor in re.findall(r"\]\((?!http)([^)# ]*)#?([^) ]*)\)", page.read_text()):
+    without_code = re.sub(r"`[^`\n]*`", "", page.read_text())
+    for path, anchor in re.findall(r"\]\((?!http)([^)# ]*)#?([^) ]*)\)", without_code):
         text = (page.parent / path if path else page).read_text()
         headings = re.findall(r"^#+ (.*)", text.lower(), re.MULTILINE)
         assert anchor in (
