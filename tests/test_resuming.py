@@ -109,3 +109,16 @@ def test_nothing_is_taken_over_from_another_card_code_or_seed(killed, standin, c
     assert f"Starting afresh: {changed}" in succeeded(measure(killed, env, **settings))
     assert called(killed) == {"first", "second", "third"}
     assert "resumed" not in store.read_run(killed / "run").info
+
+
+def test_work_is_taken_over_where_the_driver_counts_no_processes(tmp_path):
+    killed_job, next_job = checkpoint.Checkpoint(print), checkpoint.Checkpoint(print)
+    killed_job.open(tmp_path, {"card": "one"}, None)
+    killed_job.keep("case", "asked", "result", 2.0)
+    next_job.open(tmp_path, {"card": "one"}, None)
+    assert next_job.result("case", "asked") == "result"
+    assert next_job.provenance(1.0, None) == {
+        "other_processes": None,
+        "seconds_spent": 3.0,
+        "resumed": 1,
+    }

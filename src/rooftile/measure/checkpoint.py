@@ -82,9 +82,9 @@ class Checkpoint:
         self._lock = Lock()
         self._kept: dict[str, Row] = {}
         self._used: dict[str, Row] = {}
-        self._other_processes = 0
+        self._other_processes: int | None = None
 
-    def open(self, folder: Path, identity: dict[str, str], other_processes: int) -> None:
+    def open(self, folder: Path, identity: dict[str, str], other_processes: int | None) -> None:
         path = folder / FILE
         stored, *entries = _read(path) or [identity]
         changed = [what for what, value in identity.items() if stored.get(what) != value]
@@ -128,11 +128,14 @@ class Checkpoint:
                 self._say(f"warning: cannot write {self._path}: {error.strerror}")
                 self._path = None
 
-    def provenance(self, seconds: float, other_processes: int) -> Row:
+    def provenance(self, seconds: float, other_processes: int | None) -> Row:
         """This job's figures, with those of the work that it took over."""
         used = self._used.values()
+        counts = [other_processes, *(each["other_processes"] for each in used)]
+        # Some drivers do not say.
+        known_counts = [count for count in counts if count is not None]
         info: Row = {
-            "other_processes": max([other_processes, *(each["other_processes"] for each in used)]),
+            "other_processes": max(known_counts, default=None),
             "seconds_spent": round(seconds + sum(each["seconds"] for each in used), 1),
         }
         if used:
