@@ -122,8 +122,8 @@ def _blocks(part: Part, prose: Prose, results: Results) -> Iterator[Row]:
     if not datasets and part.file.name == SECTION and prose.notebooks:
         return
     lead = leading(datasets)
-    versions = {}
-    for dataset in sorted(datasets, key=lambda each: each is not lead) or [lead]:
+    versions: dict[Dataset | None, list[Row]] = {}
+    for dataset in [lead, *(other for other in datasets if other is not lead)]:
         blocks, lacks = prose.blocks(dataset)
         if lacks and (blocks or not part.is_included):
             blocks.append(_notice(dataset))

@@ -26,8 +26,9 @@ _ESCAPES = {
     "[": "{[}",
     "*": "{*}",
     "\N{EN DASH}": "--",
-    "\N{BULLET}": r"\textbullet{}",
-    "\N{DAGGER}": r"\dag{}",
+    # From the maths font, since a small installation has the text ones only as bitmaps.
+    "\N{BULLET}": r"\ensuremath{\bullet}",
+    "\N{DAGGER}": r"\ensuremath{\dagger}",
     "\N{MULTIPLICATION SIGN}": r"\ensuremath{\times}",
     "\N{SUPERSCRIPT TWO}": r"\textsuperscript{2}",
     "\N{SUPERSCRIPT THREE}": r"\textsuperscript{3}",
@@ -80,7 +81,7 @@ def _values(name: str, item: Row) -> Iterator[str]:
     if item["kind"] == "values":
         yield from (_declaration("value", f"{name}.{column}") for column in item["columns"])
     for dataset_id, entry in item["datasets"].items():
-        mark = r"\textsuperscript{\dag}" if entry["caveat"] else ""
+        mark = r"\ensuremath{^\dagger}" if entry["caveat"] else ""
         for number, row in enumerate(entry["rows"], start=1):
             prefix = name if item["kind"] == "values" else f"{name}.{number}"
             for column, cell in row.items():

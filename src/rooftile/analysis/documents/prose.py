@@ -83,7 +83,7 @@ def _counted(count: Any, noun: str) -> object:
     """The filter in `{{ cases | counted("case") }}`."""
     if not isinstance(count, _Number):
         return count
-    text = f"{count.text} {noun}" if count == 1 else f"{count.text} {noun}s"
+    text = f"{count.text} {noun}" if float(count) == 1 else f"{count.text} {noun}s"
     return _quoted(text, None, count.caveat, count.is_per_run)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 from IPython.display import Markdown, display, display_svg
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -59,7 +60,7 @@ def draw_each(plot: Plot, rows: pd.DataFrame) -> dict[str, Drawing]:
 
 def legend_above(figure: Figure, columns: int = 4) -> None:
     """Replaces the legends that seaborn put on the axes with one above them all, clear of the data."""
-    entries = {}
+    entries: dict[str, Artist] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
@@ -70,8 +71,8 @@ def legend_above(figure: Figure, columns: int = 4) -> None:
             legend.remove()
     if entries:
         figure.legend(
-            entries.values(),
-            entries.keys(),
+            list(entries.values()),
+            list(entries),
             loc="outside upper center",
             ncols=columns,
             frameon=False,
