@@ -498,6 +498,14 @@ def test_a_fresh_run_comes_first_and_offers_only_the_views_that_it_fills(visit_f
         assert not re.search("undefined|NaN|null", page.inner_text("main")), tab
 
 
+def test_the_title_of_a_chart_with_one_line_is_clear_of_its_ticks(visit_fresh):
+    page = visit_fresh()
+    assert page.locator("#chart .ytick").count() == 1
+    title = page.locator("#chart .xtitle").bounding_box()
+    tick = page.locator("#chart .xtick text").first.bounding_box()
+    assert title["y"] + title["height"] <= tick["y"]
+
+
 def test_a_failed_kernel_is_named_first_and_leads_to_its_rows(visit_fresh):
     page = visit_fresh(status="wrong")
     first = page.locator(".findings li").first

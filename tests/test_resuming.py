@@ -95,8 +95,8 @@ def test_the_next_job_measures_only_what_had_not_finished(killed, standin):
     assert outcomes == [("first", "ok"), ("second", "ok"), ("third", "ok")]
     assert [row["status"] for row in run.rows("probes")] == ["ok"] * 12
     assert {sample["id"] for sample in run.rows("samples")} == {"0", "1", "2"}
-    # The first's three probes and its timing, and the probes of the others' untimed cases.
-    assert (run.info["resumed"], run.info["other_processes"]) == (8, 2)
+    # The first's four probes and its timing, and the probes of the others' untimed cases.
+    assert (run.info["resumed"], run.info["other_processes"]) == (11, 2)
     assert not (killed / "run" / checkpoint.FILE).exists()
 
 

@@ -218,6 +218,8 @@ function lineChart(title, labels, series, { id, rowPixels = 20, mark } = {}) {
   const titleLines = wrapped(title, 0.7 * lettersOverPlot).map(literal);
   const layout = {
     height: height + 55 + 18 * titleLines.length,
+    // Or Plotly takes room from the title, to give a chart of one line 64 pixels.
+    minreducedheight: rowPixels / 2,
     // The scale is on top, where the reader of a long chart begins.
     xaxis: { title: { text: titleLines.join("<br>"), standoff: 8 }, side: "top", tickangle: 0, ...valueAxis(mark ? [...values, mark] : values) },
     yaxis: {
