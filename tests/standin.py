@@ -87,8 +87,20 @@ def _double(x, out, count):
     spend(50e-6)
 
 
+def _normalise(x, weight, out, eps, n):
+    wide = x.astype(np.float32)
+    with np.errstate(all="ignore"):
+        out[...] = wide / np.sqrt((wide * wide).mean(-1, keepdims=True) + eps) * weight
+    spend(20e-6)
+
+
+def _copy(source, out, vectors):
+    out[...] = source
+    spend(16e-6)
+
+
 # What each compiled function of the tests does, by symbol.
-EMULATIONS = {"twice": _double}
+EMULATIONS = {"twice": _double, "normalise": _normalise, "stream_copy": _copy}
 
 
 class StandIn:
@@ -100,6 +112,8 @@ class StandIn:
         self.description = Description(name, HARDWARE, 1.98e9, 3.35e12, 1 << 30, None, None, {})
         self.host_delay, self.slowdown_per_second = host_delay, slowdown_per_second
         self.host = self.stream = self.other_stream = 0.0
+        # For kernels that never call `spend`, and would otherwise take no time at all.
+        self.event_seconds = float(os.environ.get("STANDIN_EVENT_SECONDS", "0"))
         self.cache_is_warm = False
         self.stalled = None
 
@@ -147,7 +161,7 @@ class StandIn:
 
     def mark(self):
         event = SimpleNamespace(time=math.inf)
-        self._queue(0, event)
+        self._queue(self.event_seconds, event)
         return event
 
     def mark_every_stream(self):
@@ -156,7 +170,8 @@ class StandIn:
 
     def elapsed(self, start, stop):
         self.host = max(self.host, stop.time)
-        return stop.time - start.time
+        # NumPy stands in for CuPy, and launches nothing. A test may give such a call a time.
+        return stop.time - start.time or float(os.environ.get("STANDIN_NUMPY_SECONDS", "0"))
 
     def reached(self, event):
         return self.host >= event.time

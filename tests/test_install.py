@@ -1,33 +1,15 @@
 """An installed rooftile, away from any checkout. Its dependencies are this environment's."""
 
 import os
+import re
 import shutil
-import subprocess
-import sys
-import sysconfig
 import tomllib
-import venv
 import zipfile
 
 import pytest
 from conftest import ROOT, copy_project, succeeded
+from installing import install_into, run, wheel_of
 from packaging.requirements import Requirement
-
-PIP = ("-m", "pip", "--quiet", "--disable-pip-version-check")
-OFFLINE = ("--no-deps", "--no-build-isolation", "--no-index")
-
-
-def run(*command, cwd=None, env=None):
-    return subprocess.run(
-        command,
-        cwd=cwd,
-        env=env,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        timeout=600,
-        check=False,
-    )
 
 
 @pytest.fixture
@@ -38,9 +20,6 @@ def install(tmp_path, no_compiler):
     folder = tmp_path / "mes noyaux é"
     home.mkdir()
     folder.mkdir()
-    venv.create(prefix)
-    (packages,) = prefix.glob("lib/*/site-packages")
-    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
     env = no_compiler | {
         "HOME": str(home),
         "CUDA_VISIBLE_DEVICES": "",
@@ -49,7 +28,7 @@ def install(tmp_path, no_compiler):
     }
 
     def installed(what):
-        succeeded(run(prefix / "bin/python", *PIP, "install", "--ignore-installed", *OFFLINE, what))
+        install_into(prefix, what)
         return lambda *arguments: run(prefix / "bin/rooftile", *arguments, cwd=folder, env=env)
 
     return installed, folder, [prefix, home]
@@ -66,8 +45,7 @@ def test_a_wheel_of_the_archive_makes_the_clones_paper_and_writes_nowhere_else(
 ):
     installed, folder, elsewhere = install
     source = shutil.copytree(unpacked, tmp_path / "source")
-    succeeded(run(sys.executable, *PIP, "wheel", *OFFLINE, "-w", tmp_path, source))
-    (wheel,) = tmp_path.glob("*.whl")
+    wheel = wheel_of(source, tmp_path)
     with zipfile.ZipFile(wheel) as packed:
         # The library has CUDA sources, headers and templates beside its Python.
         assert files_in(source / "src") - set(packed.namelist()) == set()
@@ -100,6 +78,27 @@ def test_from_a_git_url_its_commands_work(install, tmp_path):
     done = rooftile("run", "--profile", "workflow/profiles/slurm")
     assert done.returncode == 1
     assert "pip install 'rooftile[slurm]'" in done.stdout or "site file" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "extras"),
+    [
+        (["GPU=0"], ["compiler,dev"]),
+        (["GPU=1"], ["rivals", "compiler,dev,gpu"]),
+        (["GPU=1", "RIVALS=0"], ["compiler,dev,gpu"]),
+    ],
+)
+def test_make_installs_the_rivals_only_beside_a_gpu(options, extras):
+    said = succeeded(run("make", "--dry-run", "--always-make", "setup", *options, cwd=ROOT))
+    assert re.findall(r"--constraint \S+lock --editable '\.\[(.*)\]'", said) == extras
+
+
+def test_the_lock_pins_every_rival():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    pins = dict(re.findall(r"^([\w-]+)==(\S+)", (ROOT / "requirements.lock").read_text(), re.M))
+    rivals = [Requirement(text) for text in project["optional-dependencies"]["rivals"]]
+    assert {each.name for each in rivals} >= {"torch", "transformers", "fa3-fwd"}
+    assert [each.name for each in rivals if pins[each.name] not in each.specifier] == []
 
 
 def test_the_extras_allow_the_cuda_libraries_that_pytorch_pins():

@@ -2,12 +2,19 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pandas as pd
 import pytest
-from conftest import ROOT, paper_text, snakemake, succeeded, without_baselines
+import seaborn as sns
+from conftest import ROOT, paper_text, pdflatex, snakemake, succeeded, without_baselines
+from prose_cases import composed
+from standin import HARDWARE
 
-from rooftile.analysis.documents.section import Section
+from rooftile.analysis.documents.export import Export
+from rooftile.analysis.documents.latex import write_latex
+from rooftile.analysis.figures.drawing import draw
+from rooftile.analysis.tables import tidy
 from rooftile.analysis.tables.gathering import Source, gather, write_tables
 from rooftile.analysis.tables.results import Results
 from rooftile.catalogue.families import Entrant
@@ -55,17 +62,40 @@ def test_a_notebook_that_names_no_timings_gets_the_caveat_too(tmp_path):
     run = run_without(tmp_path, "rows", "rows/pytorch_compiled", "softmax_bf16")
     write_tables(gather([Source(run, "fresh")]), tmp_path / "tables")
     results = Results(tmp_path)
-    (dataset,) = results.datasets()
-    section = Section(results, "mine", "Mine", order=1, families=("rows",))
-    section.finding(dataset, "We win.")
-    section.text("We win.")
-    section.table({"Ratio": [2]}, "We win.")
-    section.text("The norm wins.", timings=dataset.timed().query("problem == 'rmsnorm_bf16'"))
-    section.save()
-    saved = json.loads((tmp_path / "sections/mine.json").read_text())
-    texts = [each.get("text") or each["caption"] for each in saved["findings"] + saved["blocks"]]
+    timings = tidy.timings(results)
+    norm = timings.query("problem == 'rmsnorm_bf16'")
+    export = Export(results, "mine", families=["rows"])
+    export.values("all", tidy.speedups(timings))
+    export.table("ratios", pd.DataFrame({"Ratio": [2]}))
+    export.values("norm", tidy.speedups(norm), rests_on=norm)
+    export.save()
+    paragraphs = [
+        "{{ mine.all.mean }}.",
+        "{{ table(mine.ratios) }} We win.",
+        "{{ mine.norm.mean }}.",
+    ]
+    blocks = composed(results, "# Mine\n" + "\n\n".join(paragraphs))
+    texts = [each.get("text") or each["caption"] for each in blocks]
     has_caveat = ["(rows/pytorch_compiled) did not run in" in text for text in texts]
-    assert has_caveat == [True, True, True, False]
+    assert has_caveat == [True, True, False]
+
+
+def test_latex_says_so_beside_a_value_a_table_and_a_figure(tmp_path):
+    run = run_without(tmp_path, "rows", "rows/pytorch_compiled", "softmax_bf16")
+    write_tables(gather([Source(run, "fresh")]), tmp_path / "tables")
+    results = Results(tmp_path)
+    timings = tidy.timings(results)
+    export = Export(results, "mine", families=["rows"])
+    export.values("all", tidy.speedups(timings))
+    export.table("ratios", pd.DataFrame({"Ratio": [2]}))
+    export.figure("ratios_plot", draw(lambda rows: sns.histplot(rows, x="speedup"), timings))
+    export.save()
+    write_latex(results, {}, tmp_path)
+    body = r"\result{mine.all.cases} \result{notices} \resulttable{mine.ratios} \resultfigure{mine.ratios_plot}"
+    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\input{results}"
+    text = pdflatex(tmp_path, preamble + r"\begin{document}" + body + r"\end{document}")
+    assert text.count("\N{DAGGER}") == 2
+    assert text.count("did not run") == 3
 
 
 def test_a_paper_without_flash_attention_says_so_beside_each_figure(tmp_path, no_compiler):
@@ -77,12 +107,14 @@ def test_a_paper_without_flash_attention_says_so_beside_each_figure(tmp_path, no
         blocks = json.loads((tmp_path / f"results/sections/{name}.json").read_text())["blocks"]
         return [block.get("text") or block["caption"] for block in blocks]
 
-    for opening in ("In BF16", "Forward attention on 16,384", "Forward attention on other"):
+    for opening in ("In BF16", "Forward attention on 16,384", "Forward attention on the held"):
         (text,) = (text for text in texts("attention") if text.startswith(opening))
         assert FLASH in text
     (backward,) = (text for text in texts("attention") if "the backward pass has" in text)
     assert "did not run" not in backward
-    assert all("may be too high" in text for text in texts("summary") + texts("conclusion"))
+    assert all("may be too high" in text for text in texts("summary"))
+    assert "Our forward attention cannot be shown to beat" in texts("conclusion")[0]
+    assert "may be too high" in texts("conclusion")[0]
     assert f"{FLASH} did not run" in (tmp_path / "results/report.html").read_text()
 
 
@@ -107,3 +139,46 @@ def test_min_speedup_passes_no_kernel_that_had_no_baseline():
     chosen = [Entrant(name, None) for name in rows["kernel"]]
     with pytest.raises(RooftileError, match="none was timed beside mine/alone on second"):
         verdicts.conclude([], rows, chosen, min_speedup=1.5)
+
+
+def library_of(catalogue, kernel, problem):
+    (entrant,) = (
+        each
+        for each in catalogue.lineup(kernel.split("/")[0]).entrants
+        if (each.id, each.kernel.problem.name) == (kernel, problem)
+    )
+    return entrant.kernel.library, entrant.kernel.problem.cold_cases("full")[0]
+
+
+def test_flash_attention_3_and_cusparselt_state_their_own_versions(
+    catalogue, tmp_path, monkeypatch
+):
+    torch = pytest.importorskip("torch")
+    installed = tmp_path / "fa3_fwd-9.8.7.dist-info"
+    installed.mkdir()
+    (installed / "METADATA").write_text("Name: fa3_fwd\nVersion: 9.8.7\n")
+    (installed / "top_level.txt").write_text("fa3_fwd_interface\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(torch.backends.cusparselt, "version", lambda: 801)
+    flash, _ = library_of(catalogue, "attention/flash_3", "attention_fwd_bf16")
+    assert flash.version().startswith("FlashAttention-3 (fa3_fwd 9.8.7), torch 2.")
+    sparse, _ = library_of(catalogue, "sparse/cusparselt", "gemm_sparse_f16")
+    assert sparse.version().startswith("cuSPARSELt 0.8.1, torch 2.")
+    recorded = store.read_run(ROOT / "recorded/h100_sxm/sparse").rows("timings")
+    assert "cuSPARSELt 0.8.0, torch 2.11.0+cu130" in {row["library"] for row in recorded}
+
+
+@pytest.mark.parametrize(
+    ("kernel", "problem", "target"),
+    [
+        ("attention/pytorch", "attention_fwd_bf16", "sm_75"),
+        ("attention/flash_3", "attention_fwd_bf16", "sm_120"),
+        ("sparse/cusparselt", "gemm_sparse_f16", "sm_75"),
+        ("sparse/cusparselt", "gemm_sparse_e4m3_fast", "sm_80"),
+        ("grouped/pytorch", "gemm_grouped_bf16", "sm_75"),
+        ("rows/pytorch_compiled", "softmax_bf16", "sm_75"),
+    ],
+)
+def test_a_rival_is_skipped_on_a_card_where_it_would_raise(catalogue, kernel, problem, target):
+    library, case = library_of(catalogue, kernel, problem)
+    assert f"on {target}" in library.variants(case, replace(HARDWARE, target=target)).reason

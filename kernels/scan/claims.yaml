@@ -18,7 +18,7 @@ scan_at_copy:
   gpus: &hopper [h100_sxm, h200]
 
 scan_beats_cub:
-  says: On 1 GiB it has at least 0.98 of the speed of the fastest library call that ran, at every length.
+  says: On 1 GiB, at every length, the FP16 scan has at least 0.98 of the speed of the fastest library call that ran.
   of: { table: benchmarks, where: { <<: *scan, case: "*" }, rows: 9, column: speedup, take: min }
   at_least: 0.98
   variation: 0.01
@@ -26,6 +26,7 @@ scan_beats_cub:
 
 tensor_cores_no_help:
   says: At length 256, no tensor-core scan is more than 3% faster than warp shuffles.
+  quantity: the time with shuffles over the best time with tensor cores
   of: { table: benchmarks, where: &at_256 { <<: *scan, case: "*=256" }, column: seconds }
   over:
     table: benchmarks
@@ -38,7 +39,14 @@ tensor_cores_no_help:
   gpus: *hopper
 
 scan_mutants:
-  says: None of the family's 8 mutants passes our check.
+  says: None of the scan's 8 mutants passes our check.
+  quantity: the number of mutants that pass
   of: { table: mutants, where: { honest: "False" }, rows: 8, column: ours, take: sum }
   exactly: 0
-  gpus: [h100_sxm, h200]
+
+scan_validated:
+  says: No scan kernel of ours that this GPU supports fails a check, before or while it is timed.
+  quantity: the number of probes that fail
+  of: { table: probes, where: { role: ours }, take: failures }
+  no_failure_in: { table: benchmarks, where: { role: ours } }
+  exactly: 0

@@ -10,6 +10,7 @@ additionalProperties:
   oneOf: [{ required: [at_least] }, { required: [at_most] }, { required: [exactly] }]
   properties:
     says: &text { description: text, type: string, minLength: 1 }
+    quantity: *text
     family: *text
     of: &selection
       description: "a selection, such as {table: benchmarks, column: speedup}"
@@ -29,9 +30,10 @@ additionalProperties:
         rows: { description: a whole number, type: string, pattern: '^\d+\Z' }
         column: *text
         take:
-          description: one of min, max, sum, count and geometric_mean
-          enum: [min, max, sum, count, geometric_mean]
+          description: one of min, max, sum, count, failures and geometric_mean
+          enum: [min, max, sum, count, failures, geometric_mean]
     over: *selection
+    no_failure_in: *selection
     at_least: &number
       description: a number, with a decimal point if any
       type: string

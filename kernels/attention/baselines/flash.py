@@ -1,14 +1,15 @@
 """Baselines that compete where they can be imported: PyTorch's FlashAttention-2, and FlashAttention-3."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
-from importlib import import_module
+from functools import cache, partial
+from importlib import import_module, metadata
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rooftile.spec import OUTPUT, Case, Kernel
+from rooftile.spec.kernel import only_on
 
 from ..backward.problems import Backward
 from ..decode.problems import Decode
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 FLASH_3 = "flash_attn_interface"
 # The module of a build with only the forward pass in BF16, which PyPI has.
 FORWARD_ONLY = "fa3_fwd_interface"
+# It has no kernels for Blackwell.
+_FLASH_3_TARGETS = ("sm_80", "sm_86", "sm_89", "sm_90a")
 
 
 def _is_causal(problem: Forward) -> bool:
@@ -115,8 +118,24 @@ def _pytorch(problem: Forward, case: Case) -> Run:
     return backward if isinstance(problem, Backward) else forward
 
 
+def _flash_3_module() -> str:
+    return FLASH_3 if find_spec(FLASH_3) else FORWARD_ONLY
+
+
+@cache
+def _flash_3_version() -> str:
+    """Neither module states a version, so it is that of the package which installed it."""
+    if not find_spec("torch"):
+        return ""
+    pytorch = f"torch {import_module('torch').__version__}"
+    packages = metadata.packages_distributions().get(_flash_3_module())
+    if not packages:
+        return f"FlashAttention-3 of unknown version, {pytorch}"
+    return f"FlashAttention-3 ({packages[0]} {metadata.version(packages[0])}), {pytorch}"
+
+
 def _flash_3(problem: Forward, case: Case) -> Run:
-    flash = import_module(FLASH_3 if find_spec(FLASH_3) else FORWARD_ONLY)
+    flash = import_module(_flash_3_module())
     longest = _longest(problem, case)
     starts: list[Tensor] = []
     used = {}
@@ -190,4 +209,7 @@ def _flash_3_declines(problem: Forward, case: Case) -> str | None:
 def flash_baselines(problem: Forward) -> Iterator[Kernel]:
     yield torch_rival("pytorch", problem, _pytorch, _pytorch_declines)
     if not isinstance(problem, Backward):
-        yield torch_rival("flash_3", problem, _flash_3, _flash_3_declines)
+        flash_3 = torch_rival(
+            "flash_3", problem, _flash_3, _flash_3_declines, version=_flash_3_version
+        )
+        yield only_on(_FLASH_3_TARGETS, flash_3)

@@ -23,7 +23,9 @@ from rooftile.spec import (
     Unsupported,
     outputs_of,
     python_kernel,
+    targets_from,
 )
+from rooftile.spec.kernel import only_on
 
 from .. import masks
 from ..decode.problems import Decode
@@ -97,6 +99,7 @@ def torch_rival(
     prepare: Callable[[Forward, Case], Run],
     declines: Callable[[Forward, Case], str | None],
     assumes: str | None = None,
+    version: Callable[[], str] | None = None,
 ) -> Kernel:
     """`prepare` is called once for each case that it does not decline, and may compile."""
 
@@ -122,6 +125,6 @@ def torch_rival(
         return library_of(prepared).variants(case, hardware)
 
     kernel = entered(call)
-    version = library_of(kernel).version
+    version = version or library_of(kernel).version
     library = Library(variants, version, compiles=True, assumes=assumes or assumed(problem))
-    return replace(kernel, library=library)
+    return only_on(targets_from("sm_80"), replace(kernel, library=library))

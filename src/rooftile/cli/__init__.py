@@ -11,6 +11,7 @@ from rooftile.cli import (
     compare,
     compiling,
     doctor,
+    init,
     judge,
     listing,
     new,
@@ -35,6 +36,7 @@ app.command()(doctor.doctor)
 app.command("list")(listing.list_kernels)
 app.command("compile")(compiling.compile_variants)
 for command in (
+    init.init,
     new.new,
     check.check,
     bench.bench,
