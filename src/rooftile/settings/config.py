@@ -106,15 +106,14 @@ def as_typed(
 
 
 def load_settings(overrides: Mapping[str, Any] | None = None) -> Settings:
-    """config/config.yaml with the environment and then `overrides` on top, checked against its schema."""
+    """config/config.yaml with `overrides` on top, checked against its schema."""
     defaults = read_yaml("config/config.yaml")
     if not isinstance(defaults, dict):
         raise RooftileError("config/config.yaml must hold `key: value` lines")
-    values = as_typed(defaults, [project_root() / CONFIG])
-    if nvcc := os.environ.get(NVCC_VARIABLE):
-        values["nvcc"] = nvcc
-    values |= overrides or {}
+    values = as_typed(defaults, [project_root() / CONFIG]) | dict(overrides or {})
     values.setdefault("project", None)
+    if os.environ.get(NVCC_VARIABLE) and not values.get("nvcc"):
+        values["nvcc"] = os.environ[NVCC_VARIABLE]
     for key in ("only", "gpus", "targets", "kernel_paths"):
         if key in values and not isinstance(values[key], list):
             values[key] = [] if values[key] is None else [values[key]]
