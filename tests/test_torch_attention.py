@@ -1,12 +1,17 @@
-"""rooftile.torch's attention, beside PyTorch's own."""
+"""rooftile.torch's attention on the kernels themselves, beside PyTorch's own."""
 
 import pytest
 
 torch = pytest.importorskip("torch")
 
-from torch_device import beside_float64, device  # noqa: E402, F401
+from torch_device import beside_float64, device, launches  # noqa: E402, F401
 
-from rooftile.torch import replay  # noqa: E402
+from rooftile.runtime.loaded import Loaded  # noqa: E402
+from rooftile.torch import (  # noqa: E402
+    flash_attn_func,
+    flash_attn_varlen_func,
+    flash_attn_with_kvcache,
+)
 from rooftile.torch import scaled_dot_product_attention as attention  # noqa: E402
 
 # ruff: noqa: F811  (the fixture is imported)
@@ -46,43 +51,49 @@ def test_views_of_one_projection_and_misaligned_ones(normal):
     assert attention(q, k, v).transpose(1, 2).is_contiguous()
 
 
-def test_it_is_an_operator_that_compiles(normal):
-    q = normal(2, 4, 5, 16)
-    k = normal(2, 2, 9, 16)
-    torch.library.opcheck(
-        torch.ops.rooftile.scaled_dot_product_attention, (q, k, k, True, None, True)
-    )
-    compiled = torch.compile(attention, fullgraph=True, backend="aot_eager")
-    assert torch.equal(compiled(q, k, k, enable_gqa=True), attention(q, k, k, enable_gqa=True))
+@pytest.mark.parametrize("kind", [torch.bool, torch.bfloat16], ids=str)
+def test_a_mask_of_the_keys_reaches_the_kernels_and_is_replayed(normal, device, monkeypatch, kind):
+    for is_replayed in (False, True):
+        if is_replayed:
+            monkeypatch.delattr(Loaded, "invoke")
+        mask = torch.randn(2, 1, 1, 70, device=device)
+        mask = mask > 0 if kind == torch.bool else mask.to(kind)
+        tensors = normal(2, 2, 40, 64), normal(2, 2, 70, 64), normal(2, 2, 70, 64)
+        beside_float64(attention, THEIRS, *tensors, mask.expand(2, 2, 40, 70), tolerance=2**-6)
 
 
-def test_the_gradient_follows_use_deterministic_algorithms(normal, monkeypatch):
+def test_tokens_outside_the_packed_sequences_may_be_nan(normal, device):
+    x = normal(90, 1, 64).detach()
+    x[:3] = x[80:] = torch.nan
+    starts = torch.tensor([3, 50, 80], dtype=torch.int32, device=device)
+    out = flash_attn_varlen_func(x.requires_grad_(), x, x, starts, starts, 47, 47, causal=True)
+    (grad,) = torch.autograd.grad(out, x, x.detach())
+    own = x.detach()[None, 50:80].requires_grad_()
+    alone = flash_attn_func(own, own, own, causal=True)
+    torch.testing.assert_close(out[50:80], alone[0])
+    (own_grad,) = torch.autograd.grad(alone, own, own.detach())
+    torch.testing.assert_close(grad[50:80], own_grad[0], rtol=0.02, atol=0.02)
+    for each in (out, grad):
+        assert not each[:3].any() and not each[80:].any()
+
+
+@torch.no_grad()
+def test_a_row_of_the_cache_serves_as_a_page(normal, device):
+    q = normal(2, 1, 2, 64)
+    k, v = normal(2, 3, 48, 1, 64)
+    rows, lengths = torch.tensor([[2, 0], [40, 7]], dtype=torch.int32, device=device)
+    out = flash_attn_with_kvcache(q, k, v, cache_seqlens=lengths, cache_batch_idx=rows)
+    for own, query, row, length in zip(out, q, rows, lengths, strict=True):
+        exact = THEIRS(query[0].double(), k[row, :length, 0].double(), v[row, :length, 0].double())
+        torch.testing.assert_close(own[0].double(), exact, rtol=0.01, atol=0.01)
+
+
+def test_the_gradient_follows_use_deterministic_algorithms(normal, launches):
     x = normal(1, 1, 4, 8)
-    names = []
-    load = replay.kernel
-
-    def noting(name, problem):
-        names.append(name)
-        return load(name, problem)
-
-    monkeypatch.setattr(replay, "kernel", noting)
     for mode in (True, False):
         torch.use_deterministic_algorithms(mode)
         attention(x, x, x).sum().backward()
-    assert names[1::2] == ["attention/deterministic", "attention/auto"]
-
-
-def test_what_cannot_be_done_is_named(normal):
-    x = normal(1, 4, 4, 8)
-    for attempt, message in (
-        (lambda: attention(x, x, x, x[..., :4]), "no attn_mask"),
-        (lambda: attention(x, x, x, dropout_p=0.1), "no dropout"),
-        (lambda: attention(x, x[:, :2], x[:, :2]), "broadcast"),
-        (lambda: attention(x, x, normal(1, 4, 4, 264)), "up to 256, not 264"),
-        (lambda: attention(x, x, normal(1, 4, 4, 136)).sum().backward(), "up to 128, not 136"),
-    ):
-        with pytest.raises(RuntimeError, match=message):
-            attempt()
+    assert [kernel.name for kernel in launches[1::2]] == ["deterministic", "auto"]
 
 
 @pytest.mark.gpu

@@ -91,13 +91,14 @@ def test_they_are_operators(normal):
     operators = torch.ops.rooftile
     caches = normal(2, 7, 1, 16), normal(2, 7, 1, 16)
     lengths = torch.tensor([5, 5], dtype=torch.int32, device=x.device)
+    options = ("decoding", False, "bottom_right", None, None, None, None)
     for operator, arguments in (
         (operators.swiglu_linear, (normal(2, 5, 64), normal(144, 64))),
         (operators.rms_norm_residual, (normal(5, 64), normal(5, 64), normal(64), 1e-5)),
         (operators.rotary_embedding, (x, normal(5, 16), normal(5, 16))),
         (operators.linear_residual, (normal(2, 5, 64), normal(24, 64), normal(2, 5, 24))),
         (operators.rotary_into_cache, (x, normal(5, 16), normal(5, 16), lengths, *caches)),
-        (operators.cached_attention, (x[:, :1], x[:, :, :2], x[:, :, 2:], lengths, None)),
+        (operators.decoding, (x[:, :1], x[:, :, :2], x[:, :, 2:], lengths, *[None] * 5, *options)),
     ):
         torch.library.opcheck(operator, arguments)
 
@@ -126,7 +127,7 @@ def test_generate_gives_the_logits_of_a_plain_forward_pass(stock, tokens, cache)
     assert (torch.stack(made.logits, 1) - exact).norm() <= 0.05 * exact.norm()
 
 
-def test_the_lengths_that_generate_hands_back_are_no_padding(stock, tokens):
+def test_the_mask_that_generate_hands_back_compiles(stock, tokens):
     model = convert(copy.deepcopy(stock))
     past = transformers.StaticCache(model.config, 40)
     model(tokens[:, :10], past_key_values=past)
@@ -135,7 +136,7 @@ def test_the_lengths_that_generate_hands_back_are_no_padding(stock, tokens):
     )
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
     expected = stock(tokens[:, :11]).logits[:, -1:]
-    assert inputs["attention_mask"].tolist() == [11, 11]
+    assert inputs["attention_mask"].lengths.tolist() == [11, 11]
     assert (compiled(**inputs).logits - expected).norm() <= 0.05 * expected.norm()
 
 
@@ -161,12 +162,12 @@ def test_a_full_static_cache_is_an_error(stock, tokens):
         model(tokens[:, :1], past_key_values=past)
 
 
-@pytest.mark.parametrize("dtype", [torch.bool, torch.int32, torch.int64, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("shape", [(2, 1, 1, 1), (2, 1, 4, 4)], ids=str)
-def test_a_users_4d_mask_is_never_read_as_lengths(stock, tokens, shape, dtype):
-    mask = torch.ones(shape, dtype=dtype, device=tokens.device)
-    with pytest.raises(NotImplementedError, match="no 4-D"):
-        convert(copy.deepcopy(stock))(tokens[:, :4], attention_mask=mask)
+def test_a_padded_batch_generates_as_each_prompt_alone(stock, tokens):
+    options = {"max_new_tokens": 2, "output_logits": True, "return_dict_in_generate": True}
+    mask = torch.ones_like(tokens[:, :10]).triu()
+    made = convert(copy.deepcopy(stock)).generate(tokens[:, :10], attention_mask=mask, **options)
+    exact = copy.deepcopy(stock).float()(made.sequences[1:, 1:]).logits[0, -3:-1]
+    assert (torch.stack(made.logits, 1)[1] - exact).norm() <= 0.05 * exact.norm()
 
 
 def assert_same_logits(model, reference, tokens, **options):
@@ -322,12 +323,8 @@ def test_a_step_on_a_static_cache_replays_in_a_graph(stock, tokens, step):
 def test_what_cannot_be_done_is_named(stock, tokens):
     model = convert(copy.deepcopy(stock))
     tokens = tokens[:, :10]
-    padded = torch.ones_like(tokens).triu()
     for attempt, message in (
         (lambda: convert(copy.deepcopy(stock).half()), "in bfloat16, not a llama in torch.float16"),
-        (lambda: model(tokens, attention_mask=padded), "no padding"),
-        (lambda: model(tokens, attention_mask=padded[:1, :4].expand(2, -1)), "no padding"),
-        (lambda: model(tokens, position_ids=tokens, use_cache=False), "one sequence in each row"),
         (lambda: model.requires_grad_()(tokens), "no gradient"),
     ):
         with pytest.raises(NotImplementedError, match=message):

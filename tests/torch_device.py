@@ -1,19 +1,29 @@
 """Fixtures that run rooftile.torch on the emulator with CPU tensors, and on a GPU where there is one."""
 
 import shutil
-from functools import cache
+from contextlib import contextmanager
+from functools import cache, partial
+from types import SimpleNamespace
+from unittest.mock import Mock
 
+import numpy as np
 import pytest
 import torch
 from emulator import device as emulator
-from numpy_caller import NumpyCaller
+from numpy_caller import NumpyCaller, view
+from standin import HARDWARE
 
-from rooftile.formats import public_name
+from rooftile.formats import encode, public_name
 from rooftile.runtime import autograd
+from rooftile.runtime.loaded import Loaded
+from rooftile.runtime.lookup import find_kernel
 from rooftile.runtime.operator_sets import HOMES
 from rooftile.runtime.signature import ALIGNMENT, Given
+from rooftile.settings.config import load_settings
 from rooftile.spec import Tensor
 from rooftile.torch import replay
+from rooftile.torch.attention_operators import ATTENTION, GRADIENTS
+from rooftile.torch.decoding import DECODING
 
 GPU = pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.xdist_group("gpu")])
 
@@ -39,22 +49,95 @@ class CpuCaller(NumpyCaller):
         return array.fill_(torch.nan)
 
 
-@pytest.fixture(scope="module", params=["cpu", GPU])
-def device(request, catalogue):
+class Answered(Loaded):
+    """Checks and plans a call as the kernel would, and then writes its problem's float64 answer."""
+
+    def __init__(self, catalogue, name, problem, *fields):
+        entrant = find_kernel(catalogue.folders, name, problem, dict(fields))
+        caller = CpuCaller()
+        super().__init__(entrant, load_settings(), lambda arrays: caller)
+        description = SimpleNamespace(hardware=HARDWARE)
+        device = SimpleNamespace(description=description, make_current=lambda: None)
+        self._code = SimpleNamespace(device=lambda _: device, runtime=lambda *_: Mock())
+
+    def _launch(self, prepared, _caller, _ordinal, scalars, _text, addresses, _workspace):
+        operands = self._operands(prepared, addresses, scalars)
+        for name, tensor in prepared.tensors.items():
+            operands[name] = view(operands[name], tensor)
+        assert_bounds_fit(operands, prepared.case)
+        answers = self._signature.problem.answer(np, operands, prepared.case, "random")
+        for name, answer in answers.items():
+            tensor = prepared.tensors[name]
+            operands[name][...] = encode(np, answer.expected, tensor.dtype).reshape(tensor.shape)
+
+
+def assert_bounds_fit(operands, case):
+    """Attention's kernels refuse the others on the device."""
+    for side, tokens in (("q", case["queries"]), ("k", case["keys"])):
+        if (starts := operands.get(f"{side}_starts")) is not None:
+            assert (starts[0], starts[-1]) == (0, tokens) and (np.diff(starts) >= 0).all()
+        if (ranges := operands.get(f"{side}_ranges")) is not None:
+            assert (np.diff(ranges, prepend=0, append=tokens) >= 0).all()
+    if (lengths := operands.get("lengths")) is not None:
+        assert ((lengths >= 0) & (lengths <= case["keys"])).all()
+
+
+def emulated(catalogue, gpu, name, problem, *fields):
+    return emulator.load(catalogue, name, problem, CpuCaller(), gpu, fields)
+
+
+def forget_replays():
+    """They would run the kernels of another fixture."""
+    for operator in (ATTENTION, GRADIENTS, DECODING):
+        operator._replayed._replays.cache_clear()
+
+
+@contextmanager
+def running_on(device, load_on_the_cpu):
+    def kernel(name, problem, *fields):
+        is_for_an_operator = replay._WATCHED.invocations is not None
+        assert (name, problem) in HOMES or not is_for_an_operator
+        return load_on_the_cpu(name, problem, *fields)
+
     with pytest.MonkeyPatch.context() as patch:
-        if request.param == "cpu":
-            request.getfixturevalue("toolchain")
-            emulated = emulator.Emulated()
-
-            def kernel(name, problem):
-                is_for_an_operator = replay._WATCHED.invocations is not None
-                assert (name, problem) in HOMES or not is_for_an_operator
-                return emulator.load(catalogue, name, problem, CpuCaller(), emulated)
-
+        if device == "cpu":
             patch.setattr(replay, "kernel", cache(kernel))
         elif nvcc := shutil.which("nvcc"):
             patch.setenv("ROOFTILE_NVCC", nvcc)
+        forget_replays()
+        yield
+
+
+@pytest.fixture(scope="module", params=["cpu", GPU])
+def device(request, catalogue):
+    gpu = None
+    if request.param == "cpu":
+        request.getfixturevalue("toolchain")
+        gpu = emulator.Emulated()
+    with running_on(request.param, partial(emulated, catalogue, gpu)):
         yield request.param
+
+
+@pytest.fixture(scope="module", params=["cpu", GPU], name="device")
+def answering_device(request, catalogue):
+    """The `device` of a module that tests how calls of attention are translated. It compiles nothing on the CPU."""
+    with running_on(request.param, partial(Answered, catalogue)):
+        yield request.param
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The kernel of each of attention's launches, replayed or not."""
+    made = []
+    for kind in (Loaded, Answered):
+
+        def note(self, *arguments, launch=kind._launch):
+            made.append(self._entrant.kernel)
+            launch(self, *arguments)
+
+        monkeypatch.setattr(kind, "_launch", note)
+    forget_replays()
+    return made
 
 
 def samples_of(name, device, dtype):

@@ -168,11 +168,10 @@ class Emulated(StandIn):
         return None
 
 
-def load(catalogue, name, problem, caller, device):
+def load(catalogue, name, problem, caller, device, fields=()):
     """As `rooftile.load`, for a caller whose arrays are in this process's memory."""
-    loaded = Loaded(
-        find_kernel(catalogue.folders, name, problem), load_settings(), lambda arrays: caller
-    )
+    entrant = find_kernel(catalogue.folders, name, problem, dict(fields))
+    loaded = Loaded(entrant, load_settings(), lambda arrays: caller)
     runtime = _WithoutCubins(device, SimpleNamespace(runnable=lambda plan, hardware: plan))
     loaded._code = SimpleNamespace(device=lambda _: device, runtime=lambda *_: runtime)
     return loaded

@@ -71,10 +71,10 @@ def _checked(option: str, given: list[str], known: tuple[str, ...]) -> list[str]
 
 
 def _kernels(name: str, dtypes: list[str], gradients: bool, settings: "Settings") -> list["Kernel"]:
-    from rooftile.runtime.operator_sets import LLAMA, OPERATORS, kernels_of
+    from rooftile.runtime.operator_sets import OPERATORS, kernels_of, llama_kernels
 
     if name == "llama":
-        return list(kernels_of(LLAMA, "bf16", settings))
+        return llama_kernels(settings)
     if name not in OPERATORS:
         return [_loadable(name, settings)]
     operator = OPERATORS[name]

@@ -1,9 +1,9 @@
 """The kernels behind each operator of rooftile.torch, so that they can be compiled together, and without PyTorch."""
 
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rooftile.build.variants import whole_set
 from rooftile.gpu.device import usable_gpus
@@ -20,13 +20,14 @@ DTYPES = (*SIXTEEN_BIT, "f32")
 class OperatorSet(NamedTuple):
     """Each of `kernel_ids` on each of `problems`, in whose names {} stands for a type.
 
-    `gradient` names the set that the backward pass needs.
+    `gradient` names the set that the backward pass needs, and `shares` other sets that it launches from.
     """
 
     kernel_ids: tuple[str, ...]
     problems: tuple[str, ...]
     dtypes: tuple[str, ...] = SIXTEEN_BIT
     gradient: str | None = None
+    shares: tuple[str, ...] = ()
 
     def members(self, dtype: str) -> list[tuple[str, str]]:
         problems = [each.format(dtype) for each in self.problems if dtype in self.dtypes]
@@ -52,6 +53,18 @@ OPERATORS = {
         gradient="attention's gradient",
     ),
     "cached_attention": OperatorSet(_ATTENTION, ("attention_fwd_{}_causal", "attention_decode_{}")),
+    "flash_attn_func": OperatorSet(
+        _ATTENTION,
+        (),
+        gradient="attention's gradient",
+        shares=("scaled_dot_product_attention", "cached_attention"),
+    ),
+    "flash_attn_varlen_func": OperatorSet(
+        _ATTENTION,
+        ("attention_fwd_{}_packed", "attention_fwd_{}_packed_causal"),
+        gradient="packed attention's gradient",
+    ),
+    "flash_attn_with_kvcache": OperatorSet(_ATTENTION, (), shares=("cached_attention",)),
     "rotary_embedding": OperatorSet(("rotary/auto",), ("rotary_{}",)),
     "rotary_into_cache": OperatorSet(("rotary/auto",), ("rotary_cache_{}",)),
     "softmax": _rows("softmax_{}", gradient="softmax's gradient"),
@@ -64,7 +77,11 @@ OPERATORS = {
 SETS = OPERATORS | {
     "attention's gradient": OperatorSet(
         ("attention/auto", "attention/deterministic"),
-        ("attention_bwd_{}", "attention_bwd_{}_causal_top_left"),
+        ("attention_bwd_{}", "attention_bwd_{}_causal", "attention_bwd_{}_causal_top_left"),
+    ),
+    "packed attention's gradient": OperatorSet(
+        ("attention/auto", "attention/deterministic"),
+        ("attention_bwd_{}_packed", "attention_bwd_{}_packed_causal"),
     ),
     "softmax's gradient": _rows("softmax_backward_{}"),
     "log_softmax's gradient": _rows("log_softmax_backward_{}"),
@@ -74,6 +91,12 @@ SETS = OPERATORS | {
 }
 # What rooftile.torch.llama calls.
 LLAMA = ("cached_attention", "linear", "rms_norm", "rotary_embedding")
+# The problems and fields that its attention has with an attention_mask, or with a static cache.
+LLAMA_PADDING: tuple[tuple[str, dict[str, Any]], ...] = (
+    ("attention_fwd_bf16_causal", {"padded": True}),
+    ("attention_fwd_bf16_causal", {"padded": True, "mask_type": "u8"}),
+    ("attention_decode_bf16", {"padded": True, "mask_type": "u8"}),
+)
 # The set and the type, by kernel and problem.
 HOMES = {
     member: (name, dtype)
@@ -89,12 +112,24 @@ def kernels_of(names: Iterable[str], dtype: str, settings: Settings) -> Iterator
     for name in names:
         for kernel_id, problem in SETS[name].members(dtype):
             yield find_kernel(folders, kernel_id, problem).kernel
+        yield from kernels_of(SETS[name].shares, dtype, settings)
 
 
-def load_for_operator(kernel_id: str, problem: str) -> Loaded:
-    """As `rooftile.load`, but its first call compiles all of its operator's kernels in that type."""
-    if (kernel_id, problem) not in HOMES:
-        return load(kernel_id, problem=problem)
+def llama_kernels(settings: Settings) -> list[Kernel]:
+    folders = family_folders(settings.kernel_paths)
+    padded = [find_kernel(folders, name, None, fields).kernel for name, fields in LLAMA_PADDING]
+    return [*kernels_of(LLAMA, "bf16", settings), *padded]
+
+
+def load_for_operator(
+    kernel_id: str, problem: str, fields: Mapping[str, Any] | None = None
+) -> Loaded:
+    """As `rooftile.load`, but its first call compiles all of its operator's kernels in that type.
+
+    A problem with other fields has a set of its own.
+    """
+    if fields or (kernel_id, problem) not in HOMES:
+        return load(kernel_id, problem=problem, fields=fields)
     settings = load_settings()
     entrant = find_kernel(family_folders(settings.kernel_paths), kernel_id, problem)
     require_gpu(kernel_id, settings)
@@ -115,7 +150,7 @@ def compile_ahead(kernel_set: KernelSet, target: str, settings: Settings) -> Seq
 def compile_llama() -> None:
     """For this machine's GPUs. One batch keeps all the cores busy, where four in turn would not."""
     settings = load_settings()
-    kernel_set = KernelSet("Llama", list(kernels_of(LLAMA, "bf16", settings)))
+    kernel_set = KernelSet("Llama", llama_kernels(settings))
     gpus = usable_gpus(settings.targets, needs_baselines=False)
     for target in {target for _, target in gpus.values()}:
         compile_ahead(kernel_set, target, settings)

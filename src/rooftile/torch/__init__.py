@@ -9,16 +9,22 @@ if not find_spec("torch"):
 
 from rooftile.torch.attention import scaled_dot_product_attention
 from rooftile.torch.convolution import conv2d
+from rooftile.torch.flash import flash_attn_func, flash_attn_varlen_func
+from rooftile.torch.flash_cache import flash_attn_with_kvcache
 from rooftile.torch.fused import linear_residual, rms_norm_residual, rotary_embedding, swiglu_linear
 from rooftile.torch.grouped import grouped_mm
 from rooftile.torch.kv_cache import cached_attention, rotary_into_cache
 from rooftile.torch.products import linear, matmul
+from rooftile.torch.registration import register_with_transformers
 from rooftile.torch.rows import cross_entropy, layer_norm, log_softmax, rms_norm, softmax
 
 __all__ = [
     "cached_attention",
     "conv2d",
     "cross_entropy",
+    "flash_attn_func",
+    "flash_attn_varlen_func",
+    "flash_attn_with_kvcache",
     "grouped_mm",
     "layer_norm",
     "linear",
@@ -33,3 +39,5 @@ __all__ = [
     "softmax",
     "swiglu_linear",
 ]
+
+register_with_transformers()

@@ -4,7 +4,9 @@ import torch
 
 from rooftile.runtime.overlap import overlap
 from rooftile.spec import Tensor
-from rooftile.torch.attention import KERNEL
+from rooftile.torch.attention_features import BOTTOM_RIGHT
+from rooftile.torch.attention_operators import ATTENTION, TOKENS_FIRST
+from rooftile.torch.decoding import DECODING
 from rooftile.torch.fused import angles_for, rotary_embedding
 from rooftile.torch.guards import guard_offsets
 from rooftile.torch.operators import (
@@ -28,14 +30,19 @@ def cached_attention(
     lengths: torch.Tensor | None = None,
     scale: float | None = None,
 ) -> torch.Tensor:
-    """Causal attention in which the queries are their sequence's last tokens. It has no gradient.
+    """Causal attention in which the queries are their sequence's last tokens.
 
     The tensors and the result are (batch, seqlen, heads, head_dim), and `key` and `value` may have fewer heads.
-    `lengths`, in int32 on the GPU, says how many of each sequence's keys count. With it, have few queries.
+    `lengths`, in int32 on the GPU, says how many of each sequence's keys count. With it, have few queries,
+    and need no gradient.
     """
     if scale is not None:
         scale = as_float("scale", scale)
-    return _CACHED((query, key, value, lengths), scale)
+    if lengths is None:
+        whole = (query, key, value)
+        return ATTENTION(whole, NAME, TOKENS_FIRST, False, BOTTOM_RIGHT, None, None, scale, None)[0]
+    tensors = (query, key, value, lengths)
+    return DECODING(tensors, NAME, False, BOTTOM_RIGHT, None, None, scale, None)[0]
 
 
 def rotary_into_cache(
@@ -151,48 +158,6 @@ def _run_storing(
     return out
 
 
-def _fake(
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    lengths: torch.Tensor | None,
-    scale: float | None,
-) -> torch.Tensor:
-    dtype_of(NAME, query=query, key=key, value=value)
-    if not _fits_cache(query, key, value):
-        raise RuntimeError(
-            f"rooftile.torch.{NAME}: query {query.shape}, key {key.shape} "
-            f"and value {value.shape} do not fit"
-        )
-    return query.new_empty(query.shape)
-
-
-def _run(
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    lengths: torch.Tensor | None,
-    scale: float | None,
-) -> torch.Tensor:
-    out = _fake(query, key, value, lengths, scale)
-    dtype = dtype_of(NAME, query=query)
-    if scale is None:
-        scale = query.shape[3] ** -0.5
-    operands = [readable(query), readable(key), readable(value)]
-    if lengths is None:
-        problem = f"attention_fwd_{dtype}_causal"
-    else:
-        problem = f"attention_decode_{dtype}"
-        operands.append(aligned(lengths))
-    launch(KERNEL, problem, *operands, scale, out=out)
-    return out
-
-
-_CACHED = Operator(
-    f"{NAME}(Tensor query, Tensor key, Tensor value, Tensor? lengths, float? scale) -> Tensor",
-    _run,
-    _fake,
-)
 _STORING = Operator(
     "rotary_into_cache(Tensor input, Tensor cos, Tensor sin, Tensor lengths, Tensor(a!) key, "
     "Tensor(b!) value) -> Tensor",

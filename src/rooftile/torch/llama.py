@@ -4,21 +4,16 @@ Every module is still called, and reads its own parameters at each call. Nothing
 modules, so adapters, hooks and savers find the model that Transformers built.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
-from transformers import AttentionInterface, AttentionMaskInterface, Cache, PreTrainedModel
-from transformers.masking_utils import causal_mask_function
+from transformers import Cache, PreTrainedModel
 from transformers.models.llama import modeling_llama as llama
 
 import rooftile.torch as ours
 from rooftile.runtime.operator_sets import compile_llama
 from rooftile.torch.operators import refuse_gradients
-
-NAME = "rooftile"
-# With more queries than this, the host reads a static cache's length, so that the forward kernel can run.
-MOST_DECODED_QUERIES = 8
+from rooftile.torch.transformers_attention import NAME, attention
 
 
 def convert(model: PreTrainedModel) -> PreTrainedModel:
@@ -73,6 +68,8 @@ class Attention(llama.LlamaAttention):
         query = self.q_proj(hidden_states).unflatten(2, (-1, self.head_dim))
         key = self.k_proj(hidden_states).unflatten(2, (-1, self.head_dim))
         value = self.v_proj(hidden_states).unflatten(2, (-1, self.head_dim))
+        # The rotary embedding would refuse only in the backward pass.
+        refuse_gradients("llama", query, key, value)
         query = ours.rotary_embedding(query, cos, sin).transpose(1, 2)
         key = ours.rotary_embedding(key, cos, sin).transpose(1, 2)
         value = value.transpose(1, 2)
@@ -89,80 +86,3 @@ class Attention(llama.LlamaAttention):
             **kwargs,
         )
         return self.o_proj(attended.flatten(2)), weights
-
-
-def attention(
-    module: torch.nn.Module,
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    attention_mask: torch.Tensor | None,
-    scaling: float | None = None,
-    **kwargs: Any,
-) -> tuple[torch.Tensor, None]:
-    """For `AttentionInterface`. The mask is what `cache_lengths` made."""
-    if attention_mask is not None and attention_mask.ndim != 1:
-        raise NotImplementedError(
-            f"rooftile's attention takes no {attention_mask.ndim}-D attention_mask"
-        )
-    if kwargs.get("dropout") or kwargs.get("output_attentions"):
-        raise NotImplementedError(
-            "rooftile's attention has no dropout, and does not give its weights"
-        )
-    if not module.is_causal:
-        raise NotImplementedError("rooftile's attention is causal")
-    refuse_gradients("llama", query, key, value)
-    lengths = attention_mask
-    if lengths is not None and query.shape[2] > MOST_DECODED_QUERIES:
-        length = int(lengths[0])
-        key = key[:, :, :length]
-        value = value[:, :, :length]
-        lengths = None
-    query, key, value = (each.transpose(1, 2) for each in (query, key, value))
-    return ours.cached_attention(query, key, value, lengths, scaling), None
-
-
-def cache_lengths(
-    batch_size: int,
-    q_length: int,
-    kv_length: int,
-    q_offset: int | torch.Tensor = 0,
-    kv_offset: int = 0,
-    mask_function: Callable[..., Any] = causal_mask_function,
-    attention_mask: torch.Tensor | None = None,
-    device: torch.device | None = None,
-    **_: Any,
-) -> torch.Tensor | None:
-    """For `AttentionMaskInterface`: None if all the keys count, or else how many do in each sequence.
-
-    That has one axis. Of a user's masks, Transformers lets only a 4-D one past this function, so the
-    attention cannot take one for the other.
-    """
-    if mask_function is not causal_mask_function:
-        raise NotImplementedError("rooftile's attention is causal, with one sequence in each row")
-    if attention_mask is not None:
-        _refuse_padding(attention_mask, q_offset + q_length)
-    length = q_offset + (q_length - kv_offset)
-    if torch.is_tensor(length):
-        torch._assert_async(length <= kv_length, "the static cache is full")
-    elif length == kv_length:
-        return None
-    lengths = torch.zeros(batch_size, dtype=torch.int32, device=device) + length
-    return lengths.cpu() if q_length > MOST_DECODED_QUERIES else lengths
-
-
-def _refuse_padding(mask: torch.Tensor, length: int | torch.Tensor) -> None:
-    """`length` counts the cache's tokens and the new ones."""
-    message = "rooftile's attention takes no padding; batch prompts of one length"
-    if mask.ndim == 1:
-        # `generate` hands our lengths back as the mask, in a step that must not wait for the host.
-        torch._assert_async(mask.all(), message)
-        return
-    tokens = int(length)
-    # Transformers takes the tokens past a mask's end for padding.
-    if mask.ndim != 2 or mask.shape[1] < tokens or not mask[:, :tokens].all():
-        raise NotImplementedError(message)
-
-
-AttentionInterface.register(NAME, attention)
-AttentionMaskInterface.register(NAME, cache_lengths)

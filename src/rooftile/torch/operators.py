@@ -23,6 +23,7 @@ class Operator:
     """An operator of `torch.ops.rooftile`, which takes its tensors and then its options.
 
     `fake` gives its results' shapes, and runs no kernel. With no `backward`, a gradient is refused by name.
+    A call may leave out its last tensors if they are optional, and `run` and `save` may then get none for them.
     """
 
     def __init__(
@@ -41,7 +42,8 @@ class Operator:
         self._replayed = Replayed(run)
         parameters = self._dispatched._schema.arguments
         self._tensor_count = sum("Tensor" in str(each.type) for each in parameters)
-        self._with_gradient = _autograd_function(name, self._run, save, backward or refuse).apply
+        function = _autograd_function(name, self._replayed, save, backward or refuse)
+        self._with_gradient = function.apply
         _LIBRARY.impl(name, self._run, "CompositeExplicitAutograd")
         torch.library.register_fake(f"rooftile::{name}", fake, lib=_LIBRARY)
         # PyTorch lets no operator that writes to an operand have one, so its function must refuse instead.
@@ -53,7 +55,7 @@ class Operator:
     def __call__(self, tensors: Tensors, *options: Hashable) -> Any:
         """The dispatcher takes longer than the launch, so a call that nothing else watches goes round it."""
         if torch.compiler.is_compiling():
-            return self._dispatched(*tensors, *options)
+            return self._dispatch(tensors, options)
         if forward_ad._current_level >= 0:
             self._refuse_tangents(tensors)
         needs_gradient = False
@@ -61,14 +63,20 @@ class Operator:
             if each is None:
                 continue
             if type(each) not in _PLAIN_TYPES or each.is_neg() or each.is_meta:
-                return self._dispatched(*tensors, *options)
+                return self._dispatch(tensors, options)
             if each.requires_grad:
                 needs_gradient = True
         if _is_traced():
-            return self._dispatched(*tensors, *options)
+            return self._dispatch(tensors, options)
         if needs_gradient and torch.is_grad_enabled():
-            return self._with_gradient(*tensors, *options)
+            if options:
+                return self._with_gradient(*tensors, options)
+            return self._with_gradient(*tensors)
         return self._replayed(tensors, options)
+
+    def _dispatch(self, tensors: Tensors, options: tuple[Hashable, ...]) -> Any:
+        left_out = (None,) * (self._tensor_count - len(tensors))
+        return self._dispatched(*tensors, *left_out, *options)
 
     def _run(self, *arguments: Any) -> Results:
         """The dispatcher leaves out a last tensor that is None, and gives sizes as lists."""
@@ -86,12 +94,18 @@ class Operator:
 def _autograd_function(
     name: str, run: Function, save: Function | None, backward: Function
 ) -> type[torch.autograd.Function]:
-    """What `register_autograd` makes, without the dispatcher and the flattening of arguments."""
+    """What `register_autograd` makes, without the dispatcher and the flattening of arguments.
 
-    def forward(ctx: Context, *arguments: object) -> Results:
-        results: Results = run(*arguments)
+    Autograd spends time on each argument, so any options come as one, after the tensors.
+    """
+
+    def forward(ctx: Context, *arguments: Any) -> Results:
+        has_options = type(arguments[-1]) is tuple
+        tensors = arguments[:-1] if has_options else arguments
+        options = arguments[-1] if has_options else ()
+        results: Results = run(tensors, options)
         if save:
-            save(ctx, arguments, results)
+            save(ctx, tensors + options, results)
         return results
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}

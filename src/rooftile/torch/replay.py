@@ -10,6 +10,7 @@ temporary that the kernel wrote, that shows in the launch's addresses, and it is
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache, lru_cache, partial
+from itertools import count
 from operator import itemgetter
 from threading import local
 from typing import Any, NamedTuple, TypeAlias
@@ -20,11 +21,13 @@ from rooftile.runtime.loaded import MOST_SHAPES, Invocation, Loaded
 from rooftile.runtime.operator_sets import load_for_operator
 from rooftile.runtime.signature import ALIGNMENT
 
-# An operator's one result, or a tuple of several.
-Results: TypeAlias = torch.Tensor | tuple[torch.Tensor, ...]
+# An operator's one result, or a tuple of several, with None for one that the call does not have.
+Results: TypeAlias = torch.Tensor | tuple[torch.Tensor | None, ...]
 # An operator's tensors, with None for one that is left out.
 Tensors: TypeAlias = Sequence[torch.Tensor | None]
 Allocation = Callable[[], torch.Tensor]
+# One of a problem's fields, and the value that replaces it.
+Field: TypeAlias = tuple[str, Hashable]
 
 
 class _Watched(local):
@@ -37,19 +40,21 @@ _WATCHED = _Watched()
 
 
 @cache
-def kernel(name: str, problem: str) -> Loaded:
-    return load_for_operator(name, problem)
+def kernel(name: str, problem: str, *fields: Field) -> Loaded:
+    return load_for_operator(name, problem, dict(fields))
 
 
-def launch(name: str, problem: str, *operands: object, **named: object) -> Any:
+def launch(
+    name: str, problem: str, *operands: object, fields: Sequence[Field] = (), **named: object
+) -> Any:
     """Runs a kernel on its first operand's GPU, which need not be the current one."""
     first = operands[0]
     assert isinstance(first, torch.Tensor)
     index = first.get_device()
     if index >= 0 and index != torch._C._cuda_getDevice():
         with torch.cuda.device(index):
-            return launch(name, problem, *operands, **named)
-    invocation = kernel(name, problem).invoke(operands, named)
+            return launch(name, problem, *operands, fields=fields, **named)
+    invocation = kernel(name, problem, *fields).invoke(operands, named)
     if _WATCHED.invocations is not None:
         _WATCHED.invocations.append(invocation)
     return invocation.returned
@@ -60,7 +65,8 @@ class Replay(NamedTuple):
 
     # The results, then the kernel's other outputs, and then its workspace.
     allocations: tuple[Allocation, ...]
-    pick_results: Callable[[list[torch.Tensor]], Results]
+    # From a list of None and then the allocations.
+    pick_results: Callable[[list[torch.Tensor | None]], Results]
     pick_operands: Callable[[list[int]], tuple[int, ...]]
     written_arguments: tuple[int, ...]
     has_workspace: bool
@@ -83,11 +89,11 @@ class Replayed:
         addresses = []
         for tensor in tensors:
             if tensor is None:
-                address = 0
+                addresses.append(0)
                 key.append(None)
-            else:
-                address = tensor.data_ptr()
-                key += (tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device())
+                continue
+            address = tensor.data_ptr()
+            key += (tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device())
             addresses.append(address)
             # An operand is known by its address, so it matters which arguments have the same one.
             key += (address % ALIGNMENT, addresses.index(address))
@@ -98,7 +104,7 @@ class Replayed:
         if replay.current_device() != replay.device:
             with torch.cuda.device(replay.device):
                 return self(tensors, options)
-        allocated = []
+        allocated: list[torch.Tensor | None] = [None]
         for allocate in replay.allocations:
             tensor = allocate()
             allocated.append(tensor)
@@ -133,7 +139,8 @@ def _replay(
     invocation: Invocation, argument_addresses: list[int], results: Results
 ) -> Replay | None:
     """None unless each of the kernel's arrays is an argument, a result, or an output that nothing reads."""
-    returned = results if isinstance(results, tuple) else (results,)
+    all_results = results if isinstance(results, tuple) else (results,)
+    returned = [result for result in all_results if result is not None]
     operands = invocation.addresses
     # An empty tensor's address is 0, which tells nothing.
     if 0 in operands or invocation.relaunch is None:
@@ -153,9 +160,11 @@ def _replay(
         size = (invocation.workspace_bytes,)
         allocations.append(_allocation(size, (1,), torch.uint8, returned[0].device))
     written = [addresses.index(output.data_ptr()) for output in invocation.results]
+    numbers = count(1)
+    places = [0 if result is None else next(numbers) for result in all_results]
     return Replay(
         allocations=tuple(allocations),
-        pick_results=itemgetter(*range(len(returned))),
+        pick_results=itemgetter(*places),
         pick_operands=itemgetter(*map(addresses.index, operands)),
         written_arguments=tuple(number for number in written if number < len(argument_addresses)),
         has_workspace=invocation.workspace_bytes > 0,

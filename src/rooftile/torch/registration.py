@@ -1,0 +1,44 @@
+"""Registers our attention with Transformers once a program imports its models, which takes seconds."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+
+# It defines `AttentionInterface`, and every model imports it.
+MODELS = "transformers.modeling_utils"
+LEAST_MAJOR_VERSION = 5
+
+
+def register_with_transformers() -> None:
+    if MODELS in sys.modules:
+        _register()
+    else:
+        sys.meta_path.insert(0, _Finder())
+
+
+def _register() -> None:
+    """An earlier Transformers has other interfaces, and must still import."""
+    major, *_ = sys.modules["transformers"].__version__.split(".")
+    if int(major) >= LEAST_MAJOR_VERSION:
+        import_module("rooftile.torch.transformers_attention")
+
+
+class _Finder:
+    """Finds that one module as Python would, and registers after it has run."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path, target) if name == MODELS else None
+        if spec is None or spec.loader is None:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_register(module: ModuleType) -> None:
+            execute(module)
+            _register()
+
+        spec.loader.exec_module = execute_and_register  # type: ignore[method-assign]
+        return spec
