@@ -212,6 +212,17 @@ def test_generate_on_two_prompts(device, tokens, padded, name, cache):
     assert_near(torch.stack(made.logits, 1), expected[:, -4:-1])
 
 
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+def test_generate_with_cross_attention_and_a_position_bias(device, tokens, padded, cache):
+    options = {"output_logits": True, "return_dict_in_generate": True, "disable_compile": True}
+    options |= {"min_new_tokens": 3, "max_new_tokens": 3, "decoder_start_token_id": 0}
+    made = [
+        model.generate(tokens, attention_mask=padded, cache_implementation=cache, **options)
+        for model in models("t5", device, transformers.AutoModelForSeq2SeqLM)
+    ]
+    assert_near(*(torch.stack(each.logits) for each in made))
+
+
 @torch.no_grad()
 @pytest.mark.parametrize("is_padded", [False, True])
 @pytest.mark.parametrize("is_static", [False, True])

@@ -11,10 +11,12 @@ PAGES = (
     "convolution.md",
     "experts.md",
     "gemm-general.md",
+    "flash-attention.md",
     "llama.md",
     "memory-bound.md",
     "scan.md",
     "torch.md",
+    "transformers.md",
 )
 
 
@@ -22,7 +24,7 @@ PAGES = (
 @pytest.mark.parametrize("page", PAGES)
 def test_a_pages_programs_give_finite_results(page):
     torch = pytest.importorskip("torch")
-    if page == "llama.md":
+    if page in ("llama.md", "transformers.md"):
         pytest.importorskip("transformers")
     programs = walkthrough.examples(page, "python")
     assert programs
