@@ -56,7 +56,7 @@ def assess(
     del answer
 
     def explains(lower: str) -> bool:
-        return reference.has_float64 and Answer(reference, inputs, trial, lower).grade(got).passed
+        return Answer(reference, inputs, trial, lower).grade(got).passed
 
     if grade.not_finite:
         return Finding(EXTREME if trial.kind == "extreme" or trial.may_overflow else WRONG, grade)
@@ -102,4 +102,6 @@ def describe(grade: Grade, got: Outputs) -> str:
         return f"{grade.not_finite} of {grade.cells} cells are NaN or infinite; {example}"
     if grade.excess <= 1 or not grade.error:
         return f"{grade.far_cells} of {grade.cells} cells differ; {example}"
+    if not grade.own_error:
+        return f"its relative error is {grade.error:.2g}; {example}"
     return f"its relative error is {grade.error:.2g}, and the reference's {grade.own_error:.2g}; {example}"

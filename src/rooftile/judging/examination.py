@@ -114,6 +114,7 @@ class Examination:
         self._lesser: dict[str, tuple[str, str]] = {}
         self._precision: str | None = None
         self._overflows = False
+        self._has_float64 = True
         self._drawn: Drawn = ()
         self._usual_distance = 0.0
         self._declined: list[str] = []
@@ -163,6 +164,7 @@ class Examination:
             "shapes_declined": len(self._declined),
             "note": "; ".join(dict.fromkeys(notes)),
             **self._columns,
+            **({} if self._has_float64 else {"reference_error": None}),
             **self._times,
         }
 
@@ -220,6 +222,7 @@ class Examination:
             control.compile()
         self._columns["reference_error"] = control.check_as_contestant(chosen)
         self._notes += control.notes
+        self._has_float64 = drawn.has_float64
         if not drawn.has_float64:
             self._notes.append(
                 "the reference cannot run in float64, so its own result is the answer"

@@ -136,6 +136,15 @@ def copy_parameters(reference: torch.nn.Module, model: torch.nn.Module) -> bool:
     return bool(given)
 
 
+def convert_floats(model: torch.nn.Module, convert: Callable[[torch.Tensor], object]) -> None:
+    """Even those that are neither parameters nor buffers, such as an RNN's first state."""
+    model._apply(lambda tensor: convert(tensor) if tensor.is_floating_point() else tensor)
+    for module in model.modules():
+        for name, value in list(vars(module).items()):
+            if isinstance(value, torch.Tensor) and value.is_floating_point():
+                setattr(module, name, convert(value))
+
+
 def flattened(result: object) -> list[object]:
     if isinstance(result, dict):
         result = list(result.values())

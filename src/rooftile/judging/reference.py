@@ -4,8 +4,9 @@ import copy
 import re
 import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
-from types import ModuleType
+from types import CellType, FunctionType, ModuleType
 
 import torch
 
@@ -39,13 +40,23 @@ def case_of(inputs: Inputs) -> str:
 
 
 def converted(model: torch.nn.Module, convert: Callable[[torch.Tensor], object]) -> torch.nn.Module:
-    """A copy with its floats converted, even those that are neither parameters nor buffers."""
-    made = copy.deepcopy(model)
-    made._apply(lambda tensor: convert(tensor) if tensor.is_floating_point() else tensor)
+    """A copy with its floats converted."""
+    copies: dict[int, object] = {}
+    made = copy.deepcopy(model, copies)
     for module in made.modules():
         for name, value in list(vars(module).items()):
-            if isinstance(value, torch.Tensor) and value.is_floating_point():
-                setattr(module, name, convert(value))
+            if isinstance(value, FunctionType) and value.__closure__:
+                setattr(module, name, _rebound(value, copies))
+    plain.convert_floats(made, convert)
+    return made
+
+
+def _rebound(function: FunctionType, copies: Mapping[int, object]) -> FunctionType:
+    """`deepcopy` shares functions, so a lambda in the copy would go on calling the original's layers."""
+    held = [cell.cell_contents for cell in function.__closure__ or ()]
+    cells = tuple(CellType(copies.get(id(value), value)) for value in held)
+    made = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, cells)
+    made.__kwdefaults__ = function.__kwdefaults__
     return made
 
 
@@ -179,9 +190,13 @@ class Reference:
     def exact(self, inputs: Inputs, emulating: str | None = None) -> Outputs:
         """In float64, or as a kernel in the type `emulating` would compute it.
 
-        A reference that cannot run in float64 answers in its own type.
+        A reference that cannot run in float64 answers in its own type, and emulates by autocast.
         """
         if not self.has_float64:
+            if emulating in ("f16", "bf16"):
+                with suppress(RuntimeError):
+                    lowering = torch.autocast(self.device, DTYPES[emulating])
+                    return self.native(inputs, lowering(self.model.__call__))
             return self.native(inputs)
 
         def wide(value: object) -> object:
