@@ -405,7 +405,7 @@ class Examination:
         inputs = reference.draw(seed, trial)
         if trial is trials.HUGE and not all_finite(inputs):
             return
-        given = _overwritten(instance.given, inputs) if trial.reuses_inputs else None
+        given = plain.overwritten(instance.given, inputs) if trial.reuses_inputs else None
         # The last call's tensors are still alive, so new ones have other addresses.
         given = instance.given = given or plain.copies(inputs)
         calls_before = instance.calls
@@ -547,7 +547,7 @@ class Examination:
             fault = describe(finding.grade, got)
 
         # Without the stall, its inputs are in place however early it starts.
-        again = self._call(instance, _overwritten(given, inputs) or plain.copies(inputs))
+        again = self._call(instance, plain.overwritten(given, inputs) or plain.copies(inputs))
         if not mismatch(again, forms):
             finding = assess(reference, trials.TIMED, inputs, again, self._precision)
             if finding and finding.verdict != WRONG and self._device == "cuda":
@@ -562,14 +562,3 @@ def _overwriting(reference: Reference, inputs: Inputs, given: Inputs) -> str | N
         if is_kept and not same_bits(before, after):
             return f"it overwrites its input {number}, which the reference leaves alone"
     return None
-
-
-def _overwritten(places: Inputs, inputs: Inputs) -> Inputs | None:
-    """Puts the inputs in an earlier call's tensors, if they fit, leaving no trace in their versions."""
-    old = tensors_in(places)
-    new = tensors_in(inputs)
-    if forms_of(old) != forms_of(new):
-        return None
-    for place, values in zip(old, new, strict=True):
-        place.data.copy_(values)
-    return [p if isinstance(x, torch.Tensor) else x for p, x in zip(places, inputs, strict=False)]

@@ -157,6 +157,17 @@ def copies(inputs: Sequence[object]) -> list[object]:
     return [x.detach().clone() if isinstance(x, torch.Tensor) else x for x in inputs]
 
 
+def overwritten(places: Sequence[object], inputs: Sequence[object]) -> list[object] | None:
+    """Puts the inputs in an earlier call's tensors, if they fit, leaving no trace in their versions."""
+    old = [x for x in places if isinstance(x, torch.Tensor)]
+    new = [x for x in inputs if isinstance(x, torch.Tensor)]
+    if [(x.shape, x.dtype) for x in old] != [(x.shape, x.dtype) for x in new]:
+        return None
+    for place, values in zip(old, new, strict=True):
+        place.data.copy_(values)
+    return [p if isinstance(x, torch.Tensor) else x for p, x in zip(places, inputs, strict=False)]
+
+
 def widened(inputs: Sequence[object]) -> list[object]:
     """Copies, in float64 where they are of a type that one computes in."""
     narrow = (torch.float32, torch.float16, torch.bfloat16)

@@ -12,6 +12,8 @@ RIGHT = "right"
 INEXACT = "inexact"
 EXTREME = "differs_on_extremes"
 WRONG = "wrong"
+# The judge saw a wrong result, and the script did not show it again.
+UNCONFIRMED = "unconfirmed"
 NOT_COMPUTING = "not_computing"
 UNSYNCHRONISED = "unsynchronised"
 FELL_BACK = "fell_back"
@@ -27,6 +29,7 @@ VERDICTS = (
     EXTREME,
     FELL_BACK,
     WRONG,
+    UNCONFIRMED,
     NOT_COMPUTING,
     UNSYNCHRONISED,
     BUILD_FAILED,

@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import shutil
 import signal
 import sys
 import time
@@ -20,6 +21,7 @@ from rooftile.judging.records import (
     CRASHED,
     NOT_JUDGED,
     TIMEOUT,
+    UNCONFIRMED,
     VERDICTS,
     WRONG,
     Job,
@@ -301,7 +303,9 @@ class Scheduler:
             failed_builds = dict(row.get("failed_builds", {}))
             self._queue.append(replace(job, kind="judge", failed_builds=failed_builds))
         elif job.kind == "confirm":
-            self._finish(job, job.row | {"confirmed": bool(row.get("confirmed"))})
+            confirmed = bool(row.get("confirmed"))
+            verdict = WRONG if confirmed else UNCONFIRMED
+            self._finish(job, job.row | {"verdict": verdict, "confirmed": confirmed})
         elif row.get("verdict") == WRONG:
             folder = self._request.folder
             script = (fault_folder(folder, job.pair) / SCRIPT).relative_to(folder)
@@ -317,6 +321,9 @@ class Scheduler:
                 f"left out, since the reference fails there: {', '.join(sorted(job.skipped))}"
             )
             row["note"] = "; ".join(filter(None, [row.get("note"), left_out]))
+        if not row.get("script"):
+            # An earlier verdict's script would accuse it still.
+            shutil.rmtree(fault_folder(self._request.folder, job.pair), ignore_errors=True)
         key = self._request.options.key(job.pair)
         self._deliver(key, row | {"seconds_spent": round(job.seconds, 1)})
 

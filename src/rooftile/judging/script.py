@@ -19,6 +19,8 @@ from rooftile.precision import InFloat64
 SCRIPT = "show_fault.py"
 # The script exits with this if it finds the fault. Python gives 1 for an exception.
 FAULT_SHOWN = 3
+# Solutions tune, script or capture themselves within this many calls.
+EARLIER_CALLS = 5
 _CASTS = re.compile(r"\.(float|half|bfloat16)\(|torch\.(b?float|half)|zeros\(|ones\(")
 
 
@@ -74,15 +76,21 @@ def _steps(fault: Fault, solution: Solution) -> tuple[list[Callable[..., object]
 
     prepare = [] if solution.path else ["model.prepare_outputs(task.OUTPUTS, DEVICE)"]
     if fault.calls_before:
-        lines.append(f"for seed in range({min(fault.calls_before, 5)}):")
-        steps = ["earlier = draw(task, seed, DEVICE)", *prepare, "model(*earlier)"]
-        lines += [f"    {line}" for line in steps]
+        lines.append("# These stay alive, so that no later tensor has their addresses by chance.")
+        lines.append("earlier = draw(task, 0, DEVICE)")
+        lines.append(f"for _ in range({min(fault.calls_before, EARLIER_CALLS)}):")
+        lines += [f"    {line}" for line in (*prepare, "model(*earlier)")]
     if variation := fault.trial.variation:
         helpers += [plain.draw_varied, variation]
         lines.append(f"inputs = draw_varied(task, {fault.seed}, DEVICE, {variation.__name__})")
     else:
         lines.append(f"inputs = draw(task, {fault.seed}, DEVICE)")
-    lines += [*prepare, "given = copies(inputs)", "got = flattened(model(*given))"]
+    if fault.calls_before and fault.trial.reuses_inputs:
+        helpers.append(plain.overwritten)
+        lines.append("given = overwritten(earlier, inputs) or copies(inputs)")
+    else:
+        lines.append("given = copies(inputs)")
+    lines += [*prepare, "got = flattened(model(*given))"]
     if reference.device == "cuda":
         lines.append("torch.cuda.synchronize()")
     lines += ["full_precision()", "own = copies(inputs)", "wanted = flattened(reference(*own))"]
@@ -94,9 +102,10 @@ def _steps(fault: Fault, solution: Solution) -> tuple[list[Callable[..., object]
     lines.append(f"OUTPUT, CELL = {fault.cell.output}, {fault.cell.index}")
     lines.append(f"ALLOWED = {fault.cell.allowed:.3g}")
     if reference.has_float64 and len(reference.pieces(reference.draw(0))) == 1:
-        helpers.append(plain.widened)
+        helpers += [plain.widened, plain.convert_floats]
         lines += ["torch.set_default_dtype(torch.float64)", "wide = widened(inputs)"]
-        exact = "exact = flattened(reference.double()(*wide))"
+        lines.append("convert_floats(reference, lambda tensor: widened([tensor])[0])")
+        exact = "exact = flattened(reference(*wide))"
         if _CASTS.search(reference.source):
             helpers.append(InFloat64)
             exact = f"with InFloat64():\n    {exact}"

@@ -343,6 +343,8 @@ def _why_not_recordable_verdicts(run: Run) -> str | None:
     for row in run.rows("verdicts"):
         if row["verdict"] == "not_judged":
             return f"{row['solution'] or row['task']} was not judged: {row['reason']}"
+        if row["verdict"] == "wrong" and row["confirmed"] != "True":
+            return f"{row['solution']} is called wrong, and no script confirms it; judge it --again"
     return None
 
 
