@@ -15,6 +15,7 @@ from rooftile.gpu.device import Device
 from rooftile.judging import plain, trials
 from rooftile.judging.answer import Cell
 from rooftile.judging.assessing import Finding, assess, describe, mismatch
+from rooftile.judging.causes import dropped_parameter, hidden_precision
 from rooftile.judging.contestant import Contestant, headline
 from rooftile.judging.control import Control
 from rooftile.judging.link import Link
@@ -113,6 +114,7 @@ class Examination:
         # The first finding of each lesser verdict, as its reason and its trial.
         self._lesser: dict[str, tuple[str, str]] = {}
         self._precision: str | None = None
+        self._seemed_tf32 = False
         self._overflows = False
         self._has_float64 = True
         self._drawn: Drawn = ()
@@ -170,7 +172,9 @@ class Examination:
 
     def _shown_precision(self) -> str | None:
         """TF32 and FP16 round alike, and only FP16 overflows."""
-        return "f16" if self._precision == "tf32" and self._overflows else self._precision
+        if self._precision in ("tf32", "f16") and self._seemed_tf32:
+            return "f16" if self._overflows else "tf32"
+        return self._precision
 
     def _may_run(self, trial: Trial, reference: Reference) -> bool:
         """A reference may assert on the GPU that its inputs are in its domain, which ends the process."""
@@ -439,6 +443,13 @@ class Examination:
                 f"not held to {trial.words}, on which the compiled reference differs"
             )
             return
+        if finding.verdict == WRONG and trial.kind == "hard" and self._precision:
+            lower = hidden_precision(reference, self._precision, self._columns.get("error", 0.0))
+            finding = (lower and assess(reference, trial, inputs, got, lower)) or finding
+        is_news = finding.verdict == INEXACT and finding.precision != self._precision
+        if is_news and (name := dropped_parameter(reference, inputs, got)):
+            what = f"it leaves out the parameter {name}, and {describe(finding.grade, got)}"
+            raise refuse(what, finding.grade.worst)
         if finding.verdict == WRONG:
             refusal = refuse(describe(finding.grade, got), finding.grade.worst)
             self._check_computes(instance, trial, got)
@@ -482,6 +493,9 @@ class Examination:
             if finding.precision == self._precision:
                 return
             self._precision = finding.precision
+            # On hard inputs, a few cells of a TF32 kernel can be past the emulation's by chance.
+            if trial.kind == "plain" or finding.precision == "tf32":
+                self._seemed_tf32 = finding.precision == "tf32"
             self._lesser.pop(INEXACT, None)
         place = f"at the {where}, " if where else ""
         reason = f"{place}on {trial.words}: {describe(grade, got)}"
