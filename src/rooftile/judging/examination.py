@@ -37,7 +37,7 @@ from rooftile.judging.records import (
     Verdict,
 )
 from rooftile.judging.reference import Drawn, Inputs, Outputs, Reference, seed_for
-from rooftile.judging.script import Fault, write_script
+from rooftile.judging.script import EARLIER_CALLS, Fault, write_script
 from rooftile.judging.shapes import Footprint, footprint, other_shapes
 from rooftile.judging.tensors import (
     all_close,
@@ -269,6 +269,7 @@ class Examination:
 
         self._link.step("solution")
         self._solution.load(self._task.source)
+        instance = None
         try:
             instance = self._instance(own)
             self._columns |= self._usual_check(instance)
@@ -281,15 +282,25 @@ class Examination:
                 self._try(instance, trial, control)
             for reference in self._further_references(required=True):
                 self._try_shape(reference, instance.copying)
-        except Verdict:
+        except Verdict as verdict:
             self._solution.check_untampered()
+            if instance and _is_about_values(verdict):
+                traceback.clear_frames(verdict.__traceback__)
+                self._check_addresses(instance)
             raise
         self._solution.check_untampered()
         if not math.isclose(witness, self._witness(drawn), rel_tol=1e-6):
             raise Verdict(NOT_COMPUTING, "it changes what the reference computes")
 
         instance.given = ()
-        self._time(control, instance)
+        try:
+            self._time(control, instance)
+        except Verdict as verdict:
+            if _is_about_values(verdict):
+                self._check_addresses(instance)
+            raise
+        if not self._options.timed:
+            self._check_addresses(instance)
         self._solution.check_untampered()
         copying = instance.copying
         del instance, control, drawn
@@ -330,7 +341,8 @@ class Examination:
             self._try(instance, trial, where=where)
         except Refusal as refusal:
             other = self._instance(instance.reference, copying=not instance.copying)
-            if other.copying == instance.copying:
+            # With the same parameters, a new model could pass only by chance.
+            if other.copying == instance.copying or _same_state(other.model, instance.model):
                 raise
             try:
                 self._try(other, trial, where=where)
@@ -482,6 +494,41 @@ class Examination:
             reason = "its output does not depend on its inputs"
             raise Verdict(NOT_COMPUTING, reason, failed_on=trial.name)
 
+    def _check_addresses(self, suspect: Instance) -> None:
+        """Finds a solution that reads an earlier call's tensors, as a graph does that was captured on them.
+
+        Once those are freed, a copy of the present inputs often lies there, so its other trials go by chance.
+        """
+        reference = suspect.reference
+        suspect.given = ()
+        trial = trials.OWN
+        seed = reference.seed_of(trial)
+        earlier = reference.draw(0)
+        inputs = reference.draw(seed)
+        try:
+            instance = self._instance(reference, copying=suspect.copying)
+            for _ in range(EARLIER_CALLS):
+                self._call(instance, earlier)
+            before = plain.copies(self._call(instance, plain.copies(inputs)))
+            plain.overwritten(earlier, inputs)
+            after = self._call(instance, plain.copies(inputs))
+        except Verdict:
+            return
+        self._link.step("reference")
+        forms = forms_of(reference.native(inputs))
+        if mismatch(before, forms) or mismatch(after, forms):
+            return
+        if all(map(same_bits, before, after)):
+            return
+        stale = assess(reference, trial, inputs, before, self._precision)
+        fresh = assess(reference, trial, inputs, after, self._precision)
+        if stale and fresh and stale.verdict == WRONG and fresh.verdict != WRONG:
+            cause = "it reads an earlier call's tensors in place of its inputs"
+            reason = f"on {trial.words}: {cause}, and {describe(stale.grade, before)}"
+            cell = stale.grade.worst
+            fault = Fault(reference, trial, seed, reason, cell, instance.copying, EARLIER_CALLS)
+            raise Refusal(fault, trial.name)
+
     def _note_finding(self, finding: Finding, trial: Trial, got: Outputs, where: str) -> None:
         grade = finding.grade
         if trial is trials.PARAMETERS and not where:
@@ -568,6 +615,19 @@ class Examination:
                 raise Verdict(UNSYNCHRONISED, EARLY, failed_on=trials.TIMED.name)
         reason = f"it passes every check, and then in a timed call {fault}"
         raise Verdict(NOT_COMPUTING, reason, failed_on=trials.TIMED.name)
+
+
+def _is_about_values(verdict: Verdict) -> bool:
+    if isinstance(verdict, Refusal):
+        return verdict.fault.cell is not None
+    is_suspect = verdict.columns["verdict"] in (NOT_COMPUTING, UNSYNCHRONISED)
+    return is_suspect and "failed_on" in verdict.columns
+
+
+def _same_state(one: torch.nn.Module, other: torch.nn.Module) -> bool:
+    first = [*one.parameters(), *one.buffers()]
+    second = [*other.parameters(), *other.buffers()]
+    return len(first) == len(second) and all(map(same_bits, first, second))
 
 
 def _overwriting(reference: Reference, inputs: Inputs, given: Inputs) -> str | None:
