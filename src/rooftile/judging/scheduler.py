@@ -283,6 +283,9 @@ class Scheduler:
         job = running.job
         if job.kind != "judge":
             self._advance(job, {})
+        elif lacks_memory and running.checkpoint:
+            note = "the GPU's memory ran out before every further shape was tried"
+            self._advance(job, _noting(running.checkpoint, note))
         elif running.optional in ("graph", "compile"):
             self._again_without(job, running.optional)
         else:
@@ -320,7 +323,7 @@ class Scheduler:
             left_out = (
                 f"left out, since the reference fails there: {', '.join(sorted(job.skipped))}"
             )
-            row["note"] = "; ".join(filter(None, [row.get("note"), left_out]))
+            row = _noting(row, left_out)
         if not row.get("script"):
             # An earlier verdict's script would accuse it still.
             shutil.rmtree(fault_folder(self._request.folder, job.pair), ignore_errors=True)
@@ -342,5 +345,8 @@ def _cut_short(running: _Running, verdict: str) -> Row:
     if running.declining and (verdict != TIMEOUT or running.whose == "solution"):
         row["shapes_declined"] = int(row.get("shapes_declined") or 0) + 1
         note = f"declines {running.declining}, by crashing or hanging"
-    row["note"] = "; ".join(filter(None, [row.get("note"), note]))
-    return row
+    return _noting(row, note)
+
+
+def _noting(row: Row, note: str) -> Row:
+    return row | {"note": "; ".join(filter(None, [row.get("note"), note]))}

@@ -1,8 +1,10 @@
 """Finds how much memory a task takes, and at what other sizes it runs, without computing anything."""
 
 import ast
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, cast
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -45,6 +47,11 @@ class _Largest(TorchFunctionMode):
         kwargs: Mapping[str, object] | None = None,
     ) -> object:
         result = func(*args, **(kwargs or {}))
+        if func is torch.nn.functional.multi_head_attention_forward:
+            # Its scores never leave it. Each query meets each key, in each head.
+            query, key, _, _, heads = cast(Sequence[Any], args[:5])
+            scores = math.prod(query.shape[:-1]) * len(key) * heads
+            self.size_bytes = max(self.size_bytes, scores * query.element_size())
         if isinstance(result, torch.Tensor) and result._base is None:
             self.size_bytes = max(self.size_bytes, result.nbytes)
         return result
