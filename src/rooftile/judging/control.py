@@ -9,7 +9,7 @@ from rooftile.judging.answer import Answer
 from rooftile.judging.assessing import assess, describe
 from rooftile.judging.contestant import headline
 from rooftile.judging.records import BAD_TASK, RIGHT, Verdict
-from rooftile.judging.reference import Inputs, Reference, seed_for
+from rooftile.judging.reference import Inputs, Reference, converted, seed_for
 from rooftile.judging.tensors import all_finite, distance, forms_of
 from rooftile.judging.trials import Trial
 
@@ -38,6 +38,9 @@ class Control:
             raise Verdict(BAD_TASK, "the reference gives only NaN or infinity on its own inputs")
         gap = distance(reference.native(inputs), first)
         if gap > _REPEATABLE[reference.dtype]:
+            if self._keeps_state(inputs):
+                reason = f"the reference keeps state between calls: two calls differ by {gap:.2g}"
+                raise Verdict(BAD_TASK, reason)
             modules = reference.model.modules()
             drops = any("Dropout" in type(each).__name__ and each.training for each in modules)
             advice = "; --eval turns its dropout off" if drops else ""
@@ -59,6 +62,13 @@ class Control:
             if not grade.passed:
                 return
         raise Verdict(BAD_TASK, "the reference's output hardly depends on its inputs")
+
+    def _keeps_state(self, inputs: Inputs) -> bool:
+        """Two copies of such a model agree, and those of a random one do not."""
+        reference = self.reference
+        copies = [converted(reference.model, torch.clone) for _ in range(2)]
+        one, other = (reference.native(inputs, model) for model in copies)
+        return distance(one, other) <= _REPEATABLE[reference.dtype]
 
     def compile(self) -> None:
         compiled = torch.compile(self.reference.model, dynamic=False)
