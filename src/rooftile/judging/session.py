@@ -147,7 +147,7 @@ def judge(
             "corpus": corpus,
             "eval_mode": eval_mode,
             "seconds_spent": round(sum(row["seconds_spent"] for row in rows), 1),
-            **journal.provenance,
+            **journal.provenance(rows),
         }
         stored = store.FRESH / run / label / family
         samples = [{"id": row["id"], **each} for row in rows for each in row.get("samples") or ()]
@@ -206,8 +206,8 @@ class _Journal:
     def __init__(self, path: Path) -> None:
         self._path = path
         self.rows: dict[str, Row] = {}
-        # The device, the date and the commit of the last run that judged anything.
-        self.provenance: Row = {}
+        # The device, the date and the commit of each command that judged anything.
+        self._sittings: list[Row] = []
         for line in path.read_bytes().splitlines() if path.exists() else ():
             # An interruption may have cut a line short.
             with suppress(ValueError):
@@ -215,9 +215,26 @@ class _Journal:
 
     def _note(self, message: Row) -> None:
         if "device" in message:
-            self.provenance = message
+            self._sittings.append(message)
         else:
-            self.rows[message["key"]] = message["row"]
+            self.rows[message["key"]] = message["row"] | {"sitting": len(self._sittings) - 1}
+
+    def provenance(self, rows: Sequence[Row]) -> Row:
+        """That of the last of these rows. Those of a resumed run also get `parts`, which list their ids."""
+        parts = [
+            sitting | {"ids": " ".join(ids)}
+            for number, sitting in enumerate(self._sittings)
+            if (ids := [str(row["id"]) for row in rows if row["sitting"] == number])
+        ]
+        if not parts:
+            return self._sittings[-1] if self._sittings else {}
+        last = {key: value for key, value in parts[-1].items() if key != "ids"}
+        if len(parts) == 1:
+            return last
+        commits = dict.fromkeys(part["commit"] for part in parts)
+        if len(commits) > 1:
+            last["commit"] = " and ".join(each or "an unknown commit" for each in commits)
+        return last | {"parts": parts}
 
     def add(self, message: Row) -> None:
         self._note(message)
