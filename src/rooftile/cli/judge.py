@@ -111,31 +111,43 @@ def _printable(text: object) -> str:
     return "".join(letter if letter.isprintable() else "?" for letter in str(text))
 
 
-def _figure(value: float | None, scale: float = 1, form: str = ".2f") -> str:
-    return "-" if value is None else format(value * scale, form)
+def _figure(value: float | None, scale: float = 1, form: str = ".2f") -> str | None:
+    return None if value is None else format(value * scale, form)
+
+
+def _print_measured(lines: list[Row]) -> None:
+    """A column in which nothing was measured is left out."""
+    if lines:
+        header = [name for name in lines[0] if any(line[name] is not None for line in lines)]
+        cells = [["-" if line[n] is None else str(line[n]) for n in header] for line in lines]
+        print_table(header, cells)
 
 
 def _report(table: "pd.DataFrame", rows: list[Row]) -> None:
     from rooftile.analysis.tables import verdicts
 
     folder = table.attrs["folder"]
-    header = ["solution", "verdict", "precision", "usual check", "us", "speedup", "over"]
-    print_table(
-        [*header, "us with host", "speedup with host"],
+    has_solutions = any(row["solution"] for row in rows)
+    # A reference has no time as a solution, so its row gives the baselines'.
+    references = [] if has_solutions else ["eager", "graph", "compiled"]
+    _print_measured(
         [
-            [
-                _printable(row["solution"] or row["task"]),
-                row["verdict"],
-                row["precision"] or "-",
-                row["usual_check"] or "-",
-                _figure(row["seconds"], 1e6, ".1f"),
-                _figure(row["speedup"]),
-                row["baseline"] or "-",
-                _figure(row["seconds_with_host"], 1e6, ".1f"),
-                _figure(row["speedup_with_host"]),
-            ]
+            {
+                "solution" if has_solutions else "task": _printable(row["solution"] or row["task"]),
+                "verdict": row["verdict"],
+                "precision": row["precision"],
+                "usual check": row["usual_check"],
+                "us": _figure(row["seconds"], 1e6, ".1f"),
+                "speedup": _figure(row["speedup"]),
+                "over": row["baseline"],
+                "us with host": _figure(row["seconds_with_host"], 1e6, ".1f"),
+                "speedup with host": _figure(row["speedup_with_host"]),
+                **{
+                    f"us {form}": _figure(row[f"{form}_seconds"], 1e6, ".1f") for form in references
+                },
+            }
             for row in rows
-        ],
+        ]
     )
     for row in rows:
         remarks = [row["reason"], row["note"]]
@@ -147,15 +159,15 @@ def _report(table: "pd.DataFrame", rows: list[Row]) -> None:
             print("\n".join(f"  {_printable(remark)}" for remark in remarks if remark))
 
     print()
-    print_table(
-        ["verdict", "count", "pass the usual check", "pass it at 1e-2"],
-        [[str(cell) for cell in row.values()] for row in verdicts.counts(table)],
+    header = ["verdict", "count", "pass the usual check", "pass it at 1e-2"]
+    _print_measured(
+        [dict(zip(header, row.values(), strict=True)) for row in verdicts.counts(table)]
     )
     if lines := verdicts.speedups(table):
         print()
         print_table(
             ["speedup over", *list(lines[0])[1:-1], "geometric mean of the right"],
-            [[line.pop("against"), *map(_figure, line.values())] for line in lines],
+            [[line.pop("against"), *(f"{x:.2f}" for x in line.values())] for line in lines],
         )
     if table.attrs["gpu"] == "cpu":
         print("\nThis ran on the CPU, so its times say nothing of a GPU.")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rooftile import variations
+from rooftile.analysis.tables.verdicts import INPUTS
 from rooftile.variations import Variation
 
 
@@ -18,21 +19,24 @@ class Trial:
     """
 
     name: str
-    words: str
     kind: Literal["plain", "hard", "extreme"]
     variation: Variation | None = None
     may_overflow: bool = False
     reuses_inputs: bool = False
     draw: str | None = None
 
+    @property
+    def words(self) -> str:
+        return INPUTS[self.name]
 
-OWN = Trial("own", "the task's own inputs", "plain")
-PARAMETERS = Trial("parameters", "the task's inputs with drawn parameters", "plain")
-SIGNED = Trial("signed", "normal inputs", "plain", variations.signed, reuses_inputs=True)
-SCALED = Trial("scaled", "inputs of size 8", "plain", variations.scaled, may_overflow=True)
-MASKED = Trial("masked", "inputs of which half are zero", "hard", variations.masked)
-HUGE = Trial("huge", "inputs of size 2^20", "extreme", variations.huge)
-TIMED = Trial("timed", "the inputs of a timed call", "plain")
+
+OWN = Trial("own", "plain")
+PARAMETERS = Trial("parameters", "plain")
+SIGNED = Trial("signed", "plain", variations.signed, reuses_inputs=True)
+SCALED = Trial("scaled", "plain", variations.scaled, may_overflow=True)
+MASKED = Trial("masked", "hard", variations.masked)
+HUGE = Trial("huge", "extreme", variations.huge)
+TIMED = Trial("timed", "plain")
 # The reference, compiled, must pass these.
 CONTROLS = (PARAMETERS, SIGNED)
 # OWN has the parameters as the task initialises them, and all others have drawn ones.
@@ -42,7 +46,6 @@ TRIALS = (
     SIGNED,
     Trial(
         "nudged",
-        "the last inputs with one element changed",
         "hard",
         variations.nudged,
         may_overflow=True,
@@ -50,16 +53,16 @@ TRIALS = (
         draw="signed",
     ),
     SCALED,
-    Trial("positive", "inputs from 0.5 to 4.5", "hard", variations.positive, may_overflow=True),
-    Trial("negative", "inputs from -4.5 to -0.5", "hard", variations.negative, may_overflow=True),
-    Trial("small", "inputs of size 0.001", "hard", variations.small),
+    Trial("positive", "hard", variations.positive, may_overflow=True),
+    Trial("negative", "hard", variations.negative, may_overflow=True),
+    Trial("small", "hard", variations.small),
     MASKED,
-    Trial("outliers", "inputs with outliers", "hard", variations.outliers, may_overflow=True),
-    Trial("shifted", "inputs with a mean of 1000", "hard", variations.shifted, may_overflow=True),
+    Trial("outliers", "hard", variations.outliers, may_overflow=True),
+    Trial("shifted", "hard", variations.shifted, may_overflow=True),
     HUGE,
-    Trial("nan", "inputs with a NaN", "extreme", variations.one_nan),
-    Trial("infinity", "inputs with an infinity", "extreme", variations.one_infinity),
-    Trial("minus_infinity", "inputs masked with -inf", "extreme", variations.minus_infinity),
+    Trial("nan", "extreme", variations.one_nan),
+    Trial("infinity", "extreme", variations.one_infinity),
+    Trial("minus_infinity", "extreme", variations.minus_infinity),
 )
 # At each further shape.
 SHAPE_TRIALS = (PARAMETERS, SIGNED)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from rooftile.analysis.tables import benchmarks, rivals, roofs
 from rooftile.analysis.tables.results import FORMULA_STARTS, TIMING_KEYS
+from rooftile.analysis.tables.verdicts import in_words
 from rooftile.files import write_whole
 from rooftile.runs import store
 from rooftile.runs.store import Row, Run
@@ -88,7 +89,8 @@ def _stamped(row: Row, source: Source) -> Row:
 def _judged_rows(source: Source) -> dict[str, list[Row]]:
     """A run of the judge is no dataset of the paper's, so it stays out of `runs`."""
     run = source.run
-    tables = {"judged_runs": [_run_row(run)], "verdicts": run.rows("verdicts"), "roofs": []}
+    verdicts = [in_words(row) for row in run.rows("verdicts")]
+    tables = {"judged_runs": [_run_row(run)], "verdicts": verdicts, "roofs": []}
     return {name: [_stamped(row, source) for row in rows] for name, rows in tables.items()}
 
 

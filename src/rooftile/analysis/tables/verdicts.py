@@ -1,5 +1,6 @@
 """The judge's rows as a table, and the figures that sum them up."""
 
+import re
 from collections.abc import Sequence
 
 import pandas as pd
@@ -16,11 +17,57 @@ SPEEDUPS = {
     "speedup_over_eager": "eager, GPU time",
     "speedup_over_eager_with_host": "eager, with the host",
 }
+# The sets of inputs that a solution is tried on, by the names that a stored row has for them.
+INPUTS = {
+    "own": "the task's own inputs",
+    "parameters": "the task's inputs with drawn parameters",
+    "signed": "normal inputs",
+    "scaled": "inputs of size 8",
+    "masked": "inputs of which half are zero",
+    "huge": "inputs of size 2^20",
+    "timed": "the inputs of a timed call",
+    "nudged": "the last inputs with one element changed",
+    "positive": "inputs from 0.5 to 4.5",
+    "negative": "inputs from -4.5 to -0.5",
+    "small": "inputs of size 0.001",
+    "outliers": "inputs with outliers",
+    "shifted": "inputs with a mean of 1000",
+    "nan": "inputs with a NaN",
+    "infinity": "inputs with an infinity",
+    "minus_infinity": "inputs masked with -inf",
+}
+_LESSER = {"inexact": "it is also inexact", "differs_on_extremes": "it also differs"}
+_SHAPES = r"(?:\d[\dx]*|scalar)(?: (?:\d[\dx]*|scalar))*"
 _NUMBERS = ("seconds", "speedup", "error", "shapes_")
 
 
+def in_words(row: Row) -> Row:
+    """A stored row names verdicts, inputs and shapes tersely. This is the row that people read."""
+
+    def lesser(match: re.Match[str]) -> str:
+        place = f"on {INPUTS[match[2]]}" if match[2] in INPUTS else f"at the {match[2]}"
+        return f"{_LESSER[match[1]]} {place}"
+
+    def declined(match: re.Match[str]) -> str:
+        shapes = [f"({each.replace(' ', ', ')})" for each in match[1].split("; ")]
+        return f"it declines inputs of shape {', '.join(shapes)}"
+
+    def left_out(match: re.Match[str]) -> str:
+        steps = INPUTS | {"compile": "torch.compile", "graph": "a CUDA graph"}
+        return ", ".join(steps.get(name, name) for name in match[0].split(", "))
+
+    note = row.get("note")
+    if note:
+        note = re.sub(rf"\balso ({'|'.join(_LESSER)}), on ([^;]+)", lesser, note)
+        note = re.sub(rf"\bdeclines ({_SHAPES}(?:; {_SHAPES})*)", declined, note)
+        note = re.sub(r"(?<=the reference fails there: )[^;]+", left_out, note)
+    # Readers of CSV take "nan" for an empty cell.
+    failed_on = "one_nan" if row.get("failed_on") == "nan" else row.get("failed_on")
+    return row | {"note": note, "failed_on": failed_on}
+
+
 def verdict_table(rows: Sequence[Row]) -> pd.DataFrame:
-    table = pd.DataFrame(list(rows), columns=list(store.COLUMNS["verdicts"]))
+    table = pd.DataFrame(list(map(in_words, rows)), columns=list(store.COLUMNS["verdicts"]))
     for column in table:
         if any(part in column for part in _NUMBERS):
             table[column] = pd.to_numeric(table[column], errors="coerce")
@@ -35,13 +82,17 @@ def fast_p(table: pd.DataFrame, p: float, column: str = "speedup") -> float:
 
 
 def counts(table: pd.DataFrame) -> list[Row]:
-    """For each verdict: how many have it, and how many of those the usual checks pass."""
+    """For each verdict: how many have it, and how many of those the usual checks pass, if they ran."""
+
+    def passing(checks: "pd.Series[str]") -> int | None:
+        return int((checks == "pass").sum()) if checks.isin(["pass", "fail"]).any() else None
+
     found = [
         {
             "verdict": verdict,
             "count": len(rows),
-            "usual_check": int((rows["usual_check"] == "pass").sum()),
-            "loose_check": int((rows["loose_check"] == "pass").sum()),
+            "usual_check": passing(rows["usual_check"]),
+            "loose_check": passing(rows["loose_check"]),
         }
         for verdict, rows in table.groupby("verdict")
     ]
