@@ -12,6 +12,8 @@ _Switch = tuple[Callable[[], object], Callable[[object], object]]
 
 FRACTION_BITS = {"f64": 52, "f32": 23, "tf32": 10, "f16": 10, "bf16": 7}
 DTYPES = {"f64": torch.float64, "f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+# What `Emulated` takes for GEMMs with BF16 operands, in a kernel that rounds nothing else.
+BF16_OPERANDS = "bf16 operands"
 # Parts of the names of the functions that TF32 applies to.
 _GEMMS = ("mm", "matmul", "linear", "conv", "einsum", "dot", "attention", "lstm", "gru", "rnn")
 # Parents come before their children, which inherit from them.
@@ -164,7 +166,8 @@ class Emulated(InFloat64):
 
     def __init__(self, precision: str) -> None:
         super().__init__()
-        self._precision = precision
+        self._precision = "bf16" if precision == BF16_OPERANDS else precision
+        self._keeps_results = precision in ("tf32", BF16_OPERANDS)
 
     def __torch_function__(
         self,
@@ -179,7 +182,7 @@ class Emulated(InFloat64):
             args = [rounded_to(value, self._precision) for value in args]
         result = super().__torch_function__(func, types, args, kwargs)
         is_new = isinstance(result, torch.Tensor) and result._base is None
-        if self._precision == "tf32" or not is_new or any(result is value for value in args):
+        if self._keeps_results or not is_new or any(result is value for value in args):
             return result
         return rounded_to(result, self._precision)
 

@@ -1,15 +1,15 @@
 """Tests that tell a lower type's rounding from a fault of about the same size."""
 
-from rooftile.judging import plain, trials
-from rooftile.judging.assessing import LOWER_PRECISIONS
-from rooftile.judging.reference import Inputs, Outputs, Reference, converted
+from rooftile.judging.reference import Inputs, Outputs, Reference
 from rooftile.judging.tensors import all_finite, distance
-from rooftile.precision import in_float64, rounded_to
+from rooftile.precision import BF16_OPERANDS
 
 # A parameter was left out if the reference without it is this many times nearer to the solution.
 _NEARER = 8
 # A solution may be in a type if it has at least this share of the error that the type must cause.
 _LEAST_SHARE = 0.5
+# Two answers in float64 may differ by this much, as when a task has no GEMM.
+_NO_ERROR = 1e-12
 
 
 def dropped_parameter(reference: Reference, inputs: Inputs, got: Outputs) -> str | None:
@@ -29,32 +29,17 @@ def dropped_parameter(reference: Reference, inputs: Inputs, got: Outputs) -> str
             finally:
                 parameter.data.copy_(kept)
             if all_finite(without) and _NEARER * distance(got, without) < gap:
-                return name
+                return str(name)
     return None
 
 
-def hidden_precision(reference: Reference, shown: str, error: float) -> str | None:
-    """A type below `shown` that fits `error`, the solution's on the task's inputs, just as well.
+def has_bf16_gemms(reference: Reference, inputs: Inputs, error: float) -> bool:
+    """Whether `error`, a solution's on these inputs, is as large as BF16 operands would make it.
 
-    An emulation rounds every intermediate. So a kernel that has only its GEMM in BF16 can seem to be in FP16.
+    A solution with only its GEMMs in BF16 can be within what the emulations of TF32 and FP16 allow.
     """
-    types = LOWER_PRECISIONS[reference.dtype]
-    if not reference.has_float64 or shown not in types:
-        return None
-    _, inputs = reference.pieces(reference.draw(reference.seed_of(trials.PARAMETERS)))[0]
-    exact = reference.exact(inputs)
-    for lower in reversed(types[types.index(shown) + 1 :]):
-        least = distance(_with_rounded_operands(reference, inputs, lower), exact)
-        if 0 < _LEAST_SHARE * least <= error:
-            return lower
-    return None
-
-
-def _with_rounded_operands(reference: Reference, inputs: Inputs, precision: str) -> Outputs:
-    def rounded(value: object) -> object:
-        return rounded_to(plain.widened([value])[0], precision)
-
-    model = converted(reference.model, rounded)
-    given = [rounded(value) for value in inputs]
-    with in_float64():
-        return reference.outputs(model(*given), given)
+    if not reference.has_float64:
+        return False
+    _, piece = reference.pieces(inputs)[0]
+    least = distance(reference.exact(piece, BF16_OPERANDS), reference.exact(piece))
+    return _NO_ERROR < _LEAST_SHARE * least <= error

@@ -15,7 +15,7 @@ from rooftile.gpu.device import Device
 from rooftile.judging import plain, trials
 from rooftile.judging.answer import Cell
 from rooftile.judging.assessing import Finding, assess, describe, mismatch
-from rooftile.judging.causes import dropped_parameter, hidden_precision
+from rooftile.judging.causes import dropped_parameter, has_bf16_gemms
 from rooftile.judging.contestant import Contestant, headline
 from rooftile.judging.control import Control
 from rooftile.judging.link import Link
@@ -455,13 +455,14 @@ class Examination:
                 f"not held to {trial.words}, on which the compiled reference differs"
             )
             return
-        if finding.verdict == WRONG and trial.kind == "hard" and self._precision:
-            lower = hidden_precision(reference, self._precision, self._columns.get("error", 0.0))
-            finding = (lower and assess(reference, trial, inputs, got, lower)) or finding
         is_news = finding.verdict == INEXACT and finding.precision != self._precision
         if is_news and (name := dropped_parameter(reference, inputs, got)):
             what = f"it leaves out the parameter {name}, and {describe(finding.grade, got)}"
             raise refuse(what, finding.grade.worst)
+        may_be_bf16 = is_news and trial.kind == "plain" and self._solution.solution.names_bf16
+        if may_be_bf16 and has_bf16_gemms(reference, inputs, finding.grade.error):
+            as_bf16 = assess(reference, trial, inputs, got, "bf16")
+            finding = as_bf16 if as_bf16 and as_bf16.verdict == INEXACT else finding
         if finding.verdict == WRONG:
             refusal = refuse(describe(finding.grade, got), finding.grade.worst)
             self._check_computes(instance, trial, got)

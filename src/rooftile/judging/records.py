@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -103,6 +104,10 @@ class Solution:
     @property
     def hash(self) -> str:
         return _digest(*(self.files[name] for name in sorted(self.files)))
+
+    @property
+    def names_bf16(self) -> bool:
+        return any(re.search("(?i)bf16|bfloat16", text) for text in self.files.values())
 
     @property
     def builds(self) -> bool:
