@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import shutil
 import sys
 from contextlib import chdir
 
@@ -22,7 +23,16 @@ NORM = "self.norm = nn.LayerNorm(n)"
 TWO_BF16 = "torch.randn(rows, n).bfloat16(), torch.randn(rows, n).bfloat16()"
 RMS = "x * (x.square().mean(-1, keepdim=True) + 1e-6).rsqrt()"
 GAIN = "self.gain = nn.Parameter(torch.ones(n, dtype=torch.bfloat16))"
+LAMBDA = "layer = self.linear = nn.Linear(n, 48)\nself.call = lambda x: layer(x)"
+# A plain tensor, as the first state of an RNN often is.
+MIX = "self.mix = torch.randn(n, n)"
 TASKS = {
+    "lambda": task("self.call(x)", LAMBDA),
+    "mix": task("x @ self.mix", MIX),
+    "no_float64": task("torch.from_numpy(x.numpy().astype('f4')) @ self.mix", MIX),
+    "pooled": task("self.linear(x).logsumexp(1)", LINEAR, "torch.randn(rows, n)"),
+    "squashed": task("self.linear(x).softmax(1).sigmoid()", LINEAR, "torch.randn(rows, n)", 512),
+    "stateful": task("self.total = self.total + x\nself.total", "self.total = 0"),
     "relu": task("x.relu()"),
     "linear": task("self.linear(x).relu()", LINEAR),
     "conv": task("self.conv(x)", CONV, "torch.rand(rows, 8, n)"),
@@ -67,6 +77,18 @@ FAILED_BUILD = """
         return load_inline("kernel", cuda_sources="")
     """
 TRUNCATE = "cut = lambda t: (t.detach().view(torch.int32) & -8192).view(torch.float32)"
+TF32_THEN_COARSER = """
+    out = F.linear(cut(x), cut(self.linear.weight), self.linear.bias).logsumexp(1)
+    out.half().float() if (x == 0).float().mean() > 0.3 else out"""
+IN_BF16 = "with torch.autocast('cpu', torch.bfloat16):\n    x = {}\nx.float(){}"
+NAMES_BF16 = """
+    with torch.autocast('cpu', torch.half or torch.bfloat16):
+        x = self.linear(x)
+    x.float().softmax(1).sigmoid()"""
+# A graph that is captured on the caller's tensor does this.
+FIRST_ADDRESS = "vars(self).setdefault('first', x).relu()"
+# It stands for a fault that comes by chance.
+ONLY_WHEN_JUDGED = "x.relu() + any(f.name == '_examine' for f in traceback.extract_stack())"
 # Each solution, with its verdict and with what other columns of its row must hold.
 SOLUTIONS = {
     "linear/reordered": (
@@ -92,6 +114,11 @@ SOLUTIONS = {
         solution("F.conv1d(cut(x), cut(self.conv.weight), self.conv.bias)", CONV, TRUNCATE),
         "inexact",
         {"precision": "tf32"},
+    ),
+    "pooled/tf32_worse_on_zeros": (
+        solution(TF32_THEN_COARSER, LINEAR, TRUNCATE),
+        "inexact",
+        {"precision": "tf32", "failed_on": "masked"},
     ),
     "linear/f16": (
         solution(
@@ -127,7 +154,7 @@ SOLUTIONS = {
     "rmsnorm/one_shape": (
         solution(f"assert x.shape == (8, 1024)\n{RMS}"),
         "right",
-        {"note": "declines 3x1023"},
+        {"note": "declines inputs of shape (3x1023), ("},
     ),
     "rmsnorm/dies_at_other_shapes": (
         solution(f"x.shape == (8, 1024) or os._exit(9)\n{RMS}", top="import os"),
@@ -206,6 +233,35 @@ SOLUTIONS = {
         "crashed",
         {"reason": "SIGKILL"},
     ),
+    "lambda/bf16": (
+        solution(IN_BF16.format("self.call(x)", ""), LAMBDA),
+        "inexact",
+        {"precision": "bf16", "reason": "and the reference's"},
+    ),
+    "no_float64/bf16": (
+        solution(IN_BF16.format("x @ self.mix", ""), MIX),
+        "inexact",
+        {"precision": "bf16", "note": "cannot run in float64"},
+    ),
+    "mix/transposed": (solution("x @ self.mix.T", MIX), "wrong", {"failed_on": "own"}),
+    "pooled/no_bias": (
+        solution("F.linear(x, self.linear.weight).logsumexp(1)", LINEAR),
+        "wrong",
+        {"reason": "leaves out the parameter linear.bias", "loose_check": "pass"},
+    ),
+    "squashed/bf16_gemm": (
+        solution(IN_BF16.format("self.linear(x)", ".softmax(1).sigmoid()"), LINEAR),
+        "inexact",
+        {"precision": "bf16", "failed_on": "own"},
+    ),
+    "squashed/f16_gemm": (
+        solution(NAMES_BF16, LINEAR),
+        "inexact",
+        {"precision": "f16"},
+    ),
+    "relu/first_address": (solution(FIRST_ADDRESS), "wrong", {"reason": "earlier call's tensors"}),
+    "relu/not_again": (solution(ONLY_WHEN_JUDGED, top="import traceback"), "unconfirmed", {}),
+    "stateful/any": (solution("x"), "bad_task", {"reason": "keeps state"}),
     "dropout/any": (solution("x"), "bad_task", {"reason": "random"}),
     "constant/zeros": (solution("x[:, :1] * 0"), "bad_task", {"reason": "hardly depends"}),
     "broken/any": (solution("x"), "bad_task", {"reason": "the reference fails"}),
@@ -268,6 +324,30 @@ def test_a_faults_script_needs_no_rooftile_and_passes_a_mended_solution(
     with with_flags(), pytest.raises(SystemExit) as stop:
         runpy.run_path(str(tmp_path / script.name))
     assert stop.value.code == 0
+
+
+def test_without_float64_the_references_error_is_unknown(judged):
+    assert judged[1]["no_float64/bf16"]["reference_error"] is None
+
+
+def test_a_row_that_is_judged_again_names_its_commit_and_leaves_the_others(
+    judged, tmp_path, monkeypatch
+):
+    root = shutil.copytree(judged[0], tmp_path / "copy", ignore=shutil.ignore_patterns("cache"))
+    stored = root / "results/runs/judge/cpu/judge"
+    first = store.read_run(stored).info["commit"]
+    before = store.read_run(stored).rows("verdicts")
+    monkeypatch.setenv("ROOFTILE_COMMIT", "second")
+    judge_in(root, "tasks", "solutions", timed=False, again=["broken/*"])
+    run = store.read_run(stored)
+    number = next(n for n, row in enumerate(before) if row["solution"] == "broken/any")
+    after = run.rows("verdicts")
+    del before[number], after[number]
+    assert after == before
+    assert run.info["commit"].endswith(" and second")
+    old, new = run.info["parts"]
+    assert (old["commit"], len(old["ids"].split())) == (first, len(before))
+    assert (new["commit"], new["ids"]) == ("second", str(number))
 
 
 def test_a_finished_run_is_resumed_without_a_process_and_takes_claims(judged, monkeypatch):

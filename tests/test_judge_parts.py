@@ -1,6 +1,7 @@
 """The judge's parts that need no process of their own, its limits, and its command."""
 
 import json
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from judged import DEFINITION, lay_out, packaged, solution, task, workload, writ
 from typer.testing import CliRunner
 
 from rooftile import cli
+from rooftile.analysis.tables.verdicts import verdict_table
 from rooftile.errors import RooftileError
 from rooftile.judging.corpus import find_pairs, read_claims
 from rooftile.runs import store
@@ -96,7 +98,8 @@ def test_bad_claims_are_refused(tmp_path, text, words):
 @pytest.mark.parametrize(
     ("verdict", "changes", "words"),
     [
-        ("wrong", {}, None),
+        ("crashed", {}, None),
+        ("wrong", {}, "no script confirms it"),
         ("not_judged", {}, "mine was not judged"),
         ("right", {"corpus": None}, "--corpus"),
         ("right", {"complete": False}, "--only"),
@@ -158,6 +161,48 @@ def test_a_large_answer_is_made_in_pieces_where_rows_are_independent(forward, in
     got[8, 3] += 0.01
     grade = Answer(reference, drawn, OWN).grade([got])
     assert (grade.passed, grade.worst.index) == (False, 8 * got.shape[1] + 3)
+
+
+def test_a_footprint_has_the_scores_that_attention_keeps_inside():
+    pytest.importorskip("torch")
+    from rooftile.judging.shapes import footprint
+
+    attention = "self.attend = nn.MultiheadAttention(n, 4)"
+    source = task("self.attend(x, x, x)[0]", attention, "torch.rand(rows, 3, n)", rows=1000)
+    assert footprint(source).largest_bytes == 3 * 4 * 1000 * 1000 * 4
+
+
+def test_a_shape_that_does_not_fit_leaves_the_verdict(tmp_path):
+    pytest.importorskip("torch")
+    too_large = (
+        "if n > 4096 and not x.is_meta:\n    raise torch.OutOfMemoryError('out of memory')\nx + 1"
+    )
+    lay_out(tmp_path, {"a": task(too_large)}, {})
+    command = ["judge", "tasks", "--cpu", "--no-compile", "--no-time"]
+    with chdir(tmp_path):
+        printed = CliRunner().invoke(cli.app, command).stdout
+    assert "a: right\n  the GPU's memory ran out before every further shape" in printed
+    # With references alone, none of these is measured.
+    assert not any(words in printed for words in ("usual check", "1e-2", "speedup"))
+
+
+@pytest.mark.parametrize(
+    ("stored", "shown"),
+    [
+        ("also differs_on_extremes, on huge", "it also differs on inputs of size 2^20"),
+        ("also inexact, on shape 3x5 5", "it is also inexact at the shape 3x5 5"),
+        (
+            "declines 3x1 3x1; 8200x1 scalar; it waits",
+            "it declines inputs of shape (3x1, 3x1), (8200x1, scalar); it waits",
+        ),
+        (
+            "since the reference fails there: compile, signed",
+            "since the reference fails there: torch.compile, normal inputs",
+        ),
+    ],
+)
+def test_a_stored_note_is_shown_in_words(stored, shown):
+    assert verdict_table([{"note": stored}])["note"][0] == shown
 
 
 def test_an_index_may_point_to_either_of_a_tie_and_nowhere_else():

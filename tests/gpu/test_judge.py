@@ -121,6 +121,11 @@ SOLUTIONS = {
         "not_computing",
         "f32",
     ),
+    "double/graph_of_the_first_input": (
+        solution(GRAPHED.format(refill="pass").replace("self.x * 2", "x * 2"), "self.graph = None"),
+        "wrong",
+        "f32",
+    ),
     "double/triton": (solution(LAUNCH, top=TRITON.format(stride=1)), "right", "f32"),
     "double/illegal_access": (solution(LAUNCH, top=TRITON.format(stride=2**20)), "crashed", "f32"),
     "double/inline": (solution(CALL_INLINE, top=INLINE.replace("EXTRA", "''")), "right", "f32"),
