@@ -317,6 +317,37 @@ def test_a_users_name_stays_text(visit, tmp_path):
     assert f"'{name}" in set(saved_csv(page)["kernel"])
 
 
+def test_a_judged_run_shows_its_verdicts_and_only_what_was_measured(visit, tmp_path):
+    name = "=<b>x</b>"
+    timed = {"verdict": "right", "usual_check": "pass", "seconds": 2e-5}
+    corpora = {
+        "judge": [
+            {"solution": "007", "speedup": 1.75, "note": "declines 3x5; 3x7", **timed},
+            {"solution": "slow", "speedup": 0.5, **timed},
+            {"solution": name, "verdict": "wrong", "script": "a.py", "confirmed": True},
+            {"solution": "any", "verdict": "bad_task"},
+        ],
+        "judge_tasks": [{"task": "relu", "verdict": "right"}],
+    }
+    info = store.read_run(ROOT / "recorded/h100_sxm/memory").info | {"corpus": "a/b at 123"}
+    for family, rows in corpora.items():
+        store.write_run(tmp_path / family, info | {"family": family}, {"verdicts": rows})
+    sources = [Source(store.read_run(tmp_path / family), "fresh") for family in corpora]
+    write_tables(gather(sources), tmp_path / "tables")
+    write_report(Results(tmp_path), [], tmp_path / "judged.html")
+
+    page = visit(file=tmp_path / "judged.html")
+    follow(page, page.get_by_role("link", name="Judged"))
+    assert column(page, "Solution") == ["007", "slow", name, "any"]
+    assert (column(page, "fast_1.5"), column(page, "fast_2")) == (["0.33"], ["0.00"])
+    assert column(page, "Reason")[0] == "it declines inputs of shape (3x5), (3x7)"
+    page.select_option("#verdict", "wrong")
+    assert column(settled(page), "Reason") == ["its script shows the fault"]
+    page.select_option("#judged", index=1)
+    assert column(settled(page), "Task") == ["relu"]
+    assert "usual check" not in page.inner_text("main").lower()
+
+
 def test_the_first_screen_states_the_result_and_the_worst_loss_to_a_library(visit, timings):
     page = visit(gpu="h200-recorded")
     ours = timings.query("gpu == 'h200' and regime == 'cold' and kernel.str.endswith('/auto')")

@@ -8,13 +8,15 @@ from itertools import chain
 import pandas as pd
 
 from rooftile.analysis.statistics import RUN_TO_RUN, geometric_estimate, verdict
+from rooftile.analysis.tables import verdicts
 from rooftile.analysis.tables.claims import rows_behind, standing
 from rooftile.analysis.tables.headlines import Headline, footnote, headlines, judged_timings
 from rooftile.analysis.tables.results import TIMING_KEYS, Dataset, Results
 from rooftile.analysis.tables.rivals import rival_title
 from rooftile.analysis.tables.roofs import roof
 from rooftile.analysis.wording import mean_with_interval, type_name
-from rooftile.runs.store import FAILURES, Row
+from rooftile.runs.store import COLUMNS, FAILURES, Row
+from rooftile.settings.datasheets import gpu_facts
 
 _CLAIM_COLUMNS = (
     "claim",
@@ -161,9 +163,32 @@ def _dataset(dataset: Dataset, set_aside: Sequence[Row]) -> Row:
     }
 
 
+def _judged(results: Results) -> Iterator[Row]:
+    """The judge's runs, with the fresh ones first."""
+    every_row = results.table("verdicts", optional=True)
+    source = ["origin", "gpu", "family"]
+    runs = results.table("judged_runs", optional=True).sort_values(source)
+    for run in json.loads(runs.to_json(orient="records")):
+        rows = every_row[(every_row[source] == [run[key] for key in source]).all(axis=1)]
+        device = "CPU" if run["backend"] == "cpu" else gpu_facts(run["gpu"]).title
+        yield {
+            "id": "-".join(run[key] for key in source),
+            "title": f"{run['family']}, {device} ({run['origin']}, {run['date'][:10]})",
+            "corpus": run["corpus"],
+            "commit": run["commit"],
+            "evalMode": run["eval_mode"],
+            "onCpu": run["backend"] == "cpu",
+            "hasSolutions": bool(rows["solution"].notna().any()),
+            "counts": verdicts.counts(rows),
+            "speedups": verdicts.speedups(rows),
+            "rows": _as_json(rows[list(COLUMNS["verdicts"])]),
+        }
+
+
 def report_data(results: Results, set_aside: Sequence[Row]) -> Row:
     sources = results.table("sources", optional=True).reindex(columns=["file", "text"]).fillna("")
     return {
         "datasets": [_dataset(dataset, set_aside) for dataset in results.datasets()],
+        "judged": list(_judged(results)),
         "sources": dict(zip(sources["file"], sources["text"], strict=True)),
     }

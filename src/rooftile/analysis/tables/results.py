@@ -14,6 +14,7 @@ from rooftile.settings.datasheets import gpu_facts
 
 # A run named 2026 or a GPU labelled 4090 is still text.
 _TEXT = dict.fromkeys(("gpu", "run", "family", "problem", "commit", "driver", "hash"), "str")
+_TEXT |= dict.fromkeys(("task", "solution", "task_hash", "corpus"), "str")
 
 
 TIMING_KEYS = ("problem", "kernel", "case", "regime")
