@@ -88,7 +88,7 @@ rule artifact:
 
 
 include: "workflow/rules/build.smk"
-include: "workflow/rules/measure.smk"
 include: "workflow/rules/judge.smk"
+include: "workflow/rules/measure.smk"
 include: "workflow/rules/analyze.smk"
 include: "workflow/rules/publish.smk"

@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from conftest import ROOT, TESTS, TOY, copy_project, paper_text, snakemake, succeeded
+from judged import lay_out, solution, task
 
 from rooftile.analysis.documents.notebook import execute
 from rooftile.errors import RooftileError
@@ -123,6 +124,21 @@ def test_with_no_gpu_the_default_target_builds_and_publishes_the_recording(catal
 
     succeeded(run("--delete-all-output"))
     assert recordings(folder) == recorded
+
+
+def test_the_workflow_judges_a_folder_into_a_stored_run(tmp_path):
+    pytest.importorskip("torch")
+    # A task that fails ends before torch.compile, which takes long.
+    lay_out(tmp_path, {"square": task("x @ x")}, {"square/mine": solution("x")})
+    corpus = "judge={tasks: tasks, solutions: solutions, name: mine, cpu: true, eval: true}"
+    environment = {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+    done = snakemake(tmp_path, "judge", "--config", "run=theirs", corpus, env=environment)
+    assert "measure_family" not in succeeded(done)
+    run = store.read_run(tmp_path / "results/runs/theirs/cpu/judge_mine")
+    assert [(row["solution"], row["verdict"]) for row in run.rows("verdicts")] == [
+        ("square/mine", "bad_task")
+    ]
+    assert run.info["eval_mode"]
 
 
 def test_the_paper_has_the_tables_figures(published):

@@ -8,7 +8,8 @@ JUDGED_PATHS = [str(JUDGED[key]) for key in ("tasks", "solutions") if key in JUD
 def judged_runs(_):
     if not JUDGED:
         sys.exit("rooftile: name the corpus, as in --config 'judge={tasks: a, solutions: b}'")
-    return [store.FRESH / SETTINGS.run / gpu / JUDGED_FAMILY / store.INDEX for gpu in plan().gpus]
+    gpus = ["cpu"] if plan().judges_on_cpu else plan().gpus
+    return [store.FRESH / SETTINGS.run / gpu / JUDGED_FAMILY / store.INDEX for gpu in gpus]
 
 
 def judged_files(_):
@@ -47,6 +48,3 @@ rule judge_solutions:
     shell:
         "{params.python:q} -m rooftile judge {params.options:q} --gpu {wildcards.gpu:q}"
         " 2>&1 | tee -a {log:q}"
-
-
-ruleorder: judge_solutions > measure_family

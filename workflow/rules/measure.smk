@@ -49,6 +49,9 @@ rule measure_family:
         index=store.FRESH / SETTINGS.run / "{gpu}/{family}/run.json",
     log:
         f"results/logs/measure/{SETTINGS.run}/{{gpu}}/{{family}}.log",
+    wildcard_constraints:
+        # The judge stores its run beside the families', and has a rule of its own.
+        family=f"(?!{JUDGED_FAMILY}/)[^/]+" if JUDGED else "[^/]+",
     resources:
         **scheduled_on(lambda wildcards: wildcards.gpu),
     params:

@@ -55,4 +55,4 @@ properties:
     type: [object, "null"]
     required: [tasks]
     propertyNames:
-      enum: [tasks, solutions, name, claims, corpus, eval, timeout, jobs]
+      enum: [tasks, solutions, name, claims, corpus, eval, cpu, timeout, jobs]

@@ -85,7 +85,9 @@ class WorkflowPlan:
                 self.lineups[name] = lineup
 
         self.everything = not goals or "all" in goals
-        needs_gpu = any(_needs_gpu(goal) for goal in goals)
+        self.judges_on_cpu = str((overrides.get("judge") or {}).get("cpu")).lower() == "true"
+        on_cpu = {"judge"} if self.judges_on_cpu else set()
+        needs_gpu = any(_needs_gpu(goal) for goal in goals if goal not in on_cpu)
         asks_for_build = any(_is_build(goal) for goal in goals)
         may_measure = self.everything or needs_gpu
         if not may_measure:
