@@ -15,6 +15,7 @@ from rooftile.gpu.device import Device
 from rooftile.judging import plain, trials
 from rooftile.judging.answer import Cell
 from rooftile.judging.assessing import Finding, assess, describe, mismatch
+from rooftile.judging.causes import dropped_parameter, has_bf16_gemms
 from rooftile.judging.contestant import Contestant, headline
 from rooftile.judging.control import Control
 from rooftile.judging.link import Link
@@ -36,7 +37,7 @@ from rooftile.judging.records import (
     Verdict,
 )
 from rooftile.judging.reference import Drawn, Inputs, Outputs, Reference, seed_for
-from rooftile.judging.script import Fault, write_script
+from rooftile.judging.script import EARLIER_CALLS, Fault, write_script
 from rooftile.judging.shapes import Footprint, footprint, other_shapes
 from rooftile.judging.tensors import (
     all_close,
@@ -113,7 +114,9 @@ class Examination:
         # The first finding of each lesser verdict, as its reason and its trial.
         self._lesser: dict[str, tuple[str, str]] = {}
         self._precision: str | None = None
+        self._seemed_tf32 = False
         self._overflows = False
+        self._has_float64 = True
         self._drawn: Drawn = ()
         self._usual_distance = 0.0
         self._declined: list[str] = []
@@ -163,12 +166,15 @@ class Examination:
             "shapes_declined": len(self._declined),
             "note": "; ".join(dict.fromkeys(notes)),
             **self._columns,
+            **({} if self._has_float64 else {"reference_error": None}),
             **self._times,
         }
 
     def _shown_precision(self) -> str | None:
         """TF32 and FP16 round alike, and only FP16 overflows."""
-        return "f16" if self._precision == "tf32" and self._overflows else self._precision
+        if self._precision in ("tf32", "f16") and self._seemed_tf32:
+            return "f16" if self._overflows else "tf32"
+        return self._precision
 
     def _may_run(self, trial: Trial, reference: Reference) -> bool:
         """A reference may assert on the GPU that its inputs are in its domain, which ends the process."""
@@ -220,6 +226,7 @@ class Examination:
             control.compile()
         self._columns["reference_error"] = control.check_as_contestant(chosen)
         self._notes += control.notes
+        self._has_float64 = drawn.has_float64
         if not drawn.has_float64:
             self._notes.append(
                 "the reference cannot run in float64, so its own result is the answer"
@@ -262,6 +269,7 @@ class Examination:
 
         self._link.step("solution")
         self._solution.load(self._task.source)
+        instance = None
         try:
             instance = self._instance(own)
             self._columns |= self._usual_check(instance)
@@ -274,15 +282,25 @@ class Examination:
                 self._try(instance, trial, control)
             for reference in self._further_references(required=True):
                 self._try_shape(reference, instance.copying)
-        except Verdict:
+        except Verdict as verdict:
             self._solution.check_untampered()
+            if instance and _is_about_values(verdict):
+                traceback.clear_frames(verdict.__traceback__)
+                self._check_addresses(instance)
             raise
         self._solution.check_untampered()
         if not math.isclose(witness, self._witness(drawn), rel_tol=1e-6):
             raise Verdict(NOT_COMPUTING, "it changes what the reference computes")
 
         instance.given = ()
-        self._time(control, instance)
+        try:
+            self._time(control, instance)
+        except Verdict as verdict:
+            if _is_about_values(verdict):
+                self._check_addresses(instance)
+            raise
+        if not self._options.timed:
+            self._check_addresses(instance)
         self._solution.check_untampered()
         copying = instance.copying
         del instance, control, drawn
@@ -323,7 +341,8 @@ class Examination:
             self._try(instance, trial, where=where)
         except Refusal as refusal:
             other = self._instance(instance.reference, copying=not instance.copying)
-            if other.copying == instance.copying:
+            # With the same parameters, a new model could pass only by chance.
+            if other.copying == instance.copying or _same_state(other.model, instance.model):
                 raise
             try:
                 self._try(other, trial, where=where)
@@ -402,7 +421,7 @@ class Examination:
         inputs = reference.draw(seed, trial)
         if trial is trials.HUGE and not all_finite(inputs):
             return
-        given = _overwritten(instance.given, inputs) if trial.reuses_inputs else None
+        given = plain.overwritten(instance.given, inputs) if trial.reuses_inputs else None
         # The last call's tensors are still alive, so new ones have other addresses.
         given = instance.given = given or plain.copies(inputs)
         calls_before = instance.calls
@@ -436,6 +455,14 @@ class Examination:
                 f"not held to {trial.words}, on which the compiled reference differs"
             )
             return
+        is_news = finding.verdict == INEXACT and finding.precision != self._precision
+        if is_news and (name := dropped_parameter(reference, inputs, got)):
+            what = f"it leaves out the parameter {name}, and {describe(finding.grade, got)}"
+            raise refuse(what, finding.grade.worst)
+        may_be_bf16 = is_news and trial.kind == "plain" and self._solution.solution.names_bf16
+        if may_be_bf16 and has_bf16_gemms(reference, inputs, finding.grade.error):
+            as_bf16 = assess(reference, trial, inputs, got, "bf16")
+            finding = as_bf16 if as_bf16 and as_bf16.verdict == INEXACT else finding
         if finding.verdict == WRONG:
             refusal = refuse(describe(finding.grade, got), finding.grade.worst)
             self._check_computes(instance, trial, got)
@@ -468,6 +495,41 @@ class Examination:
             reason = "its output does not depend on its inputs"
             raise Verdict(NOT_COMPUTING, reason, failed_on=trial.name)
 
+    def _check_addresses(self, suspect: Instance) -> None:
+        """Finds a solution that reads an earlier call's tensors, as a graph does that was captured on them.
+
+        Once those are freed, a copy of the present inputs often lies there, so its other trials go by chance.
+        """
+        reference = suspect.reference
+        suspect.given = ()
+        trial = trials.OWN
+        seed = reference.seed_of(trial)
+        earlier = reference.draw(0)
+        inputs = reference.draw(seed)
+        try:
+            instance = self._instance(reference, copying=suspect.copying)
+            for _ in range(EARLIER_CALLS):
+                self._call(instance, earlier)
+            before = plain.copies(self._call(instance, plain.copies(inputs)))
+            plain.overwritten(earlier, inputs)
+            after = self._call(instance, plain.copies(inputs))
+        except Verdict:
+            return
+        self._link.step("reference")
+        forms = forms_of(reference.native(inputs))
+        if mismatch(before, forms) or mismatch(after, forms):
+            return
+        if all(map(same_bits, before, after)):
+            return
+        stale = assess(reference, trial, inputs, before, self._precision)
+        fresh = assess(reference, trial, inputs, after, self._precision)
+        if stale and fresh and stale.verdict == WRONG and fresh.verdict != WRONG:
+            cause = "it reads an earlier call's tensors in place of its inputs"
+            reason = f"on {trial.words}: {cause}, and {describe(stale.grade, before)}"
+            cell = stale.grade.worst
+            fault = Fault(reference, trial, seed, reason, cell, instance.copying, EARLIER_CALLS)
+            raise Refusal(fault, trial.name)
+
     def _note_finding(self, finding: Finding, trial: Trial, got: Outputs, where: str) -> None:
         grade = finding.grade
         if trial is trials.PARAMETERS and not where:
@@ -479,6 +541,9 @@ class Examination:
             if finding.precision == self._precision:
                 return
             self._precision = finding.precision
+            # On hard inputs, a few cells of a TF32 kernel can be past the emulation's by chance.
+            if trial.kind == "plain" or finding.precision == "tf32":
+                self._seemed_tf32 = finding.precision == "tf32"
             self._lesser.pop(INEXACT, None)
         place = f"at the {where}, " if where else ""
         reason = f"{place}on {trial.words}: {describe(grade, got)}"
@@ -544,7 +609,7 @@ class Examination:
             fault = describe(finding.grade, got)
 
         # Without the stall, its inputs are in place however early it starts.
-        again = self._call(instance, _overwritten(given, inputs) or plain.copies(inputs))
+        again = self._call(instance, plain.overwritten(given, inputs) or plain.copies(inputs))
         if not mismatch(again, forms):
             finding = assess(reference, trials.TIMED, inputs, again, self._precision)
             if finding and finding.verdict != WRONG and self._device == "cuda":
@@ -553,20 +618,22 @@ class Examination:
         raise Verdict(NOT_COMPUTING, reason, failed_on=trials.TIMED.name)
 
 
+def _is_about_values(verdict: Verdict) -> bool:
+    if isinstance(verdict, Refusal):
+        return verdict.fault.cell is not None
+    is_suspect = verdict.columns["verdict"] in (NOT_COMPUTING, UNSYNCHRONISED)
+    return is_suspect and "failed_on" in verdict.columns
+
+
+def _same_state(one: torch.nn.Module, other: torch.nn.Module) -> bool:
+    first = [*one.parameters(), *one.buffers()]
+    second = [*other.parameters(), *other.buffers()]
+    return len(first) == len(second) and all(map(same_bits, first, second))
+
+
 def _overwriting(reference: Reference, inputs: Inputs, given: Inputs) -> str | None:
     for number, (before, after) in enumerate(zip(inputs, given, strict=True)):
         is_kept = isinstance(before, torch.Tensor) and number not in reference.updated
         if is_kept and not same_bits(before, after):
             return f"it overwrites its input {number}, which the reference leaves alone"
     return None
-
-
-def _overwritten(places: Inputs, inputs: Inputs) -> Inputs | None:
-    """Puts the inputs in an earlier call's tensors, if they fit, leaving no trace in their versions."""
-    old = tensors_in(places)
-    new = tensors_in(inputs)
-    if forms_of(old) != forms_of(new):
-        return None
-    for place, values in zip(old, new, strict=True):
-        place.data.copy_(values)
-    return [p if isinstance(x, torch.Tensor) else x for p, x in zip(places, inputs, strict=False)]

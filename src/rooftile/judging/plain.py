@@ -136,6 +136,15 @@ def copy_parameters(reference: torch.nn.Module, model: torch.nn.Module) -> bool:
     return bool(given)
 
 
+def convert_floats(model: torch.nn.Module, convert: Callable[[torch.Tensor], object]) -> None:
+    """Even those that are neither parameters nor buffers, such as an RNN's first state."""
+    model._apply(lambda tensor: convert(tensor) if tensor.is_floating_point() else tensor)
+    for module in model.modules():
+        for name, value in list(vars(module).items()):
+            if isinstance(value, torch.Tensor) and value.is_floating_point():
+                setattr(module, name, convert(value))
+
+
 def flattened(result: object) -> list[object]:
     if isinstance(result, dict):
         result = list(result.values())
@@ -146,6 +155,17 @@ def flattened(result: object) -> list[object]:
 
 def copies(inputs: Sequence[object]) -> list[object]:
     return [x.detach().clone() if isinstance(x, torch.Tensor) else x for x in inputs]
+
+
+def overwritten(places: Sequence[object], inputs: Sequence[object]) -> list[object] | None:
+    """Puts the inputs in an earlier call's tensors, if they fit, leaving no trace in their versions."""
+    old = [x for x in places if isinstance(x, torch.Tensor)]
+    new = [x for x in inputs if isinstance(x, torch.Tensor)]
+    if [(x.shape, x.dtype) for x in old] != [(x.shape, x.dtype) for x in new]:
+        return None
+    for place, values in zip(old, new, strict=True):
+        place.data.copy_(values)
+    return [p if isinstance(x, torch.Tensor) else x for p, x in zip(places, inputs, strict=False)]
 
 
 def widened(inputs: Sequence[object]) -> list[object]:

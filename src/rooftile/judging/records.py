@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,8 @@ RIGHT = "right"
 INEXACT = "inexact"
 EXTREME = "differs_on_extremes"
 WRONG = "wrong"
+# The judge saw a wrong result, and the script did not show it again.
+UNCONFIRMED = "unconfirmed"
 NOT_COMPUTING = "not_computing"
 UNSYNCHRONISED = "unsynchronised"
 FELL_BACK = "fell_back"
@@ -27,6 +30,7 @@ VERDICTS = (
     EXTREME,
     FELL_BACK,
     WRONG,
+    UNCONFIRMED,
     NOT_COMPUTING,
     UNSYNCHRONISED,
     BUILD_FAILED,
@@ -100,6 +104,10 @@ class Solution:
     @property
     def hash(self) -> str:
         return _digest(*(self.files[name] for name in sorted(self.files)))
+
+    @property
+    def names_bf16(self) -> bool:
+        return any(re.search("(?i)bf16|bfloat16", text) for text in self.files.values())
 
     @property
     def builds(self) -> bool:

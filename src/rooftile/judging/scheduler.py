@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import shutil
 import signal
 import sys
 import time
@@ -20,6 +21,7 @@ from rooftile.judging.records import (
     CRASHED,
     NOT_JUDGED,
     TIMEOUT,
+    UNCONFIRMED,
     VERDICTS,
     WRONG,
     Job,
@@ -281,6 +283,9 @@ class Scheduler:
         job = running.job
         if job.kind != "judge":
             self._advance(job, {})
+        elif lacks_memory and running.checkpoint:
+            note = "the GPU's memory ran out before every further shape was tried"
+            self._advance(job, _noting(running.checkpoint, note))
         elif running.optional in ("graph", "compile"):
             self._again_without(job, running.optional)
         else:
@@ -301,7 +306,9 @@ class Scheduler:
             failed_builds = dict(row.get("failed_builds", {}))
             self._queue.append(replace(job, kind="judge", failed_builds=failed_builds))
         elif job.kind == "confirm":
-            self._finish(job, job.row | {"confirmed": bool(row.get("confirmed"))})
+            confirmed = bool(row.get("confirmed"))
+            verdict = WRONG if confirmed else UNCONFIRMED
+            self._finish(job, job.row | {"verdict": verdict, "confirmed": confirmed})
         elif row.get("verdict") == WRONG:
             folder = self._request.folder
             script = (fault_folder(folder, job.pair) / SCRIPT).relative_to(folder)
@@ -316,7 +323,10 @@ class Scheduler:
             left_out = (
                 f"left out, since the reference fails there: {', '.join(sorted(job.skipped))}"
             )
-            row["note"] = "; ".join(filter(None, [row.get("note"), left_out]))
+            row = _noting(row, left_out)
+        if not row.get("script"):
+            # An earlier verdict's script would accuse it still.
+            shutil.rmtree(fault_folder(self._request.folder, job.pair), ignore_errors=True)
         key = self._request.options.key(job.pair)
         self._deliver(key, row | {"seconds_spent": round(job.seconds, 1)})
 
@@ -335,5 +345,8 @@ def _cut_short(running: _Running, verdict: str) -> Row:
     if running.declining and (verdict != TIMEOUT or running.whose == "solution"):
         row["shapes_declined"] = int(row.get("shapes_declined") or 0) + 1
         note = f"declines {running.declining}, by crashing or hanging"
-    row["note"] = "; ".join(filter(None, [row.get("note"), note]))
-    return row
+    return _noting(row, note)
+
+
+def _noting(row: Row, note: str) -> Row:
+    return row | {"note": "; ".join(filter(None, [row.get("note"), note]))}
