@@ -20,9 +20,10 @@ PAGES = (
 )
 
 
-@pytest.mark.usefixtures("toolchain")
 @pytest.mark.parametrize("page", PAGES)
-def test_a_pages_programs_give_finite_results(page):
+def test_a_pages_programs_give_finite_results(page, nvcc, monkeypatch):
+    if nvcc:
+        monkeypatch.setenv("ROOFTILE_NVCC", nvcc)
     torch = pytest.importorskip("torch")
     if page in ("llama.md", "transformers.md"):
         pytest.importorskip("transformers")
