@@ -125,11 +125,14 @@ def assert_trains_alike(pair, inputs, real=..., eager_inputs=None):
     assert_near(*outputs)
     assert gradients[0].keys() == gradients[1].keys()
     for name, expected in gradients[1].items():
-        # A bias of the keys moves all of a row's scores alike, so its gradient is only rounding.
-        if not name.endswith(("key.bias", "k_proj.bias")):
-            # Any other bias's is a sum over the tokens, in which much cancels.
-            tolerance = 0.1 if name.endswith("bias") else 0.05
-            assert (gradients[0][name] - expected).norm() <= tolerance * expected.norm(), name
+        size = expected.norm()
+        # A bias's gradient is one sum over the tokens, which may cancel to nothing by chance. Its weight
+        # has such a sum for each input, and they show the size that its rounding goes by.
+        weight = gradients[1].get(name.removesuffix("bias") + "weight")
+        if name.endswith("bias") and weight is not None and weight.ndim == 2:
+            size = max(size, weight.norm() / weight.shape[1] ** 0.5)
+        tolerance = 0.1 if name.endswith("bias") else 0.05
+        assert (gradients[0][name] - expected).norm() <= tolerance * size, name
 
 
 @pytest.mark.parametrize("name", DECODERS)

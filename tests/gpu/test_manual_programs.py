@@ -34,4 +34,6 @@ def test_a_pages_programs_give_finite_results(page, nvcc, monkeypatch):
         exec(program, variables)
         for name, value in variables.items():
             if isinstance(value, torch.Tensor):
-                assert value.float().isfinite().all(), name
+                # That of padding is -inf.
+                numbers = value.exp() if name == "lse" else value.float()
+                assert numbers.isfinite().all(), name
