@@ -2,10 +2,10 @@
 
 An operator's Python checks its arguments, makes views, allocates its results and calls `launch`. That takes
 many times as long as the launch. So its first call with each set of layouts and options is watched, and if
-the kernel took the tensors where they lay, later calls only allocate the results and launch again.
+the kernels took the tensors where they lay, later calls only allocate the results and launch again.
 
-An operator must therefore do no other work on the GPU in such a call. If it copies an operand, or reads a
-temporary that the kernel wrote, that shows in the launch's addresses, and it is run in full every time.
+An operator must therefore do no other work on the GPU in such a call. If it copies an operand, or makes a
+result from what a kernel wrote, that shows in the launches' addresses, and it is run in full every time.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -34,6 +34,8 @@ class _Watched(local):
     """The launches of the operator that this thread is running in full."""
 
     invocations: list[Invocation] | None = None
+    # Their operands are kept alive, or a later tensor could have one's address and be taken for it.
+    operands: tuple[object, ...] = ()
 
 
 _WATCHED = _Watched()
@@ -57,20 +59,27 @@ def launch(
     invocation = kernel(name, problem, *fields).invoke(operands, named)
     if _WATCHED.invocations is not None:
         _WATCHED.invocations.append(invocation)
+        _WATCHED.operands += (operands, named)
     return invocation.returned
+
+
+class Relaunch(NamedTuple):
+    """One of a call's kernels. Its workspace is the tensor of that number, if it has one."""
+
+    launch: Callable[[tuple[int, ...], int], None]
+    pick_operands: Callable[[list[int]], tuple[int, ...]]
+    workspace: int | None
 
 
 class Replay(NamedTuple):
     """A call but for its addresses. Its tensors are numbered: the arguments, and then the allocations."""
 
-    # The results, then the kernel's other outputs, and then its workspace.
+    # The results, then the kernels' other outputs, and then their workspaces.
     allocations: tuple[Allocation, ...]
     # From a list of None and then the allocations.
     pick_results: Callable[[list[torch.Tensor | None]], Results]
-    pick_operands: Callable[[list[int]], tuple[int, ...]]
+    relaunches: tuple[Relaunch, ...]
     written_arguments: tuple[int, ...]
-    has_workspace: bool
-    relaunch: Callable[[tuple[int, ...], int], None]
     current_device: Callable[[], int]
     device: int
 
@@ -109,8 +118,8 @@ class Replayed:
             tensor = allocate()
             allocated.append(tensor)
             addresses.append(tensor.data_ptr())
-        workspace = addresses[-1] if replay.has_workspace else 0
-        replay.relaunch(replay.pick_operands(addresses), workspace)
+        for relaunch, pick_operands, workspace in replay.relaunches:
+            relaunch(pick_operands(addresses), 0 if workspace is None else addresses[workspace])
         if replay.written_arguments:
             # So that a backward pass which saved one of them raises, as after any in-place operation.
             torch._C._increment_version([tensors[number] for number in replay.written_arguments])
@@ -124,53 +133,60 @@ class Replayed:
         known: list[Replay],
     ) -> Results:
         invocations: list[Invocation] = []
-        outer = _WATCHED.invocations
+        outer = _WATCHED.invocations, _WATCHED.operands
         _WATCHED.invocations = invocations
+        _WATCHED.operands = ()
         try:
             results = self._run(*tensors, *options)
         finally:
-            _WATCHED.invocations = outer
-        if len(invocations) == 1 and (replay := _replay(invocations[0], addresses, results)):
+            _WATCHED.invocations, _WATCHED.operands = outer
+        if invocations and (replay := _replay(invocations, addresses, results)):
             known.append(replay)
         return results
 
 
 def _replay(
-    invocation: Invocation, argument_addresses: list[int], results: Results
+    invocations: Sequence[Invocation], argument_addresses: list[int], results: Results
 ) -> Replay | None:
-    """None unless each of the kernel's arrays is an argument, a result, or an output that nothing reads."""
+    """None unless each of the kernels' arrays is an argument, a result, or an output that only they read."""
     all_results = results if isinstance(results, tuple) else (results,)
     returned = [result for result in all_results if result is not None]
-    operands = invocation.addresses
-    # An empty tensor's address is 0, which tells nothing.
-    if 0 in operands or invocation.relaunch is None:
-        return None
+    operands = {address for each in invocations for address in each.addresses}
     result_addresses = [result.data_ptr() for result in returned]
-    if not all(address in operands for address in result_addresses):
+    # An empty tensor's address is 0, which tells nothing.
+    if 0 in operands or not operands.issuperset(result_addresses):
         return None
     addresses = argument_addresses + result_addresses
     allocations = [_allocation_like(result) for result in returned]
-    for output in invocation.allocated:
-        if output.data_ptr() not in addresses:
-            addresses.append(output.data_ptr())
-            allocations.append(_allocation_like(output))
-    if not all(address in addresses for address in operands):
+    for invocation in invocations:
+        for output in invocation.allocated:
+            if output.data_ptr() not in addresses:
+                addresses.append(output.data_ptr())
+                allocations.append(_allocation_like(output))
+    if not operands.issubset(addresses):
         return None
-    if invocation.workspace_bytes:
-        size = (invocation.workspace_bytes,)
-        allocations.append(_allocation(size, (1,), torch.uint8, returned[0].device))
-    written = [addresses.index(output.data_ptr()) for output in invocation.results]
+    relaunches = []
+    for invocation in invocations:
+        if invocation.relaunch is None:
+            return None
+        workspace = None
+        if invocation.workspace_bytes:
+            workspace = len(argument_addresses) + len(allocations)
+            size = (invocation.workspace_bytes,)
+            allocations.append(_allocation(size, (1,), torch.uint8, returned[0].device))
+        pick_operands = itemgetter(*map(addresses.index, invocation.addresses))
+        relaunches.append(Relaunch(invocation.relaunch, pick_operands, workspace))
+    outputs = [output for each in invocations for output in each.results]
+    written = [addresses.index(output.data_ptr()) for output in outputs]
     numbers = count(1)
     places = [0 if result is None else next(numbers) for result in all_results]
     return Replay(
         allocations=tuple(allocations),
         pick_results=itemgetter(*places),
-        pick_operands=itemgetter(*map(addresses.index, operands)),
+        relaunches=tuple(relaunches),
         written_arguments=tuple(number for number in written if number < len(argument_addresses)),
-        has_workspace=invocation.workspace_bytes > 0,
-        relaunch=invocation.relaunch,
-        current_device=invocation.caller.device,
-        device=invocation.ordinal,
+        current_device=invocations[0].caller.device,
+        device=invocations[0].ordinal,
     )
 
 

@@ -36,40 +36,53 @@ class RowOperator:
         )
         returned = ", ".join("Tensor" for _ in self.results)
         schema = f"{self.name}({parameters}) -> ({returned})"
-        self.operator = Operator(schema, self._run, self._fake, self._save, self._backward)
+        self.operator = Operator(schema, self.run, self.fake, self._save, self._backward)
+        if self.gradient:
+            # Where the gradient's operands are among this one's operands and results. It calls the output `y`.
+            places = {name: place for place, name in enumerate(self.operands + self.results)}
+            places["y"] = len(self.operands)
+            arrays = self.gradient._arrays
+            self._saved = [places[name] for name in arrays if name in places]
+            self._scalars = [
+                places[name] for name in self.gradient.operands if name in SCALAR_TYPES
+            ]
+            # The one that the forward pass does not have is the output's gradient.
+            (self._grad_place,) = (place for place, name in enumerate(arrays) if name not in places)
 
     def _dtype(self, operands: dict[str, Any]) -> str:
         alike = {name: each for name, each in operands.items() if name in MATRICES + BY_COLUMN}
         return dtype_of(self.name, TYPES, **alike)
 
-    def _fake(self, *values: Any) -> Results:
+    def fake(self, *values: Any) -> Results:
         self._dtype(dict(zip(self.operands, values, strict=True)))
         return _one_or_all([_empty_result(name, values[0]) for name in self.results])
 
-    def _run(self, *values: Any) -> Results:
-        operands = dict(zip(self.operands, values, strict=True))
-        dtype = self._dtype(operands)
+    def run(self, *values: Any) -> Results:
         x = values[0]
         results = {name: _empty_result(name, x) for name in self.results}
         if x.shape[-1] == 0:
+            self._dtype(dict(zip(self.operands, values, strict=True)))
             return _one_or_all([each.fill_(math.nan) for each in results.values()])
+        self.launch(*values, **results)
+        return _one_or_all(list(results.values()))
+
+    def launch(self, *values: Any, **results: torch.Tensor) -> Any:
+        """Gives the kernel's own outputs, whose rows lie along one axis. It makes those that are left out."""
+        operands = dict(zip(self.operands, values, strict=True))
+        dtype = self._dtype(operands)
+        x = values[0]
         matrix_shape = (math.prod(x.shape[:-1]), x.shape[-1])
         inputs = [_flat(name, each, matrix_shape) for name, each in operands.items()]
         outputs = {name: _flat(name, each, matrix_shape) for name, each in results.items()}
-        launch(KERNEL, f"{self.name}_{dtype}", *inputs, **outputs)
-        return _one_or_all(list(results.values()))
+        return launch(KERNEL, f"{self.name}_{dtype}", *inputs, **outputs)
 
     def _save(self, ctx: Context, inputs: tuple[Any, ...], output: Results) -> None:
         if not self.gradient:
             return
         outputs = _as_tuple(output)
-        known = dict(zip(self.operands, inputs, strict=True))
-        known.update(zip(self.results, outputs, strict=True))
-        # A gradient's name for the forward pass's output.
-        known["y"] = outputs[0]
-        ctx.names = [name for name in self.gradient._arrays if name in known]
-        ctx.scalars = [known[name] for name in self.gradient.operands if name in SCALAR_TYPES]
-        ctx.save_for_backward(*(known[name] for name in ctx.names))
+        known = inputs + outputs
+        ctx.scalars = [known[place] for place in self._scalars]
+        ctx.save_for_backward(*[known[place] for place in self._saved])
         ctx.mark_non_differentiable(*outputs[1:])
         # Or autograd would fill gradients for those with zeros.
         ctx.set_materialize_grads(False)
@@ -79,13 +92,10 @@ class RowOperator:
             raise NotImplementedError(f"rooftile.torch: {self.name} has no gradient of its own")
         grads: Tensors = ()
         if grad is not None:
-            grad = unbroadcast(grad)
-            known = dict(zip(ctx.names, ctx.saved_tensors, strict=True))
-            # The one operand that the forward pass did not have is the output's gradient.
-            tensors = tuple(known.get(name, grad) for name in self.gradient._arrays)
-            grads = _as_tuple(self.gradient.operator(tensors, *ctx.scalars))
-        no_grads = [None for _ in self.operands[len(grads) :]]
-        return (*grads, *no_grads)
+            tensors = list(ctx.saved_tensors)
+            tensors.insert(self._grad_place, unbroadcast(grad))
+            grads = _as_tuple(self.gradient.operator(tuple(tensors), *ctx.scalars))
+        return grads + (None,) * (len(self.operands) - len(grads))
 
 
 def _empty_result(name: str, x: torch.Tensor) -> torch.Tensor:
@@ -120,12 +130,13 @@ SOFTMAX = RowOperator(
 LOG_SOFTMAX = RowOperator(
     "log_softmax", ("x",), gradient=RowOperator("log_softmax_backward", ("y", "grad"))
 ).operator
-CROSS_ENTROPY = RowOperator(
-    "cross_entropy",
-    ("x", "target", "ignore_index"),
-    ("loss",),
-    RowOperator("cross_entropy_backward", ("x", "target", "grad_loss", "ignore_index")),
-).operator
+CROSS_ENTROPY_BACKWARD = RowOperator(
+    "cross_entropy_backward", ("x", "target", "grad_loss", "ignore_index")
+)
+CROSS_ENTROPY_FORWARD = RowOperator(
+    "cross_entropy", ("x", "target", "ignore_index"), ("loss",), CROSS_ENTROPY_BACKWARD
+)
+CROSS_ENTROPY = CROSS_ENTROPY_FORWARD.operator
 RMSNORM = RowOperator(
     "rmsnorm",
     ("x", "weight", "eps"),

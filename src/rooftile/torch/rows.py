@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from rooftile.torch.mean_loss import mean_loss
+from rooftile.torch.mean_cross_entropy import MEAN_CROSS_ENTROPY
 from rooftile.torch.operators import Operator
 from rooftile.torch.row_operators import (
     CROSS_ENTROPY,
@@ -70,9 +70,9 @@ def cross_entropy(
     is_soft = target.is_floating_point()
     if weight is None and not (is_soft or label_smoothing):
         # The kernels leave out the ignored rows themselves.
-        losses = CROSS_ENTROPY((x, target), ignore_index)
         if reduction == "mean":
-            return mean_loss(losses, target, ignore_index, dtype)
+            return MEAN_CROSS_ENTROPY((x, target), ignore_index, dtype)[0]
+        losses = CROSS_ENTROPY((x, target), ignore_index)
         shares = None
     elif is_soft:
         probabilities = target.movedim(class_axis, -1).float()
@@ -99,8 +99,10 @@ def _check_cross_entropy(
     if input.ndim == 0:
         raise RuntimeError(f"{name}: input must have an axis of classes")
     class_axis = min(1, input.ndim - 1)
-    classes = input.shape[class_axis]
-    rows = input.shape[:class_axis] + input.shape[class_axis + 1 :]
+    # Slicing a torch.Size is slow.
+    shape = tuple(input.shape)
+    classes = shape[class_axis]
+    rows = shape[:class_axis] + shape[class_axis + 1 :]
     is_soft = target.is_floating_point()
     is_labels = target.dtype == torch.int64 and target.shape == rows
     if not (is_labels or (is_soft and target.shape == input.shape)):
