@@ -295,9 +295,10 @@ def finished_runs(root: Path) -> list[Path]:
     return sorted(path for path in indices if not path.parent.name.startswith("."))
 
 
-def recorded_runs(root: Path) -> list[Path]:
+def recorded_runs(root: Path, project: Path) -> list[Path]:
     """As `finished_runs`, but a folder that was named by mistake is refused. `none` holds no run."""
-    if root == Path("none") and not root.exists():
+    # Git and the archive keep no empty folder, so a project that has recorded nothing lacks its own.
+    if root in (Path("none"), project / "recorded") and not root.exists():
         return []
     if not root.is_dir():
         beside = (path.name for path in root.parent.glob("*/"))

@@ -66,10 +66,7 @@ class WorkflowPlan:
     ) -> None:
         self._role = role
         self.settings = load_settings(overrides)
-        recorded = self.settings.recorded
-        # Git and the archive keep no empty folder.
-        is_unrecorded = recorded == self.settings.root / "recorded" and not recorded.exists()
-        self._recorded = [] if is_unrecorded else store.recorded_runs(recorded)
+        self._recorded = store.recorded_runs(self.settings.recorded, self.settings.root)
         self.catalogue = Catalogue(self.settings.kernel_paths)
         self.catalogue.check_selection(self.settings.only)
         self.fresh = store.FRESH / self.settings.run

@@ -62,9 +62,8 @@ def _read(indices: list[Path] | None) -> list[store.Run]:
 
 def _recordings(settings: Settings, family: str, target: str) -> list[store.Run]:
     # A problem that was recorded again by itself is in <family>.1, and so on.
-    indices = [
-        each for each in store.recorded_runs(settings.recorded) if each.parent.stem == family
-    ]
+    recorded = store.recorded_runs(settings.recorded, settings.root)
+    indices = [each for each in recorded if each.parent.stem == family]
     runs = store.read_runs(indices)
     return [run for run in runs if run.info["device"]["hardware"]["target"] == target]
 
