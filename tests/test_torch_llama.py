@@ -323,7 +323,10 @@ def test_a_step_on_a_static_cache_replays_in_a_graph(stock, tokens, step):
 def test_what_cannot_be_done_is_named(stock, tokens):
     model = convert(copy.deepcopy(stock))
     tokens = tokens[:, :10]
+    odd = copy.deepcopy(stock)
+    odd.config.head_dim = 100
     for attempt, message in (
+        (lambda: convert(odd), "a multiple of 16 up to 256, not 100"),
         (lambda: convert(copy.deepcopy(stock).half()), "in bfloat16, not a llama in torch.float16"),
         (lambda: model.requires_grad_()(tokens), "no gradient"),
     ):

@@ -52,7 +52,11 @@ OPERATORS = {
         ("attention_fwd_{}", "attention_fwd_{}_causal_top_left"),
         gradient="attention's gradient",
     ),
-    "cached_attention": OperatorSet(_ATTENTION, ("attention_fwd_{}_causal", "attention_decode_{}")),
+    "cached_attention": OperatorSet(
+        _ATTENTION,
+        ("attention_fwd_{}_causal", "attention_decode_{}"),
+        gradient="attention's gradient",
+    ),
     "flash_attn_func": OperatorSet(
         _ATTENTION,
         (),

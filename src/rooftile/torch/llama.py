@@ -23,6 +23,10 @@ def convert(model: PreTrainedModel) -> PreTrainedModel:
         raise NotImplementedError(
             f"rooftile.torch.llama takes a llama in bfloat16, not a {config.model_type} in {model.dtype}"
         )
+    if config.head_dim % 16 or config.head_dim > 256:
+        raise NotImplementedError(
+            f"rooftile.torch.llama takes heads of a multiple of 16 up to 256, not {config.head_dim}"
+        )
     if model.device.type == "cuda":
         compile_llama()
     for module in model.modules():
