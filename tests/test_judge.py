@@ -452,5 +452,7 @@ def test_only_what_passes_is_timed_and_counts_for_fast_p(definitions):
     times = ["seconds", "eager_seconds", "speedup", "seconds_with_host", "speedup_with_host"]
     assert (table[times] > 0).all(axis=1).tolist() == [False, True, True]
     assert verdicts.fast_p(table, 0) == 2 / 3
+    unjudged = table.assign(verdict=["not_judged", "right", "right"])
+    assert verdicts.fast_p(unjudged, 0) == 1
     samples = store.read_run(root / "results/runs/judge/cpu/judge").rows("samples")
     assert {row["entry"] for row in samples} >= {"solution", "eager bf16_with_host"}

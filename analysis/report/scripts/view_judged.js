@@ -22,7 +22,7 @@ function judgedView() {
     ...shares.map((key) => figureColumn(key, key, twoPlaces)),
     figureColumn("Geometric mean of the right", "mean", twoPlaces),
   ];
-  const meaning = "fast_p is the share of the solutions that are right and more than p times as fast. Those whose task is bad are left out.";
+  const meaning = "fast_p is the share of the solutions that are right and more than p times as fast. Those whose task is bad, or that were not judged, are left out.";
   return [
     element("h2", {}, run.hasSolutions ? "Which solutions are right, and how fast?" : "Which tasks can be judged?"),
     element("div", { class: "controls" }, chooser("Run", "judged", titles, run.id, ["verdict", "verdicts.find"])),

@@ -75,8 +75,11 @@ def verdict_table(rows: Sequence[Row]) -> pd.DataFrame:
 
 
 def fast_p(table: pd.DataFrame, p: float, column: str = "speedup") -> float:
-    """The share of the solutions that are right, and more than p times as fast. Bad tasks do not count."""
-    judged = table[table["verdict"] != "bad_task"]
+    """The share of the solutions that are right, and more than p times as fast.
+
+    Those that are not to blame for having no verdict do not count.
+    """
+    judged = table[~table["verdict"].isin(["bad_task", "not_judged"])]
     is_fast = (judged["verdict"] == "right") & (judged[column] > p)
     return float(is_fast.mean()) if len(judged) else 0.0
 
