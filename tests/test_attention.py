@@ -41,6 +41,20 @@ def test_ptxas_keeps_the_gemms_asynchronous_and_hardly_spills(toolchain, name, t
     assert found.registers == 65536 // launch.block[0] // 8 * 8
 
 
+@pytest.mark.parametrize("name", ["backward", "backward packed views", "backward padded"])
+def test_the_backward_mainloop_spills_nothing(toolchain, name, tmp_path):
+    (launch,) = (each for each in planned(name, HARDWARE)[2].launches if each.block == (384,))
+    manifest = build([launch.function], "sm_90a", tmp_path, caches=[build_cache()])
+    check_arguments(manifest, launch)
+    # setmaxnreg would wait for ever if the block had started with fewer.
+    assert manifest.inspection(launch.function).registers == 168
+    sass = toolchain.run("nvdisasm", "-c", manifest.module(launch.function).cubin(tmp_path))
+    # From the first GEMM of a step to the addition of its dQ.
+    step = sass[sass.index("HGMMA") : sass.rindex("UTMAREDG")]
+    assert "MUFU.EX2" in step
+    assert not re.findall(r"\b(?:LDL|STL)\b", step)
+
+
 @pytest.mark.parametrize("target", ["sm_80", "sm_89", "sm_90a"])
 def test_every_case_is_planned_within_the_targets_shared_memory(target):
     hardware = replace(

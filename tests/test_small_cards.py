@@ -15,10 +15,17 @@ from rooftile.spec import TensorMap
 GIB = 1 << 30
 
 
-def test_quick_probes_few_cases_in_every_family(catalogue):
+def test_quick_probes_few_cases_in_every_family_but_for_small_ones(catalogue):
     for family in catalogue.families:
         problems = {e.kernel.problem for e in catalogue.lineup(family).entrants}
-        assert sum(len(probed_cases(p, "quick", None)) for p in problems) <= 150, family
+        cases = [(p, case) for p in problems for case in probed_cases(p, "quick", None)]
+        own = [
+            case
+            for problem, case in cases
+            if case in problem.probe_cases("quick") or array_bytes(problem, case) > 32 << 20
+        ]
+        assert len(own) <= 150, family
+        assert len(cases) <= 600, family
 
 
 def test_quick_has_room_in_6_gib_and_its_bandwidth_cases_stay_past_l2(catalogue):

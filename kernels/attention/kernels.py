@@ -1,5 +1,6 @@
 """Our attention kernels: `auto` for every problem, the forward ladder, and a deterministic backward pass."""
 
+from dataclasses import replace
 from functools import partial
 
 from rooftile.spec import Case, Hardware, Kernel, Plan, Unsupported
@@ -46,6 +47,11 @@ def _ladder_step(name: str, problem: Forward) -> Kernel:
     return planned_kernel(name, problem, plan, requires=requires, sustained=False, remake=remake)
 
 
+def _is_extra(kernel: Kernel) -> bool:
+    assert isinstance(kernel.problem, Forward)
+    return bool(kernel.problem.probed)
+
+
 def _kernels() -> list[Kernel]:
     kernels = []
     for problem in PROBLEMS.values():
@@ -56,7 +62,9 @@ def _kernels() -> list[Kernel]:
         kernels.append(_backward("auto", problem))
         if problem.name in DETERMINISTIC:
             kernels.append(_backward("deterministic", problem))
-    return kernels
+    # The features have many variants, which a job compiles when it needs them. Listed, they would add
+    # minutes to every build.
+    return [replace(each, functions=()) if _is_extra(each) else each for each in kernels]
 
 
 KERNELS = _kernels()
