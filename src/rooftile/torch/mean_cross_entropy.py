@@ -28,7 +28,7 @@ def _run(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     # The kernel makes the losses itself, so that the call can be replayed. It takes no empty rows.
     make_losses = CROSS_ENTROPY_FORWARD.launch if x.shape[-1] else CROSS_ENTROPY_FORWARD.run
-    losses = make_losses(x, target, ignore_index)
+    losses: Any = make_losses(x, target, ignore_index)
     problem = f"mean_loss_{TYPES[dtype]}"
     mean, count = launch(
         KERNEL, problem, losses.view(-1), target.reshape(-1).contiguous(), ignore_index

@@ -44,7 +44,7 @@ class Operator:
         self._tensor_count = sum("Tensor" in str(each.type) for each in parameters)
         function = _autograd_function(name, self._replayed, save, backward or refuse)
         # Function's own `apply` serves only functorch, whose calls go to the dispatcher.
-        self._with_gradient = super(torch.autograd.Function, function).apply
+        self._with_gradient = super(torch.autograd.Function, function).apply  # type: ignore[misc]
         _LIBRARY.impl(name, self._run, "CompositeExplicitAutograd")
         torch.library.register_fake(f"rooftile::{name}", fake, lib=_LIBRARY)
         # PyTorch lets no operator that writes to an operand have one, so its function must refuse instead.
