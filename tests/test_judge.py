@@ -271,7 +271,8 @@ SOLUTIONS = {
 def judge_in(root, *paths, **options):
     with chdir(root), pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(root / "cache"))
-        return rooftile.judge(*paths, **{"gpu": "cpu", "compile": False, "jobs": 1} | options)
+        defaults = {"gpu": "cpu", "compile": False, "jobs": 1}
+        return rooftile.judge(*paths, **(defaults | options))
 
 
 @pytest.fixture(scope="module")

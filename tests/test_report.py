@@ -364,7 +364,8 @@ def test_the_first_screen_states_the_result_and_the_worst_loss_to_a_library(visi
 
 
 def test_each_line_names_its_rival_and_a_read_is_no_copy(visit):
-    page = visit(**{"chart.unit": "problem", "limits.unit": "problem"})
+    by_problem = {"chart.unit": "problem", "limits.unit": "problem"}
+    page = visit(**by_problem)
     means = {}
     for chart in ("chart", "limits"):
         labels = page.evaluate(f"{chart}.layout.yaxis.ticktext")
@@ -410,7 +411,8 @@ def test_no_search_filters_a_table_unseen(visit):
     page.select_option("#problem", "gemm_bf16")
     assert len(column(settled(page), "Case")) == len(saved_csv(page)) == 10
 
-    page = visit(view="family", family="gemm", problem="gemm_bf16", **{"timings.find": "m=200"})
+    search = {"timings.find": "m=200"}
+    page = visit(view="family", family="gemm", problem="gemm_bf16", **search)
     assert page.input_value("[id='timings.find']") == "m=200"
     assert "0 of 10 rows found" in page.inner_text("[data-name=timings]")
     page.get_by_role("button", name="Clear the search").click()
