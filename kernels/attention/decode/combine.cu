@@ -26,6 +26,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   const int team = threadIdx.x / TEAM_THREADS;
   const int column = threadIdx.x % TEAM_THREADS * 4;
   const float* partials = params.partials + int64_t(blockIdx.x) * params.splits * PARTIAL_FLOATS;
+  const int batch = blockIdx.x / attention.heads / attention.queries;
+  const int token = blockIdx.x / attention.heads % attention.queries;
+  const int head = blockIdx.x % attention.heads;
+  // This is chiefly for its address. The divisions, and the misses in the constant cache, then come
+  // before the wait, where they cost nothing.
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(attention.out.at(batch, token, head)));
   Partial whole;
   grid_dependency_wait();
   grid_launch_dependents();
@@ -34,9 +40,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     whole.join(Partial::read(partials + split * PARTIAL_FLOATS, column), attention.log2_unit());
   whole.write(joined[team], column);
   __syncthreads();
-  const int batch = blockIdx.x / attention.heads / attention.queries;
-  const int token = blockIdx.x / attention.heads % attention.queries;
-  const int head = blockIdx.x % attention.heads;
   bool needs_slow_path = false;
   if (team == 0) {
 #pragma unroll

@@ -54,7 +54,10 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
   grid_dependency_wait();
   grid_launch_dependents();
 
-  const Sequence sequence = cache.sequence(attention, batch);
+  // It is refused only once the first copies have started. A branch ahead of those would put their
+  // misses in the constant cache after this load, and not beside it.
+  const Sequence given = cache.sequence(attention, batch);
+  const Sequence sequence = KvCache::clamped(attention, given);
   const TokenRange seen{KvCache::seen(attention, sequence, 0).first,
                         max(0, KvCache::seen(attention, sequence, queries - 1).end)};
   const auto line_of = [&](int row) {
@@ -71,8 +74,6 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
       for (int key = 0; key < STEP; ++key) is_seen |= !line_of(row).hides(step * STEP + key);
     return !is_seen;
   };
-  // A negative start would take the look-ups outside their arrays.
-  if (GENERAL) KvCache::check(attention, sequence);
 
   // The warps of all the splits take steps in turn, so a warp's pages do not depend on the length.
   // Each lane looks up one of them, a round of 32 ahead, so that no copy waits for that load.
@@ -90,7 +91,6 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
   StepPlace next_place = look_up(32);
   int turn = 0;
   const int end = WINDOW && seen.first >= seen.end ? 0 : (seen.end + STEP - 1) / STEP;
-  if (!GENERAL) KvCache::check(attention, sequence);
   const uint32_t base = shared_address(shared) + warp * WARP_BYTES;
   const auto after = [&](uint32_t stage) {
     return stage + 2 * STEP_BYTES == base + WARP_BYTES ? base : stage + 2 * STEP_BYTES;
@@ -99,13 +99,13 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
     const int step = first + turn * stride;
     const int page = PAGE_STEPS ? __shfl_sync(~0u, own_place.page, turn % 32) : batch;
     const bool is_skipped = MASK && __shfl_sync(~0u, own_place.is_hidden, turn % 32);
-    const TokenRange valid{seen.first - step * STEP, is_skipped ? 0 : seen.end - step * STEP};
+    const bool is_read = !is_skipped && (!PAGE_STEPS || cache.has(page));
+    const TokenRange valid{seen.first - step * STEP, is_read ? seen.end - step * STEP : 0};
     ++turn;
     if (turn % 32 == 0) {
       own_place = next_place;
       next_place = look_up(turn + 32);
     }
-    if (PAGE_STEPS && step < end) cache.check_page(page);
     if (step < end)
 #pragma unroll
       for (int i = 0; i < 2; ++i)
@@ -114,6 +114,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
             operands[i].at(page, (PAGE_STEPS ? step % page_steps : step) * STEP, kv_head),
             operands[i].token_stride, valid, head_sizes[i]);
     cp_async_commit();
+    if (PAGE_STEPS && step < end) cache.check_page(page);
   };
 
 #pragma unroll
@@ -130,6 +131,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
     visible.before[half] = own.first - 1;
     visible.last[half] = min(seen.end, own.end) - 1;
   }
+  KvCache::check(attention, given);
   Softmax softmax{attention.log2_unit()};
   const MaskLine lines[] = {line_of(lane / 4), line_of(lane / 4 + 8)};
   uint32_t read = base;

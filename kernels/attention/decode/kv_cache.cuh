@@ -24,6 +24,14 @@ struct KvCache {
     return {batch, batch, 0, attention.queries, first, end - first};
   }
 
+  // The part of it that lies inside the cache.
+  __device__ static Sequence clamped(const Attention& attention, Sequence sequence) {
+    const int end = min(max(sequence.first_key + sequence.keys, 0), attention.keys);
+    sequence.first_key = min(max(sequence.first_key, 0), end);
+    sequence.keys = end - sequence.first_key;
+    return sequence;
+  }
+
   __device__ static void check(const Attention& attention, const Sequence& sequence) {
     const int length = sequence.first_key + sequence.keys;
     ROOFTILE_REQUIRE(0 <= length && length <= attention.keys,
@@ -43,10 +51,11 @@ struct KvCache {
     return page_table[int64_t(batch) * table_pitch + entry];
   }
 
+  __device__ bool has(int page) const { return 0 <= page && page < pages; }
+
   // Only for a page that is read. The table may hold anything past a sequence's length.
   __device__ void check_page(int page) const {
-    ROOFTILE_REQUIRE(0 <= page && page < pages,
-                     "attention: page_table names a page that k and v do not have");
+    ROOFTILE_REQUIRE(has(page), "attention: page_table names a page that k and v do not have");
   }
 
   // A whole warp takes the slow path for one query, if it needs it.

@@ -13,8 +13,9 @@ from ..shared_memory import SharedMemory
 from ..work import Work
 
 HERE = Path(__file__).parent
-# sizeof(QueryTile), which specialised.cu checks.
-QUERY_TILE_BYTES = 48
+# sizeof(QueryTile) without a mask and with one, which specialised.cu checks.
+QUERY_TILE_BYTES = 32
+MASKED_TILE_BYTES = 48
 MASK_STAGES = 2
 # What a section's K and V may take of L2. Q and the output pass through it too.
 L2_SHARE = 0.35
@@ -116,7 +117,7 @@ def _shared_memory(form: Form, tile: Tile) -> SharedMemory:
     shared.add("V", 2 * tile.keys * dims.v, tile.stages)
     shared.add("MASK", 2 * tile.queries * tile.keys, mask_stages)
     shared.add_pipeline_barriers(Q=tile.q_stages, K=tile.stages, V=tile.stages, MASK=mask_stages)
-    shared.add("TILES", QUERY_TILE_BYTES, tile.q_stages)
+    shared.add("TILES", MASKED_TILE_BYTES if form.mask else QUERY_TILE_BYTES, tile.q_stages)
     return shared
 
 

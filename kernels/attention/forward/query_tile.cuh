@@ -5,6 +5,20 @@
 #include "../slow_path.cuh"
 #include "../softmax.cuh"
 
+// What a MASK adds to a tile. Without one it must take no room, or short sequences lose 2%.
+struct TileMask {
+#if MASK
+  const uint32_t* list;
+  int sequence_number;
+  // As in MaskLine.
+  int own_key;
+#else
+  static constexpr const uint32_t* list = nullptr;
+  static constexpr int sequence_number = 0;
+  static constexpr int own_key = 0;
+#endif
+};
+
 // `token` and `first_key` index the arrays. `keys` and `diagonal` count from `first_key`. A tile
 // has at least one row, and at least one block of TILE_N keys.
 struct QueryTile {
@@ -16,13 +30,10 @@ struct QueryTile {
   int keys;
   int diagonal;
   int blocks;
-  // The rest is for a MASK. `own_key` is as in MaskLine.
-  const uint32_t* list;
-  int sequence_number;
-  int own_key;
+  [[no_unique_address]] TileMask mask;
 
   __device__ Block block(int number) const {
-    return {MASK ? list[1 + number] : number << Block::FLAG_BITS};
+    return {MASK ? mask.list[1 + number] : number << Block::FLAG_BITS};
   }
 
   // Where that block starts, counted from `first_key`.
@@ -37,7 +48,8 @@ struct QueryTile {
   }
 
   __device__ MaskLine line(const Attention& attention, int row) const {
-    return MaskLine::of_query(attention, sequence_number, batch, head, token + row, own_key);
+    return MaskLine::of_query(attention, mask.sequence_number, batch, head, token + row,
+                              mask.own_key);
   }
 
   // Adds the mask to a block's scores, with each thread loading its own values.
@@ -121,10 +133,10 @@ struct TileOrder {
     const int head = all_head % attention.heads;
     const int slot = sections.slots - 1 - rank;
     QueryTile tile = in_slot(attention, batch, head, slot);
-    if (MASK) {
-      tile.list = lists.of(batch, head, slot);
-      tile.blocks = tile.list[0];
-    }
+#if MASK
+    tile.mask.list = lists.of(batch, head, slot);
+    tile.blocks = tile.mask.list[0];
+#endif
     return tile;
   }
 
@@ -146,8 +158,11 @@ struct TileOrder {
             .keys = keys,
             .diagonal = diagonal - skipped,
             .blocks = max(1, (keys + TILE_N - 1) / TILE_N),
-            .sequence_number = MASK ? sequence.number : 0,
-            .own_key = MASK ? MaskLine::own_key(attention, sequence) : 0};
+#if MASK
+            .mask = {.sequence_number = sequence.number,
+                     .own_key = MaskLine::own_key(attention, sequence)}
+#endif
+    };
   }
 
   // Writes the results of a padded batch's padding. `warps` warps of every block share that.
