@@ -47,6 +47,7 @@ CASES = {
     "largest head": ("fwd_bf16", sized(1, 100, 170, 1, 1, 256), tiled(128, 80), 2),
     "unseen rows": ("fwd_bf16_causal", sized(1, 400, 140, 2, 1, 64), tiled(128, 128), 2),
     "chained tiles": ("fwd_bf16_causal", sized(2, 400, 330, 1, 1, 128), tiled(128, 128, 2, 2), 1),
+    "heads of 96": ("fwd_bf16_causal", sized(1, 200, 270, 2, 1, 88), "auto", 1),
     "top left": ("fwd_bf16_causal_top_left", sized(2, 140, 300, 1, 1, 64), tiled(128, 128), 2),
     "window": (
         "fwd_f16_window",
@@ -79,6 +80,13 @@ CASES = {
         2,
     ),
     "backward": ("bwd_bf16_causal", sized(1, 200, 150, 2, 1, 72), "backward", 2),
+    "backward, one tile of keys": ("bwd_bf16", sized(2, 150, 77, 2, 1, 24), "backward", 1),
+    "backward, queries that see no key": (
+        "bwd_bf16_causal",
+        sized(1, 200, 40, 2, 2, 64),
+        "backward",
+        1,
+    ),
     "backward in turns": (
         "bwd_f16_window",
         {**sized(1, 260, 330, 1, 1, 40), "window": 90},

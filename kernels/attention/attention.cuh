@@ -21,8 +21,10 @@ using namespace rooftile;
 
 constexpr Output TYPE = Output::DTYPE;
 using Element = ElementOf<TYPE>;
-static_assert(HEAD_DIM % 64 == 0 && V_DIM % 64 == 0,
-              "a head is whole rows of the 128-byte swizzle");
+static_assert(HEAD_DIM % 32 == 0 && V_DIM % 32 == 0, "results are stored 32 columns at a time");
+
+// Shared memory holds a head as panels of 64 elements, which are the rows of the 128-byte swizzle.
+__host__ __device__ constexpr int panels(int dim) { return (dim + 63) / 64; }
 
 constexpr bool WINDOW = GENERAL;
 constexpr bool SINKS = GENERAL;

@@ -5,7 +5,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
-from rooftile.spec import Function, targets_from
+from rooftile.spec import Function, ceil_div, targets_from
 from rooftile.spec.variants import variant
 
 from .decode.problems import Decode
@@ -18,9 +18,15 @@ class Dims(NamedTuple):
     head: int
     v: int
 
+    @property
+    def stored(self) -> "Dims":
+        """In shared memory, which has whole panels of 64 elements."""
+        return Dims(*(ceil_div(size, 64) * 64 for size in self))
 
-# Smallest first. Only the wgmma kernels have unequal ones.
-DIMS = (Dims(64, 64), Dims(128, 128), Dims(192, 128), Dims(256, 256))
+
+# Smallest first. Only the wgmma kernels have those that are not in EVEN_DIMS.
+DIMS = (Dims(64, 64), Dims(96, 96), Dims(128, 128), Dims(192, 128), Dims(256, 256))
+EVEN_DIMS = (Dims(64, 64), Dims(128, 128), Dims(256, 256))
 
 
 class MaskPath(IntEnum):
@@ -57,9 +63,9 @@ class Form(NamedTuple):
     @property
     def even(self) -> "Form":
         """For a kernel without wgmma, which pads all heads alike and stages no mask."""
-        if self.dims.head == self.dims.v and self.mask != MaskPath.STAGED:
+        if self.dims in EVEN_DIMS and self.mask != MaskPath.STAGED:
             return self
-        dims = self.dims if self.dims.head == self.dims.v else DIMS[-1]
+        dims = next(dims for dims in EVEN_DIMS if dims.head >= self.dims.head)
         return self._replace(dims=dims, mask=min(self.mask, MaskPath.DIRECT))
 
     @property

@@ -39,7 +39,15 @@ struct HeadMap {
   __device__ void load(uint32_t to, int batch, int head, TokenRange tokens,
                        uint32_t barrier) const {
 #pragma unroll
-    for (int panel = 0; panel < Dim / 64; ++panel)
+    for (int panel = 0; panel < panels(Dim); ++panel)
       tma_load(to + panel * Tokens * 128, map, corner(batch, head, tokens, 64 * panel).at, barrier);
+  }
+
+  // Brings the same boxes to L2.
+  template <int Dim>
+  __device__ void prefetch(int batch, int head, TokenRange tokens) const {
+#pragma unroll
+    for (int panel = 0; panel < panels(Dim); ++panel)
+      tma_prefetch(map, corner(batch, head, tokens, 64 * panel).at);
   }
 };

@@ -32,6 +32,7 @@ HOPPER_TILES = {
         Tile(256, 64, 2, 6): 1.05,
         Tile(128, 128, 2, 4): 1.14,
     },
+    Dims(96, 96): {Tile(128, 128, 2, 2): 1.0},
     Dims(128, 128): {Tile(128, 128, 2, 2): 1.0},
     Dims(192, 128): {Tile(128, 128, 1, 2): 1.0},
     Dims(256, 256): {Tile(128, 80, 1, 2): 1.0},
@@ -47,7 +48,7 @@ StepVariants = Callable[[Forward, Form, str], Iterable[Function]]
 def tiles_of(form: Form) -> list[Tile]:
     """Those that have room for the problem's mask."""
     tiles = list(HOPPER_TILES[form.dims])
-    if form.mask == MaskPath.STAGED and form.dims.head == 128:
+    if form.mask == MaskPath.STAGED and form.dims.head > 64:
         # The mask's stages take the shared memory of Q's second.
         return [tile._replace(q_stages=1) for tile in tiles]
     if form.mask:

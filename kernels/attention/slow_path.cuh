@@ -99,7 +99,7 @@ class WeightedSum {
   }
 
  private:
-  static constexpr int PAIRS = (HEAD_DIM > V_DIM ? HEAD_DIM : V_DIM) / 64;
+  static constexpr int PAIRS = panels(HEAD_DIM > V_DIM ? HEAD_DIM : V_DIM);
 
   __device__ static int lane() { return threadIdx.x % 32; }
   __device__ static int column(int pair) { return 64 * pair + 2 * lane(); }

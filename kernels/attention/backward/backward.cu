@@ -1,11 +1,11 @@
 // Attention's backward pass for heads of up to 128: see steps.cuh. Each consumer has 64 of the
 // tile's keys, and TMA adds its part of dQ to the accumulators.
 
-#include "steps.cuh"
+#include "producer.cuh"
 
 // Each warp has two boxes of dQ.
 constexpr int BOX_BYTES = SMEM_DQ_BYTES / 2;
-static_assert(TILE_N == 128 && TILE_M * HEAD_DIM == 2 * 64 * 64, "a consumer has 64 x 64 of dQ");
+static_assert(TILE_N == 128 && TILE_M * panels(HEAD_DIM) == 2 * 64, "a consumer has 64 x 64 of dQ");
 static_assert(V_DIM == HEAD_DIM && !(SPLIT && (RAGGED || DETERMINISTIC)));
 
 // The named barrier at which both consumers have written their halves of dS.
@@ -14,6 +14,7 @@ constexpr int DS_BARRIER = 1;
 // Adds a warp's 16 x 64 of dQ to the accumulators in global memory.
 struct QueryGradient {
   const HeadMap& sums;
+  bool stores;
   Turns turns;
   int warp;
   uint32_t own_address = first_address();
@@ -44,21 +45,27 @@ struct QueryGradient {
 
   __device__ void add(const DqFragment& part, const KeyTile& tile, const Attention& attention,
                       Step step) {
+    // The tile is in shared memory, so this goes first, and the stores cover its latency.
+    const TokenRange queries =
+        tile.queries_from(step.block, 16 * (HEAD_DIM == 64 ? warp : warp % 4));
+    const int batch = tile.batch;
     finish();
     write_boxes(part);
     fence_async_shared();
     __syncwarp();
-    if (threadIdx.x % 32 == 0) {
+    if (elect_one()) {
       if (DETERMINISTIC) {
         turns.await(tile, attention, step, warp);
         fence_async_global();
       }
-      const TokenRange queries =
-          tile.queries_from(step.block, 16 * (HEAD_DIM == 64 ? warp : warp % 4));
       const int column = HEAD_DIM == 64 ? 0 : warp / 4 * 64;
-      for (int box = 0; box < 2; ++box)
-        tma_add(sums.map, sums.corner(tile.batch, step.head, queries, column + 32 * box).at,
-                boxes() + box * BOX_BYTES);
+      for (int box = 0; box < 2; ++box) {
+        const BoxCorner corner = sums.corner(batch, step.head, queries, column + 32 * box);
+        if (stores)
+          tma_store(sums.map, corner.at, boxes() + box * BOX_BYTES);
+        else
+          tma_add(sums.map, corner.at, boxes() + box * BOX_BYTES);
+      }
     }
     __syncwarp();
   }
@@ -70,7 +77,7 @@ struct QueryGradient {
       fence_async_global();
       turns.pass();
     }
-    if (threadIdx.x % 32 == 0) tma_store_wait<0>();
+    if (elect_one()) tma_store_wait<0>();
     __syncwarp();
   }
 };
@@ -196,8 +203,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   // Copied before any barrier, or the compiler would load each member again after every one.
   unsigned* const turns = params.turns;
   const Heads<Element> dv = params.dv;
-  const KeyOrder order = params.order;
-  const Share share{params.splits};
+  const int splits = params.splits;
+  const bool stores_dq = !RAGGED && !GENERAL && params.stores_dq;
   start_block(params);
   const Attention attention = params.attention;
   // Counted from the first consumer. The warpgroup before that is the producer's.
@@ -212,12 +219,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   Stages stages;
   MaskStages mask_stages;
   int buffer = 0;
-  share.each_tile(order, attention, [&](const KeyTile& tile) {
+#pragma unroll 1
+  while (await_tile(keys)) {
+    const KeyTile& tile = shared_tile(keys);
     const Probabilities probabilities{attention, tile, row};
     Consumer consumer{warp};
-    QueryGradient query_gradient{params.dq_map, {turns}, warp};
-    keys.consumer_wait();
-    share.each_step(tile, attention, [&](Step step) {
+    QueryGradient query_gradient{params.dq_map, stores_dq, {turns}, warp};
+    each_own_step(tile, attention.group, splits, [&](Step step) {
       DqFragment dq;
       consumer.step(dq, step, stages, mask_stages,
                     dynamic_shared() + SMEM_DS + buffer * SMEM_DS_BYTES, probabilities);
@@ -229,16 +237,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       stages.advance();
       buffer ^= 1;
     });
-    if (RAGGED) barrier_arrive(keys.empty());
-    keys.advance();
+    const KeyTile done = release_tile(keys);
     FiniteCheck check;
-    if (!SPLIT || consumer.join(share.splits)) {
-      tile.store(attention.out, row, attention.head_size, consumer.dk, attention.scale, check);
-      tile.store(dv, row, attention.v_head_size, consumer.dv, 1.f, check);
+    if (!SPLIT || consumer.join(splits)) {
+      done.store(attention.out, row, attention.head_size, consumer.dk, attention.scale, check);
+      done.store(dv, row, attention.v_head_size, consumer.dv, 1.f, check);
     }
     query_gradient.finish();
-    repair_keys<true, true>(params, tile, 16 * warp, check);
-  });
+    repair_keys<true, true>(params, done, 16 * warp, check);
+    if (SPLIT) break;
+  }
   if (SPLIT) cluster_wait();
 }
 ROOFTILE_EXPORT_PARAMS(attention_backward);

@@ -50,14 +50,16 @@ struct KeyTile {
   int slots;
   int sequence_number;
   // For a MASK. `own_key` is as in MaskLine.
-  const uint32_t* list;
   int own_key;
+  const uint32_t* list;
 
   // The last queries come first, since under a causal mask all tiles have those. So tiles that
   // take turns keep in step. Of the steps in that order, this takes `first`, and every `stride`-th.
   __device__ void each_step(int group, int first, int stride, auto take) const {
-    const int least = MASK ? 1 : first_block;
-    int position = MASK ? list[0] : end_block - 1;
+    // The shuffles tell the compiler that the loop is the same across the warp.
+    const int least = MASK ? 1 : __shfl_sync(~0u, first_block, 0);
+    int position = __shfl_sync(~0u, MASK ? list[0] : end_block - 1, 0);
+    const int first_head = kv_head * group;
     int member = 0;
     const auto advance = [&](int steps) {
       member += steps;
@@ -71,7 +73,7 @@ struct KeyTile {
 #pragma unroll 1
     while (position >= least) {
       const Block listed{MASK ? __shfl_sync(~0u, list[position], 0) : 0};
-      take(Step{MASK ? listed.index() : position, kv_head * group + member, listed.has_values()});
+      take(Step{MASK ? listed.index() : position, first_head + member, listed.has_values()});
       advance(stride);
     }
   }
@@ -135,22 +137,11 @@ struct KeyOrder {
   BlockLists lists;
   ROOFTILE_MEMBERS(sequences, sections, query_slots, lists)
 
-  // Takes the tiles of block `number`. That is one, unless RAGGED: the host then knows only a bound
-  // on their count, and launches no more blocks than are likely to be needed. A block's tiles are
-  // neighbours, so none waits for its turn behind a block that has not started.
-  __device__ void each_tile(const Attention& attention, unsigned number, auto take) const {
-    const Sections counted = sections.counted(sequences);
-    if (!RAGGED) return take(locate(attention, counted, number));
-    const unsigned run = (counted.count() + gridDim.x - 1) / gridDim.x;
-    const unsigned end = min(counted.count(), (number + 1) * run);
-#pragma unroll 1
-    for (unsigned index = number * run; index < end; ++index)
-      take(locate(attention, counted, index));
-  }
+  // Call these once the kernel before has ended.
+  __device__ Sections counted() const { return sections.counted(sequences); }
 
-  __device__ KeyTile locate(const Attention& attention, const Sections& counted,
-                            unsigned index) const {
-    const auto [all_head, slot] = counted.place(index);
+  __device__ KeyTile locate(const Attention& attention, unsigned index) const {
+    const auto [all_head, slot] = counted().place(index);
     const unsigned kv_heads = attention.heads / attention.group;
     KeyTile tile = in_slot(attention, all_head / kv_heads, all_head % kv_heads, slot);
     if (MASK) tile.list = lists.of(all_head / kv_heads, tile.kv_head, slot);

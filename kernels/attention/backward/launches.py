@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from rooftile.spec import Function, Launch, Plan, Pointer, Struct, Unsupported, ceil_div
+from rooftile.spec import WORKSPACE, Function, Launch, Plan, Pointer, Struct, Unsupported, ceil_div
 
 from ..forms import Dims, Form, MaskPath
 from ..forward.launches import LAST_SECTION_WAVES
-from ..forward.problems import Forward
+from ..forward.problems import LONGEST, Forward
 from ..head_maps import plain_map, ragged_map
 from ..preparation import Preparation, Tiling, preparation_variants
 from ..shared_memory import SharedMemory
@@ -17,6 +17,8 @@ from ..work import Work
 HERE = Path(__file__).parent
 STAGES = 2
 CONSUMER_WARPS = 8
+# sizeof(KeyTile), which steps.cuh checks.
+KEY_TILE_BYTES = 64
 # For query_rows.cu, in which a thread has 8 elements.
 ROW_THREADS = 256
 SINKS_THREADS = 1024
@@ -35,7 +37,7 @@ def _tiling(dims: Dims) -> Tiling:
     if _is_wide(dims):
         return Tiling(queries=64, keys=64, keeps_keys=True)
     # Each of the two consumers makes 64 x 64 of dQ.
-    return Tiling(queries=2 * 64 * 64 // dims.head, keys=128, keeps_keys=True)
+    return Tiling(queries=2 * 64 * 64 // dims.stored.head, keys=128, keeps_keys=True)
 
 
 def _mask_stages(dims: Dims) -> int:
@@ -45,7 +47,7 @@ def _mask_stages(dims: Dims) -> int:
 
 @cache
 def _shared_memory(form: Form) -> SharedMemory:
-    dims = form.dims
+    dims = form.dims.stored
     tiling = _tiling(dims)
     scores = tiling.queries * tiling.keys
     mask_stages = _mask_stages(dims) if form.mask == MaskPath.STAGED else 0
@@ -63,6 +65,7 @@ def _shared_memory(form: Form) -> SharedMemory:
         shared.add("DQ", 4 * 16 * 64, CONSUMER_WARPS)
     shared.add("MASK", 2 * scores, mask_stages)
     shared.add_pipeline_barriers(STAGE=STAGES, KEYS=1, MASK=mask_stages)
+    shared.add("TILES", KEY_TILE_BYTES, count=2)
     shared.add("COARSE", 4, STAGES)
     return shared
 
@@ -134,7 +137,16 @@ def _splits(work: Work, tiles: int) -> int:
         of_mean = longest * (1 - cut_share / 2) / splits + overhead
         return max(of_longest, tiles / clusters * of_mean)
 
-    return min(SPLITS, key=steps)
+    return min(filter(work.hardware.resident_clusters, SPLITS), key=steps)
+
+
+def _stores_dq(work: Work) -> bool:
+    """Whether one tile has all of a head's keys, and every query sees some of them."""
+    form = work.form
+    if form.is_ragged or form.is_general or _is_wide(form.dims):
+        return False
+    all_see = work.problem.corner != "bottom_right" or work.case["queries"] <= work.case["keys"]
+    return all_see and work.case["keys"] <= _tiling(form.dims).keys
 
 
 class _Backward:
@@ -146,11 +158,13 @@ class _Backward:
         self._tiling = _tiling(work.form.dims)
         self._rows = work.batches * work.case["heads"] * work.case["queries"]
         self._before = Preparation(work, work.form, self._tiling)
-        # dQ's FP32 accumulators, each query's row term, and the counters that the blocks take turns by.
-        self._turn_count = work.tiles(self._tiling.queries) * CONSUMER_WARPS if deterministic else 0
+        self._stores_dq = _stores_dq(work)
         self._dq_sums = self._before.allocate(4 * self._rows * work.form.even.dims.head)
         self._row_terms = self._before.allocate(4 * self._rows)
-        self._turns = self._before.allocate(4 * self._turn_count)
+        # One counter hands the tiles out, and the blocks take turns by the others.
+        turn_count = work.tiles(self._tiling.queries) * CONSUMER_WARPS if deterministic else 0
+        self._counter_count = 1 + turn_count
+        self._counters = self._before.allocate(4 * self._counter_count)
         self._grad = work.heads("grad")
 
     def plan(self) -> Plan:
@@ -172,9 +186,9 @@ class _Backward:
     def _make_row_terms(self) -> Launch:
         params = Struct(
             row_terms=self._row_terms,
-            dq_sums=self._dq_sums,
-            turns=self._turns,
-            turn_count=self._turn_count,
+            dq_sums=None if self._stores_dq else self._dq_sums,
+            counters=self._counters,
+            counter_count=self._counter_count,
             grad=self._grad,
             sequences=self._before.sequences,
             attention=self._work.attention(out="o"),
@@ -227,31 +241,22 @@ class _Backward:
             lists=before.lists,
         )
 
-    def _blocks(self) -> int:
-        """One for each tile. Very many packed sequences are mostly empty, and blocks then take several."""
-        slots = self._before.slots
-        if self._work.is_packed:
-            whole_tiles = self._work.case["keys"] // self._tiling.keys
-            slots = min(
-                slots, 2 * whole_tiles + self._work.hardware.sm_count // self._before.heads + 1
-            )
-        return slots * self._before.heads
-
     def _dq_map(self) -> Struct:
         work = self._work
         queries = work.case["queries"]
         heads = work.case["heads"]
         pitch = work.form.even.dims.head
         make = ragged_map if work.is_ragged else plain_map
-        shape = (work.batches, queries, heads, pitch)
+        shape = (work.batches, queries, heads, ceil_div(work.case["head_size"], 32) * 32)
         strides = (heads * queries * pitch, pitch, queries * pitch)
         return make(self._dq_sums, "f32", shape, strides, (16, 32))
 
     def _gemms(self) -> Launch:
         work = self._work
         tiling = self._tiling
-        blocks = self._blocks()
-        splits = _splits(work, blocks) if _can_split(work.form, self._deterministic) else 1
+        tiles = self._before.slots * self._before.heads
+        splits = _splits(work, tiles) if _can_split(work.form, self._deterministic) else 1
+        blocks = tiles * splits if splits > 1 else min(tiles, work.hardware.sm_count)
         order = self._order()
         attention = work.attention(out="dk")
         self._before.list_blocks(order, attention, keeps_hidden=self._deterministic)
@@ -264,16 +269,18 @@ class _Backward:
             mask_map=self._before.mask_map,
             dq_sums=self._dq_sums,
             row_terms=self._row_terms,
-            turns=self._turns,
+            taken=self._counters,
+            turns=Pointer(WORKSPACE, self._counters.offset_bytes + 4),
             grad=self._grad,
             dv=work.heads("dv"),
             order=order,
             splits=splits,
+            stores_dq=int(self._stores_dq),
             attention=attention,
         )
         return Launch(
             _gemms_function(work.form, self._deterministic, splits > 1),
-            grid=(blocks * splits,),
+            grid=(blocks,),
             block=(32 * CONSUMER_WARPS + 128,),
             arguments=(params,),
             shared_bytes=_shared_memory(work.form).size_bytes,
@@ -287,4 +294,6 @@ def backward(work: Work, *, deterministic: bool = False) -> Plan | Unsupported:
         return Unsupported(f"the backward pass needs sm_90a, not {work.hardware.target}")
     if work.case["queries"] == 0 or work.case["keys"] == 0:
         return Unsupported("the backward pass needs at least one query and one key")
+    if work.batches * work.case["heads"] * work.case["queries"] > LONGEST:
+        return Unsupported(f"the backward pass takes at most {LONGEST:,} queries in all heads")
     return _Backward(work, deterministic).plan()

@@ -18,7 +18,7 @@ extern "C" __global__ void __launch_bounds__(32 * MOST_WARPS)
   grid_dependency_wait();
   grid_launch_dependents();
   const ListPlace place(order.lists);
-  if (place.slot >= order.sections.counted(order.sequences).slots) return;
+  if (place.slot >= order.counted().slots) return;
   const KeyTile tile = order.in_slot(attention, place.batch, place.head, place.slot);
   const auto region_of = [&](int block) {
     const TokenRange queries = tile.queries_from(block);

@@ -1,28 +1,32 @@
 // The passes over the queries before and after the GEMMs. A thread has 8 elements of a row, and
-// the rows are in the order of lse. dQ's FP32 accumulators have HEAD_DIM elements in each.
+// the rows are in the order of lse. dQ's FP32 accumulators have HEAD_DIM elements in each,
+// of which a head uses as many whole groups of 32 as it needs.
 
 #include "../sequences.cuh"
 #include "slow_gradients.cuh"
 
 constexpr int LANES = HEAD_DIM / 8;
 
+// That of the block's thread number `in_block`. The last rows go first. So the first kernel leaves
+// in L2 what the GEMMs start with, and the second finds there what they ended with.
+__device__ inline unsigned row_of(unsigned in_block) {
+  return (gridDim.x - 1 - blockIdx.x) * (THREADS / LANES) + in_block / LANES;
+}
+
 struct Place {
-  int64_t thread;
-  int64_t row;
+  unsigned row;
   int batch;
   int head;
   int token;
   int column;
   bool has_row;
 
-  // That of the block's thread number `in_block`.
-  __device__ Place(const Attention& attention, int in_block)
-      : thread(int64_t(blockIdx.x) * THREADS + in_block),
-        row(thread / LANES),
+  __device__ Place(const Attention& attention, unsigned in_block)
+      : row(row_of(in_block)),
         batch(row / attention.queries / attention.heads),
         head(row / attention.queries % attention.heads),
         token(row % attention.queries),
-        column(thread % LANES * 8),
+        column(in_block % LANES * 8),
         has_row(batch < attention.batches) {}
 
   // Whether the row is a query of some sequence.
@@ -38,18 +42,19 @@ struct Place {
 
 struct RowTermsParams {
   float* row_terms;
+  // Null if they need no zeros.
   float* dq_sums;
-  unsigned* turns;
-  int64_t turn_count;
+  unsigned* counters;
+  int64_t counter_count;
   Heads<const Element> grad;
   Sequences sequences;
   // Its `out` is the forward pass's output.
   Attention attention;
-  ROOFTILE_MEMBERS(row_terms, dq_sums, turns, turn_count, grad, sequences, attention)
+  ROOFTILE_MEMBERS(row_terms, dq_sums, counters, counter_count, grad, sequences, attention)
 };
 
 // Gives each row's term, the dot product of the output and its gradient, and zeroes dQ's
-// accumulators and the turns.
+// accumulators and the GEMMs' counters.
 extern "C" __global__ void __launch_bounds__(THREADS)
     attention_row_terms(const RowTermsParams params) {
   const Attention attention = params.attention;
@@ -65,14 +70,15 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     for (int i = 0; i < 8; ++i) term = fmaf(result.number(i), gradient.number(i), term);
   }
   for (int lanes = 1; lanes < LANES; lanes *= 2) term += __shfl_xor_sync(~0u, term, lanes);
-  if (is_query) {
-    if (place.column == 0) params.row_terms[place.row] = term;
-    for (int half = 0; half < 2; ++half)
-      store_vector(params.dq_sums + place.row * HEAD_DIM + half * HEAD_DIM / 2 + place.column / 2,
-                   Vector<float, 4>{});
-  }
-  for (int64_t i = place.thread; i < params.turn_count; i += int64_t(gridDim.x) * THREADS)
-    params.turns[i] = 0;
+  if (is_query && place.column == 0) params.row_terms[place.row] = term;
+  for (int column : {place.column / 2, place.column / 2 + HEAD_DIM / 2})
+    if (is_query && params.dq_sums && column / 32 * 32 < attention.head_size)
+      store_vector(params.dq_sums + int64_t(place.row) * HEAD_DIM + column, Vector<float, 4>{});
+  const int64_t threads = int64_t(gridDim.x) * THREADS;
+#pragma unroll 1
+  for (int64_t i = int64_t(blockIdx.x) * THREADS + threadIdx.x; i < params.counter_count;
+       i += threads)
+    params.counters[i] = 0;
 }
 ROOFTILE_EXPORT_PARAMS(attention_row_terms);
 
@@ -86,15 +92,17 @@ struct RoundDqParams {
   ROOFTILE_MEMBERS(dq_sums, row_terms, grad, sequences, attention)
 };
 
-// This thread's 8 sums, or zeros past the last row.
+// This thread's 8 sums, or zeros past the last row or column.
 __device__ inline Vector<float, 8> load_sums(const float* dq_sums, const Attention& attention) {
-  const int64_t thread = int64_t(blockIdx.x) * THREADS + threadIdx.x;
-  const int64_t rows = int64_t(attention.batches) * attention.heads * attention.queries;
+  const unsigned row = row_of(threadIdx.x);
+  const unsigned rows = attention.batches * attention.heads * attention.queries;
+  const int lane = threadIdx.x % LANES;
   Vector<float, 8> sums{};
-  if (thread >= rows * LANES) return sums;
+  if (row >= rows || 8 * lane >= attention.head_size) return sums;
+  dq_sums += int64_t(row) * HEAD_DIM;
   if constexpr (HEAD_DIM > 128) {
     // wide.cu leaves the pairs of every two groups of 8 columns interleaved.
-    const float* first = dq_sums + thread / 2 * 16 + thread % 2 * 2;
+    const float* first = dq_sums + lane / 2 * 16 + lane % 2 * 2;
     for (int i = 0; i < 8; i += 2) {
       const Vector<float, 2> pair = load_vector<2>(first + 2 * i);
       sums.at[i] = pair.at[0];
@@ -103,7 +111,7 @@ __device__ inline Vector<float, 8> load_sums(const float* dq_sums, const Attenti
     return sums;
   }
   // backward.cu leaves the two halves of every 8 columns 16 apart, within each 32.
-  const float* first = dq_sums + thread / 4 * 32 + thread % 4 * 4;
+  const float* first = dq_sums + lane / 4 * 32 + lane % 4 * 4;
   const Vector<float, 4> halves[] = {load_vector<4>(first), load_vector<4>(first + 16)};
   for (int i = 0; i < 8; ++i) sums.at[i] = halves[i / 4].at[i % 4];
   return sums;

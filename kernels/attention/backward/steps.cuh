@@ -1,5 +1,6 @@
 // What the two backward kernels share. A block keeps TILE_N keys, and walks the queries that see
-// them, in every head of their group. One warp loads, and two warpgroups consume.
+// them, in every head of their group. One warp loads, and two warpgroups consume. Unless SPLIT, a
+// block then goes on to another tile of keys.
 //
 // The scores are made transposed, so that P and dS are the register operands of dV and dK. dS also
 // passes through shared memory, for the block's share of dQ, which is added to FP32 accumulators.
@@ -23,8 +24,8 @@ constexpr int WARPS = 8;
 constexpr int CONSUMER_REGISTERS = 240;
 constexpr int PRODUCER_REGISTERS = 3 * 168 - 2 * CONSUMER_REGISTERS;
 // A stage has Q, the output's gradient, and each query's lse and row term.
-constexpr int QUERIES_BYTES = 2 * TILE_M * HEAD_DIM;
-constexpr int GRAD_BYTES = 2 * TILE_M * V_DIM;
+constexpr int QUERIES_BYTES = 128 * TILE_M * panels(HEAD_DIM);
+constexpr int GRAD_BYTES = 128 * TILE_M * panels(V_DIM);
 static_assert(QUERIES_BYTES + GRAD_BYTES + 2 * TILE_M * sizeof(float) <= SMEM_STAGES_BYTES);
 // 64 columns of K or of dS.
 constexpr int PANEL_BYTES = 128 * TILE_N;
@@ -45,25 +46,30 @@ struct BackwardParams {
   // What `dq_map` describes: a row of accumulators for each of lse's.
   float* dq_sums;
   const float* row_terms;
+  // Counts the tiles that have been handed out.
+  unsigned* taken;
   unsigned* turns;
   Heads<const Element> grad;
   Heads<Element> dv;
   KeyOrder order;
   // If SPLIT, so many blocks of a cluster share each tile's steps.
   int splits;
+  // Whether one tile makes all of a query's dQ. It is then stored, and not added.
+  int stores_dq;
   // Its `out` is dK.
   Attention attention;
-  ROOFTILE_MEMBERS(q_map, k_map, v_map, grad_map, dq_map, mask_map, dq_sums, row_terms, turns, grad,
-                   dv, order, splits, attention)
+  ROOFTILE_MEMBERS(q_map, k_map, v_map, grad_map, dq_map, mask_map, dq_sums, row_terms, taken,
+                   turns, grad, dv, order, splits, stores_dq, attention)
 };
 
+// Each of the producer's lanes arrives after its part of the numbers, and one also for the copies.
 using Stages = Pipeline<PipelineConfig{.stages = STAGES,
                                        .stage_bytes = SMEM_STAGES_BYTES,
                                        .barrier_offset = SMEM_STAGE_BARRIERS,
                                        .consumers = 32 * WARPS,
                                        .stage_offset = SMEM_STAGES,
                                        .alone = true,
-                                       .producers = 32}>;
+                                       .producers = 33}>;
 static_assert(Stages::BARRIER_BYTES == STAGES * SMEM_STAGE_BARRIERS_BYTES);
 // The tile's K and V.
 using KeysStage = Pipeline<PipelineConfig{.stages = 1,
@@ -71,18 +77,31 @@ using KeysStage = Pipeline<PipelineConfig{.stages = 1,
                                           .barrier_offset = SMEM_KEYS_BARRIERS,
                                           .consumers = 32 * WARPS}>;
 
-// A block's share of the tiles and of their steps.
-struct Share {
-  int splits;
+// The producer writes each tile here, ahead of its K and V, and ends with one that has no rows.
+// Consumers read its members where they need them, so that none waits in a register.
+__device__ inline KeyTile& shared_tile(const KeysStage& of) {
+  static_assert(sizeof(KeyTile) == SMEM_TILES_BYTES);
+  return static_cast<KeyTile*>(__cvta_shared_to_generic(dynamic_shared() + SMEM_TILES))[of.phase];
+}
 
-  __device__ void each_tile(const KeyOrder& order, const Attention& attention, auto take) const {
-    order.each_tile(attention, SPLIT ? cluster_index() : blockIdx.x, take);
-  }
+// Waits for the next tile's K and V, and says whether there is one.
+__device__ inline bool await_tile(const KeysStage& keys) {
+  keys.consumer_wait();
+  return __shfl_sync(~0u, shared_tile(keys).rows, 0) > 0;
+}
 
-  __device__ void each_step(const KeyTile& tile, const Attention& attention, auto take) const {
-    tile.each_step(attention.group, SPLIT ? cluster_rank() : 0, SPLIT ? splits : 1, take);
-  }
-};
+// Lets the next K and V load, while this tile's gradients are stored.
+__device__ inline KeyTile release_tile(KeysStage& keys) {
+  const KeyTile tile = shared_tile(keys);
+  barrier_arrive(keys.empty());
+  keys.advance();
+  return tile;
+}
+
+// A block's share of a tile's steps. A whole warp calls this.
+__device__ void each_own_step(const KeyTile& tile, int group, int splits, auto take) {
+  tile.each_step(group, SPLIT ? cluster_rank() : 0, SPLIT ? splits : 1, take);
+}
 
 // A stage's TILE_M values of lse, and then as many row terms. Unless there is a MASK, lse is in
 // base 2.
@@ -119,89 +138,6 @@ __device__ inline void start_block(const BackwardParams& params) {
   __syncthreads();
   grid_dependency_wait();
   grid_launch_dependents();
-}
-
-// The warp that loads.
-class Producer {
- public:
-  __device__ explicit Producer(const BackwardParams& params) : params_(params) {}
-
-  __device__ void run() {
-    const Attention attention = params_.attention;
-    const Share share{params_.splits};
-    share.each_tile(params_.order, attention, [&](const KeyTile& tile) {
-      load_keys(tile);
-      share.each_step(tile, attention, [&](Step step) { load_step(tile, attention, step); });
-    });
-  }
-
- private:
-  __device__ void load_keys(const KeyTile& tile) {
-    if (elect_one()) {
-      keys_.producer_acquire();
-      params_.k_map.load<TILE_N, HEAD_DIM>(dynamic_shared() + SMEM_K, tile.batch, tile.kv_head,
-                                           tile.own_keys(), keys_.full());
-      params_.v_map.load<TILE_N, V_DIM>(dynamic_shared() + SMEM_V, tile.batch, tile.kv_head,
-                                        tile.own_keys(), keys_.full());
-    }
-    keys_.advance();
-  }
-
-  __device__ void load_step(const KeyTile& tile, const Attention& attention, Step step) {
-    const TokenRange queries = tile.queries_from(step.block);
-    float lse[TILE_M / 32];
-    float terms[TILE_M / 32];
-#pragma unroll
-    for (int i = 0; i < TILE_M / 32; ++i) {
-      const int query = queries.first + 32 * i + threadIdx.x;
-      const int64_t row = attention.row(tile.batch, query, step.head);
-      lse[i] = query < queries.end ? attention.lse[row] : -INFINITY;
-      terms[i] = query < queries.end ? params_.row_terms[row] : 0.f;
-    }
-    barrier_wait(stages_.empty(), stages_.phase ^ 1);
-    bool is_coarse = false;
-#pragma unroll
-    for (int i = 0; i < TILE_M / 32; ++i) {
-      float* to = row_numbers(stages_) + 32 * i + threadIdx.x;
-      // A row that sees no key, or lies past the end, gets weights of zero.
-      to[0] = lse[i] == -INFINITY ? INFINITY : lse[i] * (MASK ? 1.f : LOG2_E);
-      to[TILE_M] = terms[i];
-      is_coarse |= lse[i] != -INFINITY && fabsf(lse[i]) >= LEAST_COARSE_LSE;
-    }
-    if (MASK) is_coarse = __any_sync(~0u, is_coarse) && attention.lse_error;
-    if (elect_one()) {
-      if (MASK) has_coarse_lse(stages_) = is_coarse;
-      barrier_expect(stages_.full(), QUERIES_BYTES + GRAD_BYTES);
-      params_.q_map.load<TILE_M, HEAD_DIM>(stages_.buffer(), tile.batch, step.head, queries,
-                                           stages_.full());
-      params_.grad_map.load<TILE_M, V_DIM>(stages_.buffer() + QUERIES_BYTES, tile.batch, step.head,
-                                           queries, stages_.full());
-      if (STAGED_MASK && step.has_values)
-        mask_.load(params_.mask_map, attention.mask, tile.batch, step.head, queries.first,
-                   tile.token);
-    } else {
-      barrier_arrive(stages_.full());
-    }
-    stages_.advance();
-  }
-
-  const BackwardParams& params_;
-  KeysStage keys_;
-  Stages stages_;
-  // Only the elected lane's advances.
-  MaskStages mask_;
-};
-
-// The producer's warpgroup calls this. Its other warps are idle, so they zero a batch's padding.
-__device__ inline void produce(const BackwardParams& params, int warp) {
-  if (warp == 0) return Producer(params).run();
-  const Attention& attention = params.attention;
-  const Sequences& sequences = params.order.sequences;
-  sequences.each_padding(sequences.k_bounds, attention.keys, warp - 1, 3, [&](int batch, int key) {
-    const int kv_heads = attention.heads / attention.group;
-    zero_token<HEAD_DIM>(attention.out, batch, key, kv_heads, attention.head_size);
-    zero_token<V_DIM>(params.dv, batch, key, kv_heads, attention.v_head_size);
-  });
 }
 
 // S or dP, for 64 keys. `own` is their K or V, and `other` is a stage's Q or gradient.

@@ -7,7 +7,7 @@
 // Each then makes some of dQ's columns. No shared memory is left for those, so threads add them to
 // the accumulators straight from their registers.
 
-#include "steps.cuh"
+#include "producer.cuh"
 
 // The elements in a row of dQ's accumulators.
 constexpr int SUMS_PITCH = 256;
@@ -89,24 +89,30 @@ class Consumer {
       : params_(params), attention_(params.attention), warp_(warp) {}
 
   __device__ void make_dv() {
-    share_.each_tile(params_.order, attention_, [&](const KeyTile& tile) {
+#pragma unroll 1
+    while (await_tile(keys_)) {
+      const KeyTile& tile = shared_tile(keys_);
       const Probabilities probabilities{attention_, tile, row()};
       OutputFragment dv = {};
       each_step(tile, dv, [&](Step step) { step_of_v(dv, tile, step, probabilities); });
+      const KeyTile done = release_tile(keys_);
       FiniteCheck check;
-      tile.store(params_.dv, row(), attention_.v_head_size, dv, 1.f, check);
-      repair_keys<false, true>(params_, tile, first_row(), check);
-    });
+      done.store(params_.dv, row(), attention_.v_head_size, dv, 1.f, check);
+      repair_keys<false, true>(params_, done, first_row(), check);
+    }
   }
 
   __device__ void make_dk() {
-    share_.each_tile(params_.order, attention_, [&](const KeyTile& tile) {
+#pragma unroll 1
+    while (await_tile(keys_)) {
+      const KeyTile& tile = shared_tile(keys_);
       AccumulatorFragment<HEAD_DIM> dk = {};
       each_step(tile, dk, [&](Step step) { step_of_k(dk, tile, step); });
+      const KeyTile done = release_tile(keys_);
       FiniteCheck check;
-      tile.store(attention_.out, row(), attention_.head_size, dk, attention_.scale, check);
-      repair_keys<true, false>(params_, tile, first_row(), check);
-    });
+      done.store(attention_.out, row(), attention_.head_size, dk, attention_.scale, check);
+      repair_keys<true, false>(params_, done, first_row(), check);
+    }
   }
 
  private:
@@ -114,8 +120,7 @@ class Consumer {
   __device__ int row() const { return first_row() + fragment_first_row(); }
 
   __device__ __forceinline__ void each_step(const KeyTile& tile, auto& gradient, auto take) {
-    keys_.consumer_wait();
-    share_.each_step(tile, attention_, [&](Step step) {
+    each_own_step(tile, attention_.group, 1, [&](Step step) {
       stages_.consumer_wait();
       take(step);
       wgmma_wait<0>();
@@ -123,8 +128,6 @@ class Consumer {
       barrier_arrive(stages_.empty());
       stages_.advance();
     });
-    if (RAGGED) barrier_arrive(keys_.empty());
-    keys_.advance();
   }
 
   __device__ __forceinline__ void step_of_v(OutputFragment& dv, const KeyTile& tile, Step step,
@@ -185,7 +188,6 @@ class Consumer {
   const BackwardParams& params_;
   const Attention attention_;
   const int warp_;
-  const Share share_{1};
   KeysStage keys_;
   Stages stages_;
 };

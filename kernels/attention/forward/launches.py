@@ -109,7 +109,7 @@ def mma(work: Work) -> Plan:
 
 @cache
 def _shared_memory(form: Form, tile: Tile) -> SharedMemory:
-    dims = form.dims
+    dims = form.dims.stored
     mask_stages = MASK_STAGES if form.mask == MaskPath.STAGED else 0
     shared = SharedMemory()
     shared.add("Q", 2 * tile.queries * dims.head, tile.q_stages)

@@ -15,7 +15,7 @@
 
 // A shorter head has too little to gain, and a longer one, a wider block or a mask's
 // values leave no room.
-constexpr bool Q_IN_REGISTERS = HEAD_DIM == 128 && TILE_M == 128 && TILE_N <= 128 && !MASK;
+constexpr bool Q_IN_REGISTERS = panels(HEAD_DIM) == 2 && TILE_M == 128 && TILE_N <= 128 && !MASK;
 constexpr int CONSUMERS = TILE_M / 64;
 
 using ScoreFragment = AccumulatorFragment<TILE_N>;
