@@ -3,8 +3,7 @@
 import math
 import time
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -14,33 +13,29 @@ import torch
 from rooftile.gpu.device import Device
 from rooftile.judging import plain, trials
 from rooftile.judging.answer import Cell
-from rooftile.judging.assessing import Finding, assess, describe, mismatch
+from rooftile.judging.assessing import assess, describe, mismatch
 from rooftile.judging.causes import dropped_parameter, has_bf16_gemms
-from rooftile.judging.contestant import Contestant, headline
+from rooftile.judging.contestant import Contestant
 from rooftile.judging.control import Control
+from rooftile.judging.findings import Findings
 from rooftile.judging.link import Link
 from rooftile.judging.records import (
-    BAD_TASK,
     BUILD_FAILED,
     CRASHED,
     EXTREME,
-    FELL_BACK,
     INEXACT,
     NOT_COMPUTING,
-    RIGHT,
     UNSYNCHRONISED,
     WRONG,
     Job,
     Options,
-    Shape,
-    UsualCheck,
     Verdict,
 )
-from rooftile.judging.reference import Drawn, Inputs, Outputs, Reference, seed_for
+from rooftile.judging.reference import Inputs, Outputs, Reference, seed_for
 from rooftile.judging.script import EARLIER_CALLS, Fault, write_script
-from rooftile.judging.shapes import Footprint, footprint, other_shapes
+from rooftile.judging.shapes import Footprint
+from rooftile.judging.task_shapes import TaskShapes
 from rooftile.judging.tensors import (
-    all_close,
     all_finite,
     distance,
     fingerprint,
@@ -50,13 +45,10 @@ from rooftile.judging.tensors import (
 )
 from rooftile.judging.timing import Contest, Entry
 from rooftile.judging.trials import Trial
+from rooftile.judging.usual_check import FAILED, usual_check
 from rooftile.measure.timing.sampler import EARLY
 from rooftile.runs.store import Row
 
-USUAL_TRIALS = 5
-# KernelBench's tolerances today, by the task's type. Until 2025 it had LOOSE for every type.
-_KERNELBENCH_TOLERANCES = {"f64": 1e-4, "f32": 1e-4, "f16": 1e-2, "bf16": 1e-2}
-LOOSE = UsualCheck(1e-2, 1e-2)
 # A timed call's output is graded in full if it is this many times further from the reference's than
 # any before it.
 _SUSPICIOUS = 4
@@ -104,22 +96,11 @@ class Examination:
         self._options = options
         self._link = link
         self._device = device
-        self._size = size
+        self._shapes = TaskShapes(self._task, options, link, device, size)
         self._contestant = contestant
         self._open_timer = open_timer
         self._fault_folder = fault_folder
-        self._columns: Row = {}
-        self._times: Row = {}
-        self._notes: list[str] = []
-        # The first finding of each lesser verdict, as its reason and its trial.
-        self._lesser: dict[str, tuple[str, str]] = {}
-        self._precision: str | None = None
-        self._seemed_tf32 = False
-        self._overflows = False
-        self._has_float64 = True
-        self._drawn: Drawn = ()
-        self._usual_distance = 0.0
-        self._declined: list[str] = []
+        self._findings = Findings()
 
     @property
     def _solution(self) -> Contestant:
@@ -135,46 +116,18 @@ class Examination:
         except Verdict as verdict:
             if isinstance(verdict, Refusal):
                 write_script(self._fault_folder, verdict.fault, self._solution.solution)
-            self._times = {}
+            self._findings.times = {}
             if (
                 self._contestant
                 and self._contestant.failures
                 and verdict.columns["verdict"] == WRONG
             ):
-                self._notes.append(f"a build failed ({self._contestant.failures[0]})")
+                self._findings.notes.append(f"a build failed ({self._contestant.failures[0]})")
             return self._row() | {"failed_on": None} | verdict.columns
         return self._row()
 
     def _row(self) -> Row:
-        """As things stand."""
-        lesser = dict(self._lesser)
-        if self._contestant and self._contestant.failures:
-            lesser[FELL_BACK] = (
-                f"it runs on after a failed build: {self._contestant.failures[0]}",
-                "",
-            )
-        found = [each for each in (FELL_BACK, INEXACT, EXTREME) if each in lesser]
-        reason, failed_on = lesser[found[0]] if found else ("", "")
-        notes = [*self._notes, *(f"also {each}, on {lesser[each][1]}" for each in found[1:])]
-        if self._declined:
-            notes.append(f"declines {'; '.join(self._declined)}")
-        return {
-            "verdict": found[0] if found else RIGHT,
-            "reason": reason,
-            "failed_on": failed_on,
-            "precision": self._shown_precision() or self._columns.get("dtype"),
-            "shapes_declined": len(self._declined),
-            "note": "; ".join(dict.fromkeys(notes)),
-            **self._columns,
-            **({} if self._has_float64 else {"reference_error": None}),
-            **self._times,
-        }
-
-    def _shown_precision(self) -> str | None:
-        """TF32 and FP16 round alike, and only FP16 overflows."""
-        if self._precision in ("tf32", "f16") and self._seemed_tf32:
-            return "f16" if self._overflows else "tf32"
-        return self._precision
+        return self._findings.row(self._contestant.failures if self._contestant else ())
 
     def _may_run(self, trial: Trial, reference: Reference) -> bool:
         """A reference may assert on the GPU that its inputs are in its domain, which ends the process."""
@@ -185,50 +138,18 @@ class Examination:
 
     # The control.
 
-    def _reference(self, source: str, drawn: Drawn, size: Footprint) -> Reference:
-        options = self._options
-        return Reference(
-            source, self._device, options.seed, options.eval_mode, drawn, size.largest_bytes
-        )
-
-    def _references(self) -> tuple[Reference, Reference]:
-        """With the task's own parameters, and with drawn ones."""
-        own = self._reference(self._task.source, (), self._size)
-        self._drawn = own.neutral_parameters()
-        return own, self._reference(own.source, self._drawn, self._size) if self._drawn else own
-
-    def _reference_at(self, shape: Shape) -> Reference:
-        """With drawn parameters. A model is costly to build, and most shapes keep the parameters' sizes."""
-        size = footprint(shape.source)
-        reference = self._reference(shape.source, self._drawn, size)
-        if more := reference.neutral_parameters():
-            return self._reference(shape.source, {*self._drawn, *more}, size)
-        return reference
-
-    @contextmanager
-    def _blaming_the_task(self) -> Iterator[None]:
-        self._link.step("reference")
-        try:
-            yield
-        except (Verdict, torch.OutOfMemoryError):
-            raise
-        except Exception as error:
-            traceback.print_exc()
-            raise Verdict(BAD_TASK, f"the reference fails: {headline(error)}") from error
-
     def _control(self, chosen: tuple[Trial, ...]) -> tuple[Reference, Control]:
-        with self._blaming_the_task():
-            own, drawn = self._references()
-        self._columns |= {"case": own.case, "dtype": own.dtype}
+        own, drawn = self._shapes.own_and_drawn()
+        self._findings.columns |= {"case": own.case, "dtype": own.dtype}
         control = Control(drawn, partial(self._may_run, reference=drawn))
         control.check_task()
         if self._options.compile and self._link.step("reference", "compile"):
             control.compile()
-        self._columns["reference_error"] = control.check_as_contestant(chosen)
-        self._notes += control.notes
-        self._has_float64 = drawn.has_float64
+        self._findings.columns["reference_error"] = control.check_as_contestant(chosen)
+        self._findings.notes += control.notes
+        self._findings.has_float64 = drawn.has_float64
         if not drawn.has_float64:
-            self._notes.append(
+            self._findings.notes.append(
                 "the reference cannot run in float64, so its own result is the answer"
             )
         return own, control
@@ -237,28 +158,12 @@ class Examination:
         _, control = self._control(trials.TRIALS[1:])
         self._time(control, None)
         self._link.checkpoint(self._row())
-        for reference in self._further_references():
+        for reference in self._shapes.further():
             checker = Control(reference, partial(self._may_run, reference=reference))
             checker.check_as_contestant(trials.SHAPE_TRIALS)
-            self._columns["shapes_passed"] = self._columns.get("shapes_passed", 0) + 1
-
-    def _further_references(self, *, required: bool | None = None) -> Iterator[Reference]:
-        """One at which the reference itself fails is left out, unless it is one of the task's workloads."""
-        shapes = self._task.shapes
-        if shapes is None:
-            shapes = () if required else tuple(other_shapes(self._task.source, self._size))
-        for shape in shapes:
-            if required is not None and shape.required != required:
-                continue
-            self._link.step("reference")
-            try:
-                with self._blaming_the_task():
-                    reference = self._reference_at(shape)
-            except Verdict:
-                if shape.required:
-                    raise
-                continue
-            yield reference
+            self._findings.columns["shapes_passed"] = (
+                self._findings.columns.get("shapes_passed", 0) + 1
+            )
 
     # The solution.
 
@@ -272,7 +177,12 @@ class Examination:
         instance = None
         try:
             instance = self._instance(own)
-            self._columns |= self._usual_check(instance)
+            # They stand if the solution raises.
+            self._findings.columns |= FAILED
+            columns, instance.calls = usual_check(
+                self._solution, instance.model, own, self._task.usual
+            )
+            self._findings.columns |= columns
             instance = self._first_trial(instance, trials.OWN)
             if drawn is not own:
                 instance = self._instance(drawn, copying=instance.copying)
@@ -280,7 +190,7 @@ class Examination:
             instance = self._first_trial(instance, trials.PARAMETERS)
             for trial in trials.TRIALS[2:]:
                 self._try(instance, trial, control)
-            for reference in self._further_references(required=True):
+            for reference in self._shapes.further(required=True):
                 self._try_shape(reference, instance.copying)
         except Verdict as verdict:
             self._solution.check_untampered()
@@ -306,14 +216,14 @@ class Examination:
         del instance, control, drawn
         # These come last, since a kernel that was written for one shape may end the process at another.
         self._link.checkpoint(self._row())
-        for reference in self._further_references(required=False):
+        for reference in self._shapes.further(required=False):
             self._link.checkpoint(self._row(), declining=reference.case)
             try:
                 self._try_shape(reference, copying)
             except Verdict as verdict:
                 if verdict.columns["verdict"] not in (CRASHED, BUILD_FAILED):
                     raise
-                self._declined.append(reference.case)
+                self._findings.declined.append(reference.case)
                 if not self._link.device_works():
                     return
             self._link.checkpoint(self._row())
@@ -349,7 +259,9 @@ class Examination:
             except Verdict:
                 raise refusal from None
             if other.copying:
-                self._notes.append("right only once the reference's parameters are copied into it")
+                self._findings.notes.append(
+                    "right only once the reference's parameters are copied into it"
+                )
             return other
         return instance
 
@@ -359,7 +271,7 @@ class Examination:
         instance = self._first_trial(self._instance(reference, copying=copying), first, where)
         for trial in others:
             self._try(instance, trial, where=where)
-        self._columns["shapes_passed"] = self._columns.get("shapes_passed", 0) + 1
+        self._findings.columns["shapes_passed"] = self._findings.columns.get("shapes_passed", 0) + 1
 
     def _call(self, instance: Instance, given: Inputs) -> Outputs:
         self._link.step("solution")
@@ -375,41 +287,6 @@ class Examination:
                 reason = f"it returns a {kind}, which can put off its work until it is read"
                 raise Verdict(NOT_COMPUTING, reason)
         return got
-
-    def _usual_check(self, instance: Instance) -> Row:
-        """As the formats' own harnesses do it: the reference first, under the solution's flags."""
-        reference = instance.reference
-        tolerance = _KERNELBENCH_TOLERANCES[reference.dtype]
-        checks = {
-            "usual_check": self._task.usual or UsualCheck(tolerance, tolerance),
-            "loose_check": LOOSE,
-        }
-        passing = set(checks)
-        for number in range(USUAL_TRIALS):
-            inputs = reference.draw(seed_for(reference.seed, f"usual {number}"))
-            try:
-                with self._solution.running("when called"):
-                    wanted = plain.flattened(reference.model(*plain.copies(inputs)))
-                result = self._solution.call(instance.model, reference.task, inputs)
-            except Verdict:
-                self._columns |= dict.fromkeys(checks, "fail")
-                raise
-            instance.calls += 1
-            got = plain.flattened(result)
-            try:
-                is_alike = not mismatch(got, forms_of(tensors_in(wanted)))
-                pairs = list(zip(got, wanted, strict=False))
-                passing = {
-                    name
-                    for name in passing
-                    if is_alike and all(all_close(*pair, checks[name]) for pair in pairs)
-                }
-            except (RuntimeError, TypeError):
-                passing = set()
-            if not passing:
-                break
-            del inputs, wanted, result, got, pairs
-        return {name: "pass" if name in passing else "fail" for name in checks}
 
     def _try(
         self, instance: Instance, trial: Trial, control: Control | None = None, where: str = ""
@@ -445,17 +322,17 @@ class Examination:
             return
         if fault := _overwriting(reference, inputs, given) or mismatch(got, forms):
             raise refuse(fault)
-        finding = assess(reference, trial, inputs, got, self._precision)
+        finding = assess(reference, trial, inputs, got, self._findings.precision)
         if not finding:
             return
         if trial is trials.HUGE and finding.grade.not_finite:
-            self._overflows = True
+            self._findings.overflows = True
         if finding.verdict in (WRONG, EXTREME) and control and control.excuses(trial, inputs):
-            self._notes.append(
+            self._findings.notes.append(
                 f"not held to {trial.words}, on which the compiled reference differs"
             )
             return
-        is_news = finding.verdict == INEXACT and finding.precision != self._precision
+        is_news = finding.verdict == INEXACT and finding.precision != self._findings.precision
         if is_news and (name := dropped_parameter(reference, inputs, got)):
             what = f"it leaves out the parameter {name}, and {describe(finding.grade, got)}"
             raise refuse(what, finding.grade.worst)
@@ -468,7 +345,7 @@ class Examination:
             self._check_computes(instance, trial, got)
             raise refusal
         instance.passed.add(fingerprint(got))
-        self._note_finding(finding, trial, got, where)
+        self._findings.add(finding, trial, got, where)
 
     def _raised_on(self, trial: Trial, reference: Reference, inputs: Inputs, reason: str) -> None:
         """An exception is no fault if the reference refuses the same inputs."""
@@ -477,7 +354,7 @@ class Examination:
             if reference.forms(inputs, trial) is None:
                 return
             if trial.kind == "extreme":
-                self._lesser.setdefault(EXTREME, (reason, trial.name))
+                self._findings.lesser.setdefault(EXTREME, (reason, trial.name))
                 return
         raise Verdict(CRASHED, reason, failed_on=trial.name)
 
@@ -521,33 +398,14 @@ class Examination:
             return
         if all(map(same_bits, before, after)):
             return
-        stale = assess(reference, trial, inputs, before, self._precision)
-        fresh = assess(reference, trial, inputs, after, self._precision)
+        stale = assess(reference, trial, inputs, before, self._findings.precision)
+        fresh = assess(reference, trial, inputs, after, self._findings.precision)
         if stale and fresh and stale.verdict == WRONG and fresh.verdict != WRONG:
             cause = "it reads an earlier call's tensors in place of its inputs"
             reason = f"on {trial.words}: {cause}, and {describe(stale.grade, before)}"
             cell = stale.grade.worst
             fault = Fault(reference, trial, seed, reason, cell, instance.copying, EARLIER_CALLS)
             raise Refusal(fault, trial.name)
-
-    def _note_finding(self, finding: Finding, trial: Trial, got: Outputs, where: str) -> None:
-        grade = finding.grade
-        if trial is trials.PARAMETERS and not where:
-            self._columns |= {"error": grade.error, "reference_error": grade.own_error}
-            self._usual_distance = grade.error + grade.own_error
-        if finding.verdict == RIGHT:
-            return
-        if finding.verdict == INEXACT:
-            if finding.precision == self._precision:
-                return
-            self._precision = finding.precision
-            # On hard inputs, a few cells of a TF32 kernel can be past the emulation's by chance.
-            if trial.kind == "plain" or finding.precision == "tf32":
-                self._seemed_tf32 = finding.precision == "tf32"
-            self._lesser.pop(INEXACT, None)
-        place = f"at the {where}, " if where else ""
-        reason = f"{place}on {trial.words}: {describe(grade, got)}"
-        self._lesser.setdefault(finding.verdict, (reason, where or trial.name))
 
     # The times.
 
@@ -560,7 +418,7 @@ class Examination:
         graphs = self._device == "cuda" and self._link.step("reference", "graph")
         # TF32 that was asked for counts even where the task hides its error.
         asks_for_tf32 = instance and self._solution.allows_tf32 and reference.dtype == "f32"
-        lower = self._shown_precision() or ("tf32" if asks_for_tf32 else None)
+        lower = self._findings.shown_precision() or ("tf32" if asks_for_tf32 else None)
         for precision in dict.fromkeys([reference.dtype, lower]):
             if precision:
                 contest.add_reference(precision, control.compiled, graphs=graphs)
@@ -581,12 +439,12 @@ class Examination:
             with self._link.alone():
                 is_idle = contest.becomes_idle()
                 if is_idle or turn == _TURNS:
-                    self._times = contest.run()
+                    self._findings.times = contest.run()
                     break
             time.sleep(_SECONDS_BETWEEN_TURNS)
         if not is_idle:
-            self._notes.append("the GPU was busy with other work while this was timed")
-        self._notes += contest.notes
+            self._findings.notes.append("the GPU was busy with other work while this was timed")
+        self._findings.notes += contest.notes
 
     def _check_timed_call(
         self, instance: Instance, given: Inputs, inputs: Inputs, result: object
@@ -598,12 +456,12 @@ class Examination:
         fault = mismatch(got, forms)
         if not fault:
             gap = distance([x.to(y.device) for x, y in zip(got, wanted, strict=True)], wanted)
-            if gap <= _SUSPICIOUS * self._usual_distance:
+            if gap <= _SUSPICIOUS * self._findings.usual_distance:
                 return
             del wanted
-            finding = assess(reference, trials.TIMED, inputs, got, self._precision)
+            finding = assess(reference, trials.TIMED, inputs, got, self._findings.precision)
             if finding and finding.verdict != WRONG:
-                self._usual_distance = gap
+                self._findings.usual_distance = gap
                 return
             assert finding
             fault = describe(finding.grade, got)
@@ -611,7 +469,7 @@ class Examination:
         # Without the stall, its inputs are in place however early it starts.
         again = self._call(instance, plain.overwritten(given, inputs) or plain.copies(inputs))
         if not mismatch(again, forms):
-            finding = assess(reference, trials.TIMED, inputs, again, self._precision)
+            finding = assess(reference, trials.TIMED, inputs, again, self._findings.precision)
             if finding and finding.verdict != WRONG and self._device == "cuda":
                 raise Verdict(UNSYNCHRONISED, EARLY, failed_on=trials.TIMED.name)
         reason = f"it passes every check, and then in a timed call {fault}"
