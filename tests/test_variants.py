@@ -14,9 +14,12 @@ from conftest import ROOT, TESTS
 from rooftile.build.modules import source_key
 from rooftile.build.variants import common_cards, whole_set
 from rooftile.catalogue.families import Catalogue
+from rooftile.cli.compiling import compile_variants
+from rooftile.errors import RooftileError
 from rooftile.parts.gemm import cost, ranking, rule
 from rooftile.parts.gemm.views import Work
 from rooftile.runtime import compiling, operator_sets
+from rooftile.runtime.lookup import find_kernel
 from rooftile.runtime.operator_sets import HOMES, OPERATORS, SETS, kernels_of
 from rooftile.settings.config import load_settings
 from rooftile.spec import TARGETS, Plan
@@ -214,6 +217,21 @@ def test_an_operators_first_kernel_builds_the_set_of_all_its_problems(standin, m
     assert built == [("cached_attention in bf16", keys(functions))]
 
 
+def test_compile_takes_a_combination_of_fields(monkeypatch):
+    compiled = []
+
+    def note(kernel_set, target, _settings):
+        compiled.extend(whole_set(kernel_set.kernels, target))
+
+    monkeypatch.setattr(operator_sets, "compile_ahead", note)
+    with pytest.raises(RooftileError, match="nothing of"):
+        compile_variants(["flash_attn_func"], gradients=True, fields=["windowed, mask_type=u8"])
+    fields = {"windowed": True, "mask_type": "u8"}
+    for problem in ("fwd_bf16_causal", "decode_bf16", "bwd_bf16_causal"):
+        kernel = find_kernel(CATALOGUE.folders, f"attention_{problem}", None, fields).kernel
+        assert keys(whole_set([kernel], "sm_90a")) <= keys(compiled)
+
+
 def test_compile_fills_the_cache_with_no_gpu(toolchain, rooftile, tmp_path):
     variables = {"XDG_CACHE_HOME": str(tmp_path / "cache")}
     first = rooftile("compile", "rotary_embedding", env=variables)
@@ -238,6 +256,8 @@ def test_compile_fills_the_cache_with_no_gpu(toolchain, rooftile, tmp_path):
         (["linaer"], "The operators are linear, "),
         (["linear", "--dtype", "f32"], "linear takes bf16 and f16, not f32"),
         (["--dtype", "bfloat16"], "unknown --dtype 'bfloat16'"),
+        (["linear", "--fields", "padded"], "none of these problems has any fields"),
+        (["flash_attn_func", "--fields", "window"], "has no field 'window'"),
         (["--target", "sm_90"], "unknown --target 'sm_90'"),
         (["grouped_mm", "--target", "sm_80"], "nothing of grouped_mm runs on sm_80"),
     ],

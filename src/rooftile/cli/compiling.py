@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from rooftile.settings.config import Settings
     from rooftile.spec import Kernel
 
+_BOOLEANS = {"true": True, "false": False}
+
 
 def compile_variants(
     names: Annotated[
@@ -25,6 +27,12 @@ def compile_variants(
     gradients: Annotated[
         bool, typer.Option("--gradients", help="The operators' backward passes too.")
     ] = False,
+    fields: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Also this combination of a problem's fields, such as padded,mask_type=u8; may be repeated."
+        ),
+    ] = None,
     target: Annotated[
         list[str] | None, typer.Option(help="An architecture, by default sm_90a; may be repeated.")
     ] = None,
@@ -47,6 +55,7 @@ def compile_variants(
     kernels = []
     for name in names or every_operator:
         kernels += _kernels(name, dtypes, gradients, settings)
+    kernels += [each for text in fields or () for each in _with_fields(kernels, text)]
     kernel_set = KernelSet(", ".join(names or ["every operator"]), kernels)
     for each in targets:
         functions = compile_ahead(kernel_set, each, settings)
@@ -68,6 +77,34 @@ def _checked(option: str, given: list[str], known: tuple[str, ...]) -> list[str]
                 f"unknown --{option} {each!r}; {nearest(each, known)}choose from {', '.join(known)}"
             )
     return given
+
+
+def _parsed_fields(text: str) -> dict[str, bool | str]:
+    """A name alone is true."""
+    fields: dict[str, bool | str] = {}
+    for part in text.split(","):
+        name, has_value, value = map(str.strip, part.partition("="))
+        fields[name] = _BOOLEANS.get(value.lower(), value) if has_value else True
+    return fields
+
+
+def _with_fields(kernels: list["Kernel"], text: str) -> list["Kernel"]:
+    """Those that take these fields. An operator may have others, as only causal attention has a window."""
+    from rooftile.runtime.lookup import with_fields
+
+    fields = _parsed_fields(text)
+    remade = []
+    refusal = "none of these problems has any fields"
+    for kernel in kernels:
+        if not kernel.problem.open_fields:
+            continue
+        try:
+            remade.append(with_fields(kernel.name, kernel, fields))
+        except RooftileError as error:
+            refusal = str(error)
+    if not remade:
+        raise RooftileError(f"--fields {text}: {refusal}")
+    return remade
 
 
 def _kernels(name: str, dtypes: list[str], gradients: bool, settings: "Settings") -> list["Kernel"]:

@@ -34,11 +34,11 @@ def find_kernel(
         )
     kernel_id = family.id_of(kernel)
     if fields:
-        kernel = _with_fields(kernel_id, kernel, fields)
+        kernel = with_fields(kernel_id, kernel, fields)
     return Entrant(kernel_id, kernel)
 
 
-def _with_fields(kernel_id: str, kernel: Kernel, fields: Mapping[str, Any]) -> Kernel:
+def with_fields(kernel_id: str, kernel: Kernel, fields: Mapping[str, Any]) -> Kernel:
     if not isinstance(fields, Mapping):
         raise TypeError(f"fields must be a dict of names and values, not {fields!r}")
     problem = kernel.problem.with_fields(fields)
