@@ -14,10 +14,19 @@ from rooftile.torch.row_operators import (
 )
 
 
+def _check(x: torch.Tensor, target: torch.Tensor) -> None:
+    if target.shape != x.shape[:-1]:
+        raise RuntimeError(
+            f"rooftile.torch.cross_entropy: target must be int64 of {tuple(x.shape[:-1])}, or probabilities "
+            f"of {x.shape}, not {target.dtype} of {target.shape}"
+        )
+
+
 def _fake(
     x: torch.Tensor, target: torch.Tensor, ignore_index: int, dtype: torch.dtype
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The mean, and the count of rows in it."""
+    _check(x, target)
     losses = CROSS_ENTROPY_FORWARD.fake(x, target, ignore_index)
     assert isinstance(losses, torch.Tensor)
     return losses.new_empty((), dtype=dtype), losses.new_empty(())
@@ -26,6 +35,7 @@ def _fake(
 def _run(
     x: torch.Tensor, target: torch.Tensor, ignore_index: int, dtype: torch.dtype
 ) -> tuple[torch.Tensor, torch.Tensor]:
+    _check(x, target)
     # The kernel makes the losses itself, so that the call can be replayed. It takes no empty rows.
     make_losses = CROSS_ENTROPY_FORWARD.launch if x.shape[-1] else CROSS_ENTROPY_FORWARD.run
     losses: Any = make_losses(x, target, ignore_index)
@@ -50,7 +60,7 @@ def _backward(ctx: Context, grad: torch.Tensor | None, _grad_count: None) -> Ten
         return None, None, None, None
     x, target, count = ctx.saved_tensors
     # The kernel drops an ignored row's share itself.
-    shares = grad.expand(target.shape) / count.expand(target.shape)
+    shares = grad / count.expand(target.shape)
     grad_x = CROSS_ENTROPY_BACKWARD.operator((x, target, shares), ctx.ignore_index)
     return grad_x, None, None, None
 

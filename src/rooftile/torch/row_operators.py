@@ -43,9 +43,10 @@ class RowOperator:
             places["y"] = len(self.operands)
             arrays = self.gradient._arrays
             self._saved = [places[name] for name in arrays if name in places]
-            self._scalars = [
-                places[name] for name in self.gradient.operands if name in SCALAR_TYPES
-            ]
+            # It takes all the scalars, which follow the arrays, or none.
+            takes_scalars = len(self.gradient.operands) > len(arrays)
+            self._scalars = slice(len(self._arrays), len(self.operands) if takes_scalars else 0)
+            self._no_gradients = (None,) * (len(self.operands) - len(self.gradient.results))
             # The one that the forward pass does not have is the output's gradient.
             (self._grad_place,) = (place for place, name in enumerate(arrays) if name not in places)
 
@@ -79,23 +80,28 @@ class RowOperator:
     def _save(self, ctx: Context, inputs: tuple[Any, ...], output: Results) -> None:
         if not self.gradient:
             return
-        outputs = _as_tuple(output)
-        known = inputs + outputs
-        ctx.scalars = [known[place] for place in self._scalars]
-        ctx.save_for_backward(*[known[place] for place in self._saved])
-        ctx.mark_non_differentiable(*outputs[1:])
-        # Or autograd would fill gradients for those with zeros.
+        if isinstance(output, tuple):
+            known = inputs + output
+            ctx.mark_non_differentiable(*output[1:])
+        else:
+            known = (*inputs, output)
+        # Or autograd would fill the gradients that it lacks with zeros.
         ctx.set_materialize_grads(False)
+        ctx.scalars = known[self._scalars]
+        ctx.save_for_backward(*map(known.__getitem__, self._saved))
 
     def _backward(self, ctx: Context, grad: torch.Tensor | None, *_: None) -> Tensors:
         if not self.gradient:
             raise NotImplementedError(f"rooftile.torch: {self.name} has no gradient of its own")
-        grads: Tensors = ()
-        if grad is not None:
-            tensors = list(ctx.saved_tensors)
-            tensors.insert(self._grad_place, unbroadcast(grad))
-            grads = _as_tuple(self.gradient.operator(tuple(tensors), *ctx.scalars))
-        return grads + (None,) * (len(self.operands) - len(grads))
+        if grad is None:
+            return (None,) * len(self.operands)
+        saved = ctx.saved_tensors
+        place = self._grad_place
+        tensors = (*saved[:place], unbroadcast(grad), *saved[place:])
+        grads = self.gradient.operator(tensors, *ctx.scalars)
+        if isinstance(grads, tuple):
+            return grads + self._no_gradients
+        return grads, *self._no_gradients
 
 
 def _empty_result(name: str, x: torch.Tensor) -> torch.Tensor:
@@ -118,10 +124,6 @@ def _flat(name: str, value: Any, matrix_shape: tuple[int, int]) -> Any:
 
 def _one_or_all(results: list[torch.Tensor]) -> Results:
     return results[0] if len(results) == 1 else tuple(results)
-
-
-def _as_tuple(results: Results) -> tuple[torch.Tensor, ...]:
-    return results if isinstance(results, tuple) else (results,)
 
 
 SOFTMAX = RowOperator(

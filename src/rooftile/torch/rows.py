@@ -21,6 +21,8 @@ FP32_EPSILON = torch.finfo(torch.float32).eps
 
 def _is_autocast(tensor: torch.Tensor) -> bool:
     """Autocast runs these functions in FP32."""
+    if not torch._C._is_any_autocast_enabled():
+        return False
     return bool(torch.is_autocast_enabled("cuda") and tensor.is_cuda and tensor.itemsize < 8)
 
 
@@ -31,9 +33,10 @@ def _along(
     if dtype is None and _is_autocast(input):
         dtype = torch.float32
     x = input if dtype is None else input.to(dtype)
-    if x.ndim == 0:
+    axes = x.ndim
+    if axes == 0:
         return operator((x.movedim(dim, -1)[None],))[0]
-    if dim in (-1, x.ndim - 1):
+    if dim in (-1, axes - 1):
         return operator((x,))
     return operator((x.movedim(dim, -1),)).movedim(-1, dim).contiguous()
 
@@ -63,10 +66,14 @@ def cross_entropy(
         raise ValueError("rooftile.torch.cross_entropy: give only reduction, as none, mean or sum")
     ignore_index = as_int("ignore_index", ignore_index)
     label_smoothing = as_float("label_smoothing", label_smoothing)
+    dtype = torch.float32 if _is_autocast(input) else input.dtype
+    is_usual = weight is None and reduction == "mean" and not label_smoothing
+    if is_usual and input.ndim == 2 and target.dtype is torch.int64:
+        # The operator checks the shapes, and only once for each.
+        return MEAN_CROSS_ENTROPY((input, target), ignore_index, dtype)[0]
     _check_cross_entropy(input, target, weight, ignore_index, label_smoothing)
     class_axis = min(1, input.ndim - 1)
     x = input.movedim(class_axis, -1) if input.ndim > 2 else input
-    dtype = torch.float32 if _is_autocast(input) else input.dtype
     is_soft = target.is_floating_point()
     if weight is None and not (is_soft or label_smoothing):
         # The kernels leave out the ignored rows themselves.
@@ -157,11 +164,16 @@ def _soft_losses(
     return -(LOG_SOFTMAX((x.float(),)) * probabilities).sum(-1)
 
 
-def _is_ready(input: torch.Tensor, shape: Sequence[int], parameter: torch.Tensor | None) -> bool:
-    """Whether a norm along the last axis can take this parameter as it is, which is the usual call."""
-    if parameter is None or parameter.dtype is not input.dtype or len(shape) != 1:
+def _are_ready(input: torch.Tensor, shape: Sequence[int], *parameters: torch.Tensor | None) -> bool:
+    """Whether a norm along the last axis can take these parameters as they are, which is the usual call."""
+    if len(shape) != 1 or not input.ndim or input.shape[-1] != shape[0]:
         return False
-    return bool(input.ndim and parameter.shape == (shape[0],) and input.shape[-1] == shape[0])
+    wanted = (shape[0],)
+    dtype = input.dtype
+    for parameter in parameters:
+        if parameter is None or parameter.dtype is not dtype or parameter.shape != wanted:
+            return False
+    return True
 
 
 def _normalised(
@@ -205,7 +217,7 @@ def rms_norm(
     """As PyTorch's. The default `eps` is that of FP32, in which the statistics are made."""
     if eps is None:
         eps = FP32_EPSILON
-    if _is_ready(input, normalized_shape, weight):
+    if _are_ready(input, normalized_shape, weight):
         return RMSNORM((input, weight), as_float("eps", eps))[0]
     return _normalised(RMSNORM, input, normalized_shape, eps, weight=weight)
 
@@ -219,6 +231,6 @@ def layer_norm(
 ) -> torch.Tensor:
     """As PyTorch's."""
     x = input.float() if _is_autocast(input) else input
-    if _is_ready(x, normalized_shape, weight) and _is_ready(x, normalized_shape, bias):
+    if _are_ready(x, normalized_shape, weight, bias):
         return LAYERNORM((x, weight, bias), as_float("eps", eps))[0]
     return _normalised(LAYERNORM, x, normalized_shape, eps, weight=weight, bias=bias)
