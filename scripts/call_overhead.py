@@ -181,13 +181,22 @@ def with_backward(contest: Contest) -> list[float]:
     )
 
 
-def new_shape(contest: Contest) -> float:
+def new_shapes(contest: Contest, function: Function) -> list[float]:
+    """The time of the first call with each."""
     times = []
     for tensors in [contest.arguments(tokens) for tokens in NEW_TOKENS]:
         start = time.perf_counter()
-        contest.ours(*tensors)
+        function(*tensors)
         times.append((time.perf_counter() - start) * 1e6)
-    return statistics.median(times)
+    return times
+
+
+def new_shape_cells(contest: Contest) -> str:
+    """The mean also has the first shapes of each kind, which are planned in full, and the making of traces."""
+    both = new_shapes(contest, contest.ours), new_shapes(contest, contest.pytorch)
+    medians = " against ".join(f"{statistics.median(times):.0f}" for times in both)
+    means = " against ".join(f"{statistics.mean(times):.0f}" for times in both)
+    return f"{medians} | {means}"
 
 
 def beside(times: Sequence[float]) -> str:
@@ -198,12 +207,12 @@ def main() -> None:
     print(
         f"Host time in microseconds, ours against PyTorch's, on the {torch.cuda.get_device_name()}"
     )
-    print("| Operator | Forward | With the backward pass | A new shape |")
-    print("|---|---|---|---|")
+    print("| Operator | Forward | With the backward pass | A new shape, median | Mean |")
+    print("|---|---|---|---|---|")
     for name, contest in CONTESTS.items():
         repeated = beside(forward(contest))
         training = beside(with_backward(contest)) if contest.has_gradient else ""
-        print(f"| `{name}` | {repeated} | {training} | {new_shape(contest):.0f} |", flush=True)
+        print(f"| `{name}` | {repeated} | {training} | {new_shape_cells(contest)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -145,7 +145,7 @@ def test_a_gemms_choice_does_not_depend_on_the_calls_before_it():
     cases = [{"m": m, "n": 3072, "k": 2048} for m in range(1, 3000, 37)]
 
     def plans(order):
-        for remembering in (rule.choose, rule._shortlist, rule._tables):
+        for remembering in (rule._strategy, rule._shortlist, rule._tables):
             remembering.cache_clear()
         return [rule.plan(problem, case, H100) for case in order]
 

@@ -89,7 +89,7 @@ def emulated(catalogue, gpu, name, problem, *fields):
 def forget_replays():
     """They would run the kernels of another fixture."""
     for operator in (ATTENTION, GRADIENTS, DECODING):
-        operator._replayed._replays.cache_clear()
+        operator._replayed.forget()
 
 
 @contextmanager

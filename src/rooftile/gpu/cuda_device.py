@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -39,15 +39,6 @@ _SOURCE = Path(__file__).with_name("harness.cu")
 
 def _address(array: Array) -> int:
     return array if isinstance(array, int) else int(array.data.ptr)
-
-
-# A launch may pass one twice, and a weight's serves every M.
-@lru_cache(maxsize=1024)
-def _descriptor(
-    layout: TensorMap | Im2colMap, address: int, major: int, driver_version: int
-) -> np.ndarray:
-    encoded = launching.tensor_map(layout, address)
-    return np.frombuffer(mended(encoded, layout, major, driver_version), np.uint8)
 
 
 class CudaDevice:
@@ -93,13 +84,9 @@ class CudaDevice:
     def pointer(self, array: Array, offset_bytes: int) -> np.uint64:
         return np.uint64(_address(array) + offset_bytes)
 
-    def tensor_map(self, layout: TensorMap | Im2colMap, array: Array) -> np.ndarray:
-        address = _address(array)
-        try:
-            return _descriptor(layout, address, self._major, self._driver_version)
-        except TypeError:
-            # Its sizes were given as lists, so it cannot be a key of the cache.
-            return _descriptor.__wrapped__(layout, address, self._major, self._driver_version)
+    def tensor_map(self, layout: TensorMap | Im2colMap, array: Array) -> memoryview:
+        encoded = launching.tensor_map(layout, _address(array))
+        return memoryview(mended(encoded, layout, self._major, self._driver_version))
 
     def make_current(self) -> None:
         if not cupy.cuda.driver.ctxGetCurrent():

@@ -4,7 +4,7 @@ import ctypes
 import math
 from array import array
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -25,11 +25,11 @@ _MAP_TYPES = {
     "s64": "INT64",
 }
 _MOST_PORTABLE_CLUSTER = 8
-# The bindings take sizes only in these wrappers, which are slow to make.
-_u32 = lru_cache(maxsize=1024)(driver.cuuint32_t)
-_u64 = lru_cache(maxsize=1024)(driver.cuuint64_t)
-# Start(stream, address of the parameters) gives the driver's status.
-Start = Callable[[int, int], tuple[Any]]
+# The bindings take sizes only in these wrappers.
+_u32 = driver.cuuint32_t
+_u64 = driver.cuuint64_t
+# Start(stream, address of the parameters, 0) gives the driver's status. The 0 is for its `extra`.
+Start = Callable[[int, int, int], tuple[Any]]
 
 
 def succeed(outcome: tuple[Any, ...]) -> Any:
@@ -42,14 +42,17 @@ def succeed(outcome: tuple[Any, ...]) -> Any:
 
 # Never unloaded, because a captured graph may still launch it.
 @cache
-def _load(cubin: Path, symbol: str, _ordinal: int, shared_bytes_per_block: int) -> Any:
+def _load(
+    cubin: Path, symbol: str, _ordinal: int, shared_bytes_per_block: int
+) -> tuple[driver.CUfunction, object]:
+    """The function's handle, and what keeps its module loaded."""
     try:
         function = cupy.RawModule(path=str(cubin)).get_function(symbol)
         # Opt in at any size: exactly 48 KiB already fails beside static shared memory.
         function.max_dynamic_shared_size_bytes = shared_bytes_per_block - function.shared_size_bytes
     except cupy.cuda.driver.CUDADriverError as error:
         raise LoadError(f"{symbol} in {cubin.name}: {error}") from error
-    return function
+    return driver.CUfunction(function.kernel.ptr), function
 
 
 def _in_three_dimensions(sizes: Sequence[int]) -> tuple[int, ...]:
@@ -59,15 +62,14 @@ def _in_three_dimensions(sizes: Sequence[int]) -> tuple[int, ...]:
 def launcher(
     cubin: Path, launch: Launch, ordinal: int, shared_bytes_per_block: int
 ) -> Callable[[Sequence[Any]], BoundLaunch]:
-    function = _load(cubin, launch.function.symbol, ordinal, shared_bytes_per_block)
-    handle = driver.CUfunction(function.kernel.ptr)
+    handle, _ = _load(cubin, launch.function.symbol, ordinal, shared_bytes_per_block)
     grid = _in_three_dimensions(launch.grid)
     block = _in_three_dimensions(launch.block)
     extents = (*grid, *block, launch.shared_bytes)
     if launch.cluster or launch.dependent:
         start = _with_attributes(handle, extents, launch)
     else:
-        start = _without_attributes(handle, extents)
+        start = partial(driver.cuLaunchKernel, handle, *extents)
 
     def bind(values: Sequence[Any]) -> BoundLaunch:
         # Packed once. CuPy would convert every argument again on each launch.
@@ -81,7 +83,7 @@ def launcher(
         def call(stream: int | None = None, _owners: object = (packed, addresses)) -> None:
             if stream is None:
                 stream = cupy.cuda.get_current_stream().ptr
-            (status,) = start(stream, parameters)
+            (status,) = start(stream, parameters, 0)
             if status:
                 # An earlier kernel's fault also surfaces here; then this raises it instead.
                 cupy.cuda.runtime.deviceSynchronize()
@@ -126,41 +128,43 @@ def _configuration(
     return config
 
 
-def _without_attributes(handle: driver.CUfunction, extents: tuple[int, ...]) -> Start:
-    return lambda stream, values: driver.cuLaunchKernel(handle, *extents, stream, values, 0)
-
-
 def _with_attributes(handle: driver.CUfunction, extents: tuple[int, ...], launch: Launch) -> Start:
     cluster = tuple(launch.cluster) if launch.cluster else None
     dependent = launch.dependent
     if cluster and math.prod(cluster) > _MOST_PORTABLE_CLUSTER:
         allowed = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
         succeed(driver.cuFuncSetAttribute(handle, allowed, 1))
-    return lambda stream, values: driver.cuLaunchKernelEx(
-        _configuration(stream, extents, cluster, dependent), handle, values, 0
+    return lambda stream, values, extra: driver.cuLaunchKernelEx(
+        _configuration(stream, extents, cluster, dependent), handle, values, extra
     )
 
 
 @cache
-def _map_options(dtype: str, swizzle_bytes: int, fetched: int) -> tuple[Any, ...]:
-    """The element's type, and then what follows the sizes."""
+def _map_options(dtype: str, swizzle_bytes: int, fetched: int) -> tuple[int, Any, tuple[Any, ...]]:
+    """The element's bytes, its type, and what follows the sizes."""
     # A plain copy needs only the element's size, so integers stand for the other types.
     element = _MAP_TYPES.get(dtype, f"UINT{8 * storage(dtype).itemsize}")
     swizzle = f"{swizzle_bytes}B" if swizzle_bytes else "NONE"
-    return (
-        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
+    options = (
         driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
         getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
         getattr(driver.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_L2_{fetched}B"),
         driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )
+    element_type = getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}")
+    return storage(dtype).itemsize, element_type, options
+
+
+@lru_cache(maxsize=1024)
+def _box_and_steps(*box: int) -> tuple[list[Any], list[Any]]:
+    """The bindings only read these lists."""
+    return list(map(_u32, reversed(box))), [_u32(1)] * len(box)
 
 
 def tensor_map(layout: TensorMap | Im2colMap, address: int) -> bytes:
     """The descriptor's 128 bytes. The driver wants the innermost axis first."""
-    size = storage(layout.dtype).itemsize
     fetched = layout.l2_fetch_bytes if isinstance(layout, TensorMap) else 128
-    element, *options = _map_options(layout.dtype, layout.swizzle_bytes, fetched)
+    size, element, options = _map_options(layout.dtype, layout.swizzle_bytes, fetched)
     shape = list(map(_u64, reversed(layout.shape)))
     # The innermost stride is implied. Rank 1 has no other, and the driver still refuses a null pointer.
     outer_strides = layout.element_strides[:-1] or (0,)
@@ -168,8 +172,7 @@ def tensor_map(layout: TensorMap | Im2colMap, address: int) -> bytes:
     rank = len(shape)
     start = address + layout.offset_bytes
     if isinstance(layout, TensorMap):
-        box = list(map(_u32, reversed(layout.box)))
-        steps = [_u32(1)] * rank
+        box, steps = _box_and_steps(*layout.box)
         status, descriptor = driver.cuTensorMapEncodeTiled(
             element, rank, start, shape, strides, box, steps, *options
         )

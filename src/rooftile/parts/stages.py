@@ -167,7 +167,8 @@ class Stages:
             outer_stride=source.tensor.element_strides[0],
             length_per_split=steps_per_split,
             inner_blocks=inner_blocks,
-            count=float(count),
+            # Unlike float(), this lets a trace serve any count.
+            count=1.0 * count,
         )
         self.add(Launch(function, (blocks, splits), tuple(block), (params,)))
         if splits > 1:

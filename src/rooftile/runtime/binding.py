@@ -2,15 +2,17 @@
 
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 from rooftile.build.manifest import Manifest
 from rooftile.build.sass import Inspection
 from rooftile.formats import Array, public_name, storage
 from rooftile.gpu.device import BoundLaunch, Device, LaunchError
 from rooftile.runtime.scalars import encoded_number
-from rooftile.runtime.structs import StructPacker
+from rooftile.runtime.structs import StructPacker, struct_packer
 from rooftile.spec import (
     WORKSPACE,
     Argument,
@@ -41,6 +43,15 @@ class WrongReturn(ValueError):
     """A call returned something that is not the problem's output."""
 
 
+class NamedOperands(dict[str, Any]):
+    """What a plan's binder takes."""
+
+    __slots__ = ()
+
+    def __missing__(self, name: str) -> NoReturn:
+        raise LaunchError(f"there is no operand {name!r}, only {', '.join(self)}")
+
+
 def argument_bytes(argument: Argument) -> int:
     """Of any but a Struct, whose size only its kernel knows."""
     if isinstance(argument, Value | Scalar):
@@ -59,7 +70,7 @@ def _packer(inspection: Inspection, launch: Launch) -> StructPacker | None:
     declared = inspection.parameter_bytes
     match launch.arguments:
         case [Struct() as struct]:
-            return StructPacker(symbol, struct, inspection.struct_layout, sum(declared))
+            return struct_packer(symbol, struct, inspection.struct_layout, sum(declared))
         case arguments if any(isinstance(each, Struct) for each in arguments):
             raise LaunchError(f"{symbol}: a Struct must be its launch's only argument")
     given = [argument_bytes(argument) for argument in launch.arguments]
@@ -70,6 +81,14 @@ def _packer(inspection: Inspection, launch: Launch) -> StructPacker | None:
     return None
 
 
+class Step(NamedTuple):
+    """A launch that has been held to its cubin. If it has a `packer`, that has taken its arguments."""
+
+    launch: Launch
+    cubin: Path
+    packer: StructPacker | None
+
+
 class Runtime:
     """A build on a device. An operand is an array, or on a real GPU just its address."""
 
@@ -78,50 +97,58 @@ class Runtime:
         self.manifest = manifest
         self._cubins: dict[str, Path] = {}
 
-    def prepare(self, launches: Sequence[Launch], workspace: Any = None) -> PlanBinder:
-        """Loads the code. A bound call keeps its arrays alive, and does nothing but launch."""
-        binders = [self._prepare_one(launch) for launch in launches]
+    def steps(self, launches: Sequence[Launch]) -> tuple[Step, ...]:
+        """This is all plain data, and touches no device."""
+        return tuple([self._prepare_one(launch) for launch in launches])
 
-        def bind(operands: Operands) -> BoundLaunch:
-            owners = {WORKSPACE: workspace, **operands}
-            calls = [binder(owners) for binder in binders]
+    def binder(self, steps: Sequence[Step], bytes_to_zero: int = 0) -> PlanBinder:
+        """Loads the code. The operands include the WORKSPACE, whose start each call zeroes first.
 
-            def call(stream: int | None = None, _owners: Operands = owners) -> None:
-                for launch in calls:
-                    launch(stream)
-
-            return call
-
-        return bind
+        Callers and the harness both come through here, so what is timed is what a caller pays.
+        """
+        launchers = [self.device.launcher(step.cubin, step.launch) for step in steps]
+        return partial(self._bind, steps, launchers, bytes_to_zero)
 
     def bind(
         self, launches: Sequence[Launch], operands: Operands, workspace: Any = None
     ) -> BoundLaunch:
-        return self.prepare(launches, workspace)(operands)
-
-    def prepare_plan(self, plan: Plan) -> PlanBinder:
-        """All that a call of the plan puts on the stream. Its operands include the WORKSPACE.
-
-        Callers and the harness both come through here, so what is timed is what a caller pays.
-        """
-        bind_launches = self.prepare(plan.launches)
-        if not plan.bytes_to_zero:
-            return bind_launches
-
-        def bind(operands: Operands) -> BoundLaunch:
-            launch = bind_launches(operands)
-            workspace = operands[WORKSPACE]
-
-            def call(stream: int | None = None) -> None:
-                self.device.zero(workspace, plan.bytes_to_zero, stream)
-                launch(stream)
-
-            return call
-
-        return bind
+        return self.bind_plan(Plan(tuple(launches)), operands, operands.get(WORKSPACE, workspace))
 
     def bind_plan(self, plan: Plan, operands: Operands, workspace: Any) -> BoundLaunch:
-        return self.prepare_plan(plan)({**operands, WORKSPACE: workspace})
+        """All that a call of the plan puts on the stream. It keeps its arrays alive."""
+        named = {**operands, WORKSPACE: workspace}
+        owners = NamedOperands({name: each for name, each in named.items() if each is not None})
+        launch = self.binder(self.steps(plan.launches), plan.bytes_to_zero)(owners)
+
+        def call(stream: int | None = None, _owners: Operands = owners) -> None:
+            launch(stream)
+
+        return call
+
+    def _bind(
+        self,
+        steps: Sequence[Step],
+        launchers: Sequence[Callable[[Sequence[Any]], BoundLaunch]],
+        bytes_to_zero: int,
+        operands: Operands,
+    ) -> BoundLaunch:
+        """A bound call does nothing but launch."""
+        device = self.device
+        calls: list[Any] = []
+        for (launch, _, packer), launcher in zip(steps, launchers, strict=True):
+            if packer:
+                values = [packer.pack(device, operands)]
+            else:
+                values = [self._value(argument, operands) for argument in launch.arguments]
+            calls.append(launcher(values))
+        if bytes_to_zero:
+            calls.insert(0, partial(device.zero, operands[WORKSPACE], bytes_to_zero))
+
+        def call(stream: int | None = None) -> None:
+            for each in calls:
+                each(stream)
+
+        return calls[0] if len(calls) == 1 and not bytes_to_zero else call
 
     def library(self, library: Library | Native) -> Library | Unsupported:
         if isinstance(library, Library):
@@ -131,16 +158,11 @@ class Runtime:
         path = self.manifest.module(library.function).cubin(self.manifest.folder)
         return library.wrap(ctypes.CDLL(str(path.resolve())))
 
-    def _prepare_one(self, launch: Launch) -> PlanBinder:
+    def _prepare_one(self, launch: Launch) -> Step:
         packer = _packer(self._inspection(launch.function), launch)
-        launcher = self.device.launcher(self._cubin(launch.function), launch)
-
-        def bind(operands: Operands) -> BoundLaunch:
-            if packer:
-                return launcher([packer.pack(lambda member: self._value(member, operands))])
-            return launcher([self._value(argument, operands) for argument in launch.arguments])
-
-        return bind
+        if packer:
+            launch = replace(launch, arguments=())
+        return Step(launch, self._cubin(launch.function), packer)
 
     def _inspection(self, function: Function) -> Inspection:
         return self.manifest.inspection(function)
@@ -155,10 +177,7 @@ class Runtime:
         if isinstance(argument, Value):
             return encoded_number(argument.value, argument.dtype)
         assert not isinstance(argument, Struct)
-        operand = operands.get(argument.operand)
-        if operand is None:
-            known = ", ".join(name for name, value in operands.items() if value is not None)
-            raise LaunchError(f"there is no operand {argument.operand!r}, only {known}")
+        operand = operands[argument.operand]
         if isinstance(argument, Pointer):
             return self.device.pointer(operand, argument.offset_bytes)
         if isinstance(argument, Scalar):

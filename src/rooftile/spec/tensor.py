@@ -3,18 +3,18 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from operator import mul
 from typing import Literal
 
 from rooftile.errors import RooftileError
 from rooftile.formats import storage
+from rooftile.spec.symbols import cached_arithmetic
 
 OUTPUT = "out"
 
 
 # A call with a new shape asks this some thirty times.
-@lru_cache(maxsize=256)
+@cached_arithmetic(256)
 def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
     """The strides of a contiguous array, in elements."""
     strides = []

@@ -1,6 +1,5 @@
 """For plans that choose among many variants of a CUDA source."""
 
-import math
 from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
 from pathlib import Path
@@ -60,8 +59,13 @@ def vector_width(tensors: Iterable[Tensor], *sizes: int) -> int:
         multiples.append(array.offset)
         outer_axes = zip(array.shape[:-1], array.element_strides, strict=False)
         multiples += [stride for extent, stride in outer_axes if extent > 1]
-    # The width is a power of two, so this is the largest one that divides them all.
-    return math.gcd(width, *multiples)
+    # The width is a power of two, so the lowest bit of them all is the largest one that divides them all.
+    bits = width
+    for multiple in multiples:
+        bits |= multiple
+    while bits % width:
+        width //= 2
+    return width
 
 
 def vector_widths(dtype: str) -> list[int]:

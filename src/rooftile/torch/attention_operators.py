@@ -27,7 +27,15 @@ from rooftile.torch.attention_features import (
     with_all_tensors,
     with_whole_heads,
 )
-from rooftile.torch.operators import Context, Operator, aligned, dtype_of, readable, unbroadcast
+from rooftile.torch.operators import (
+    Context,
+    Operator,
+    aligned,
+    dtype_of,
+    empty_permuted,
+    readable,
+    unbroadcast,
+)
 from rooftile.torch.replay import launch
 
 DETERMINISTIC_KERNEL = "attention/deterministic"
@@ -140,7 +148,7 @@ def _tokens_outside_heads(call: _Arguments, shape: Shape) -> torch.Tensor:
         return call.query.new_empty((*batch, seqlen, heads, head_dim))
     axes = list(range(len(shape)))
     axes[-3:-1] = reversed(axes[-3:-1])
-    return torch.empty_permuted(shape, axes, dtype=call.query.dtype, device=call.query.device)
+    return empty_permuted(call.query, shape, axes)
 
 
 def _fake(*arguments: Any) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
@@ -148,7 +156,7 @@ def _fake(*arguments: Any) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | N
     _, rows = _check(call)
     out = _tokens_outside_heads(call, (*rows, call.value.shape[-1]))
     lse = call.query.new_empty(rows, dtype=torch.float32)
-    return out, lse, torch.empty_like(lse) if has_bias(call.mask) else None
+    return out, lse, lse.new_empty(rows) if has_bias(call.mask) else None
 
 
 def _heads(tensor: torch.Tensor) -> int:
@@ -198,7 +206,7 @@ class _Work:
         return self._for_kernel(self._call.heads_first(tensor), self._heads)
 
     def like_lse(self, tensor: torch.Tensor | None) -> torch.Tensor | None:
-        return None if tensor is None else tensor.reshape(len(self.q), self._heads, -1)
+        return None if tensor is None else tensor.reshape(self.q.shape[0], self._heads, -1)
 
     def launch(self, kernel: str, direction: str, **arrays: torch.Tensor | None) -> None:
         """Each of `arrays` has a batch axis, unless it is the gradient of the sinks."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from rooftile.torch.operators import Operator, aligned, autocast, dtype_of
+from rooftile.torch.operators import Operator, aligned, autocast, dtype_of, empty_permuted
 from rooftile.torch.replay import launch
 from rooftile.torch.scalars import as_int
 
@@ -101,7 +101,7 @@ def _fake(
             f"{name}: the padded input {x.shape} is smaller than the filter {weight.shape}"
         )
     shape = (x.shape[0], weight.shape[0], *sides)
-    return torch.empty_permuted(shape, (0, 2, 3, 1), dtype=x.dtype, device=x.device)
+    return empty_permuted(x, shape, (0, 2, 3, 1))
 
 
 def _channels_last(tensor: torch.Tensor) -> torch.Tensor:

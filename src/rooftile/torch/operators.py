@@ -1,6 +1,6 @@
 """What every operator shares: its registration, its way into autograd, and the checks of its tensors."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -8,6 +8,7 @@ from torch.autograd import forward_ad
 
 from rooftile.runtime.overlap import overlaps_itself
 from rooftile.torch.replay import Replayed, Results
+from rooftile.torch.symbolic_tensor import SymbolicTensor, dense_strides
 
 DTYPES = {torch.float16: "f16", torch.bfloat16: "bf16"}
 _LIBRARY = torch.library.Library("rooftile", "DEF")
@@ -137,6 +138,13 @@ def readable(tensor: torch.Tensor) -> torch.Tensor:
     steps_bytes += [stride * tensor.itemsize for stride in strides]
     is_fit = last_stride == 1 and all(step != 0 and step % 16 == 0 for step in steps_bytes)
     return tensor if is_fit else tensor.clone(memory_format=torch.contiguous_format)
+
+
+def empty_permuted(like: Any, shape: tuple[int, ...], order: Sequence[int]) -> torch.Tensor:
+    """As `torch.empty_permuted`, with a tensor's type and device. Unlike that, it can be traced."""
+    if isinstance(like, SymbolicTensor):
+        return like.new_empty_strided(shape, dense_strides(shape, order))
+    return torch.empty_permuted(shape, order, dtype=like.dtype, device=like.device)
 
 
 def unbroadcast(grad: torch.Tensor) -> torch.Tensor:

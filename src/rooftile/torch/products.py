@@ -139,7 +139,7 @@ def _check_matmul(input: torch.Tensor, other: torch.Tensor) -> tuple[str, Shape,
     if not a or not b or a[-1] != b[max(0, len(b) - 2)]:
         raise RuntimeError(f"rooftile.torch.matmul cannot multiply {a} by {b}")
     batch = a[:-2] or b[:-2]
-    if a[:-2] and b[:-2]:
+    if a[:-2] and b[:-2] and a[:-2] != b[:-2]:
         batch = torch.broadcast_shapes(a[:-2], b[:-2])
     # A vector leaves no axis in the result.
     rows = a[-2:-1]

@@ -6,6 +6,9 @@ the kernels took the tensors where they lay, later calls only allocate the resul
 
 An operator must therefore do no other work on the GPU in such a call. If it copies an operand, or makes a
 result from what a kernel wrote, that shows in the launches' addresses, and it is run in full every time.
+
+A program whose shapes keep changing would still pay for the operator's Python each time. So once a few shapes
+have been watched, it is run on SymbolicTensors, which gives a trace that makes the replay of any similar shape.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -17,9 +20,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
+from rooftile.formats import public_name
 from rooftile.runtime.loaded import MOST_SHAPES, Invocation, Loaded
 from rooftile.runtime.operator_sets import load_for_operator
-from rooftile.runtime.signature import ALIGNMENT
+from rooftile.runtime.signature import ALIGNMENT, Given
+from rooftile.runtime.tracing import Branch, Trace, Traces, Untraceable, trace
+from rooftile.spec import Tensor
+from rooftile.torch.symbolic_tensor import SymbolicTensor
 
 # An operator's one result, or a tuple of several, with None for one that the call does not have.
 Results: TypeAlias = torch.Tensor | tuple[torch.Tensor | None, ...]
@@ -28,6 +35,10 @@ Tensors: TypeAlias = Sequence[torch.Tensor | None]
 Allocation = Callable[[], torch.Tensor]
 # One of a problem's fields, and the value that replaces it.
 Field: TypeAlias = tuple[str, Hashable]
+# In a key, each tensor has its shape, strides, type, device, misalignment and first equal address.
+_LEFT_OUT = ((), (), None, None, None, None)
+# Between the addresses that a trace invents.
+_ADDRESS_STEP = 1 << 20
 
 
 class _Watched(local):
@@ -36,6 +47,8 @@ class _Watched(local):
     invocations: list[Invocation] | None = None
     # Their operands are kept alive, or a later tensor could have one's address and be taken for it.
     operands: tuple[object, ...] = ()
+    # While it is traced, the launches of the real call that the trace follows.
+    real: list[Invocation] | None = None
 
 
 _WATCHED = _Watched()
@@ -50,6 +63,8 @@ def launch(
     name: str, problem: str, *operands: object, fields: Sequence[Field] = (), **named: object
 ) -> Any:
     """Runs a kernel on its first operand's GPU, which need not be the current one."""
+    if _WATCHED.real is not None:
+        return _rehearse(kernel(name, problem, *fields), operands, named)
     first = operands[0]
     assert isinstance(first, torch.Tensor)
     index = first.get_device()
@@ -60,6 +75,29 @@ def launch(
     if _WATCHED.invocations is not None:
         _WATCHED.invocations.append(invocation)
         _WATCHED.operands += (operands, named)
+    return invocation.returned
+
+
+def _rehearse(loaded: Loaded, operands: Sequence[Any], named: dict[str, Any]) -> Any:
+    assert _WATCHED.real is not None and _WATCHED.invocations is not None
+    like = _WATCHED.real[len(_WATCHED.invocations)]
+
+    def describe(tensor: object) -> Given:
+        if not isinstance(tensor, SymbolicTensor):
+            raise Untraceable("an operand that the operator made by itself")
+        dtype = str(tensor.dtype).removeprefix("torch.")
+        is_contiguous = tensor.is_contiguous()
+        return Given(
+            tensor.data_ptr(), dtype, tensor.shape, is_contiguous, like.ordinal, tensor.strides
+        )
+
+    def empty(tensor: Tensor) -> SymbolicTensor:
+        dtype = getattr(torch, public_name(tensor.dtype))
+        first: SymbolicTensor = operands[0]
+        return first.new_empty_strided(tensor.shape, tensor.element_strides, dtype)
+
+    invocation = loaded.rehearse(operands, named, like, describe, empty)
+    _WATCHED.invocations.append(invocation)
     return invocation.returned
 
 
@@ -84,31 +122,44 @@ class Replay(NamedTuple):
     device: int
 
 
+def _no_replays(*_key: Hashable) -> list[Replay]:
+    return []
+
+
 class Replayed:
     """An operator's function, which takes its tensors and then its options. Its results must be new tensors."""
 
     def __init__(self, run: Callable[..., Results]) -> None:
         self._run = run
         # A list for each key, which holds its Replay once there is one. lru_cache is safe among threads.
-        self._replays: Callable[..., list[Replay]] = lru_cache(MOST_SHAPES)(lambda *_: [])
+        self._replays = lru_cache(MOST_SHAPES)(_no_replays)
+        self._traces = Traces()
+
+    def forget(self) -> None:
+        """All that it has worked out."""
+        self._replays.cache_clear()
+        self._traces = Traces()
 
     def __call__(self, tensors: Tensors, options: tuple[Hashable, ...]) -> Results:
         # Every line here is on the path of every call, where it competes with PyTorch's own C++.
-        key: list[Hashable] = [options, torch._C._get_deterministic_algorithms()]
+        key: list[Hashable] = [torch._C._get_deterministic_algorithms()]
         addresses = []
         for tensor in tensors:
             if tensor is None:
                 addresses.append(0)
-                key.append(None)
+                key += _LEFT_OUT
                 continue
             address = tensor.data_ptr()
             key += (tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device())
             addresses.append(address)
             # An operand is known by its address, so it matters which arguments have the same one.
             key += (address % ALIGNMENT, addresses.index(address))
-        known = self._replays(*key)
+        known = self._replays(options, *key)
         if not known:
-            return self._watch(tensors, options, addresses, known)
+            found = self._traces.find(options, key)
+            if type(found) is Branch:
+                return self._watch(tensors, options, addresses, key, known, found)
+            known.append(found)
         replay = known[0]
         if replay.current_device() != replay.device:
             with torch.cuda.device(replay.device):
@@ -130,19 +181,82 @@ class Replayed:
         tensors: Tensors,
         options: tuple[Hashable, ...],
         addresses: list[int],
+        key: Sequence[Hashable],
         known: list[Replay],
+        branch: Branch,
     ) -> Results:
-        invocations: list[Invocation] = []
-        outer = _WATCHED.invocations, _WATCHED.operands
-        _WATCHED.invocations = invocations
-        _WATCHED.operands = ()
-        try:
-            results = self._run(*tensors, *options)
-        finally:
-            _WATCHED.invocations, _WATCHED.operands = outer
+        results, invocations = _watched(self._run, (*tensors, *options))
         if invocations and (replay := _replay(invocations, addresses, results)):
             known.append(replay)
+            if self._traces.is_due(branch):
+                branch.trace = self._trace(tensors, options, key, invocations, replay)
         return results
+
+    def _trace(
+        self,
+        tensors: Tensors,
+        options: tuple[Hashable, ...],
+        key: Sequence[Hashable],
+        real: list[Invocation],
+        replay: Replay,
+    ) -> Trace | None:
+        """None unless it gives the replay of the real call that it follows."""
+        devices = [None if tensor is None else tensor.device for tensor in tensors]
+
+        def rehearse(_is_deterministic: bool, *layouts: Any) -> Replay | None:
+            symbolic = _symbolic_tensors(layouts, devices)
+            results, invocations = _watched(self._run, (*symbolic, *options), real)
+            addresses = [0 if each is None else each.data_ptr() for each in symbolic]
+            return _replay(invocations, addresses, results)
+
+        try:
+            made = trace(rehearse, options, key)
+        # The real call has succeeded, so this is only something that Symbols cannot do.
+        except Exception:
+            return None
+        _, traced = made(options, key)
+        return made if _comparable(traced) == _comparable(replay) else None
+
+
+def _watched(
+    run: Callable[..., Results], arguments: Sequence[Any], real: list[Invocation] | None = None
+) -> tuple[Results, list[Invocation]]:
+    """A call's results, and its launches. Given those of a `real` call, it only rehearses them."""
+    invocations: list[Invocation] = []
+    outer = _WATCHED.invocations, _WATCHED.operands, _WATCHED.real
+    _WATCHED.invocations = invocations
+    _WATCHED.operands = ()
+    _WATCHED.real = real
+    try:
+        return run(*arguments), invocations
+    finally:
+        _WATCHED.invocations, _WATCHED.operands, _WATCHED.real = outer
+
+
+def _symbolic_tensors(layouts: Sequence[Any], devices: Sequence[torch.device | None]) -> list[Any]:
+    """Those that a key describes."""
+    width = len(_LEFT_OUT)
+    fresh = count(_ADDRESS_STEP * (len(devices) + 1), _ADDRESS_STEP)
+    tensors: list[SymbolicTensor | None] = []
+    for number, device in enumerate(devices):
+        shape, strides, dtype, _, misalignment, first = layouts[number * width :][:width]
+        if device is None:
+            tensors.append(None)
+            continue
+        address = _ADDRESS_STEP * (first + 1) + misalignment
+        tensors.append(SymbolicTensor(shape, strides, dtype, device, address, fresh))
+    return tensors
+
+
+def _comparable(value: Any) -> Any:
+    """A replay, with its partials and getters as values."""
+    if isinstance(value, partial):
+        return value.func, value.args
+    if isinstance(value, itemgetter):
+        return repr(value)
+    if isinstance(value, tuple):
+        return [_comparable(each) for each in value]
+    return value
 
 
 def _replay(

@@ -147,7 +147,8 @@ class GemmConfig(NamedTuple):
 
     def tiles(self, m: int, n: int) -> int:
         """Of a whole cluster."""
-        return int(cluster_tiles(m, n, self.tile_m, self.tile_n, self.cluster))
+        tiles: int = cluster_tiles(m, n, self.tile_m, self.tile_n, self.cluster)
+        return tiles
 
     def function(
         self, symbol: str, source: Path, opcode: str = "", /, **defines: int | str

@@ -210,10 +210,10 @@ def counter_bytes(work: Work, choice: Choice, hardware: Hardware) -> int:
 
 def _cluster_tiles(work: Work, choice: Choice) -> int:
     batches, m, _ = work.out.shape
-    tiles = hopper.cluster_tiles(
+    tiles: int = hopper.cluster_tiles(
         m, accumulator_columns(work), choice.tile_m, choice.tile_n, choice.group
     )
-    return batches * int(tiles)
+    return batches * tiles
 
 
 def persistent(work: Work, choice: Choice, hardware: Hardware) -> Launch:

@@ -145,7 +145,8 @@ class Gemm(Problem):
             raise self._misfit(a, b)
         m, k = a[-2:] if self.is_k_major("a") else reversed(a[-2:])
         lines, depth = b[-2:] if self.is_k_major("b") else reversed(b[-2:])
-        if k != depth or lines % spread or len({*a[:-2], *b[:-2]}) > 1:
+        batches_differ = len(a) == len(b) and a[:-2] != b[:-2]
+        if k != depth or lines % spread or batches_differ:
             raise self._misfit(a, b)
         batch = a[:-2] or b[:-2]
         case = {"m": m, "n": lines // spread, "k": k}

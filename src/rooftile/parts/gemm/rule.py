@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from functools import cache, lru_cache
+from functools import cache
 from operator import itemgetter
 
 from rooftile.formats import Array
@@ -15,6 +15,7 @@ from rooftile.parts.gemm.shortlist import Shortlist, likeness
 from rooftile.parts.gemm.variants import targets_of, variants_of
 from rooftile.parts.gemm.views import Work
 from rooftile.spec import Case, Hardware, Plan, Unsupported, ceil_div
+from rooftile.spec.symbols import cached_choice
 
 MOST_REMEMBERED = 4096
 # The most choices from the head of a shortlist that get the whole cost model.
@@ -119,7 +120,6 @@ def _untiled(sizes: Sizes, tables: dict[str, Table]) -> Iterator[Table]:
                 yield tables["few_rows"].row(index)
 
 
-@lru_cache(MOST_REMEMBERED)
 def choose(sizes: Sizes, hardware: Hardware, without: str) -> Timed:
     """It depends on nothing else, such as what has been compiled, so the same call takes the same kernel."""
     c = constants_of(hardware.label)
@@ -140,6 +140,12 @@ def choose(sizes: Sizes, hardware: Hardware, without: str) -> Timed:
     return time, strategy
 
 
+@cached_choice(MOST_REMEMBERED)
+def _strategy(sizes: Sizes, hardware: Hardware, without: str) -> Strategy:
+    _, strategy = choose(sizes, hardware, without)
+    return strategy
+
+
 def plan(problem: Gemm, case: Case, hardware: Hardware, without: str = "") -> Plan | Unsupported:
     if hardware.target not in targets_of(problem):
         return Unsupported(f"needs {' or '.join(targets_of(problem))}, not {hardware.target}")
@@ -155,5 +161,5 @@ def plan(problem: Gemm, case: Case, hardware: Hardware, without: str = "") -> Pl
         return Unsupported(f"M, N, K and the batch must be at most {LONGEST:,}")
     if not all(work.out.shape):
         return Plan(())
-    _, strategy = choose(Sizes.of(work), hardware, without)
+    strategy = _strategy(Sizes.of(work), hardware, without)
     return plan_of(work, strategy, hardware, dependent=without != "dependent_launch")

@@ -19,7 +19,8 @@ class Tiling(NamedTuple):
 
     def tiles(self, m: int, n: int) -> int:
         """Of a whole cluster."""
-        return int(cluster_tiles(m, n, *self))
+        tiles: int = cluster_tiles(m, n, *self)
+        return tiles
 
     def clocks(
         self, tiles: int, k_tiles: int, hardware: Hardware, *, straddles: bool = False
