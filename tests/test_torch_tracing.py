@@ -189,12 +189,22 @@ def test_traced_calls_give_the_same_bits(device, forget):
     torch.testing.assert_close(list(results()), in_full, rtol=0, atol=0, check_stride=True)
 
 
+def test_what_cannot_be_traced_does_not_hold_up_the_rest(planned, forget, monkeypatch):
+    forget(calls_before_tracing=1)
+    for rows in (17, 18):
+        # Symbols cannot pass through torch.broadcast_shapes.
+        assert ours.matmul(empty(1, rows, 64), empty(3, 64, 64)).shape == (3, rows, 64)
+    ours.matmul(empty(17, 64), empty(64, 64))
+    monkeypatch.delattr(Loaded, "invoke")
+    ours.matmul(empty(18, 64), empty(64, 64))
+
+
 def test_no_cache_keeps_a_symbol():
     @cache
     def padded(width):
         return width + -width % 8
 
-    made = tracing.trace(lambda shape: shape[0] * padded(shape[1]), (), [(3, 20)])
+    made = tracing.trace(lambda shape: shape[0] * padded(shape[1]), (), [(3, 20)], bool)
     assert made((), [(5, 20)]) == (None, 120)
     failed_guard, _ = made((), [(5, 30)])
     assert failed_guard is not None

@@ -7,6 +7,7 @@ fails may get a trace of its own, so the traces form a tree.
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -67,22 +68,42 @@ class Traces:
         return parent.branches.setdefault(outcome, Branch())
 
 
-def trace(function: Callable[..., Any], options: Hashable, arguments: Sequence[Any]) -> Trace:
+def trace(
+    function: Callable[..., Any],
+    options: Hashable,
+    arguments: Sequence[Any],
+    is_right: Callable[[Any], bool],
+) -> Trace:
     """The function takes the arguments, and may depend only on them and on the options.
 
     The arguments that are tuples hold its sizes, and the trace serves no other values of the rest. The result
-    may hold sizes in tuples, lists, dicts, dataclasses and partials.
+    may hold sizes in tuples, lists, dicts, dataclasses and partials. `is_right` judges it for these arguments.
     """
     recording = Recording()
+    # The function is known to work on numbers, so an error is only something that Symbols cannot do.
+    with suppress(Exception):
+        made = _compiled(recording, _recorded(recording, function, options, arguments))
+        failed_guard, result = made(options, arguments)
+        if failed_guard is None and is_right(result):
+            return made
+    # Its guards still lead other kinds of shape to branches of their own.
+    dead_end = Branch(calls=CALLS_BEFORE_TRACING)
+    return _compiled(recording, dead_end)
+
+
+def _recorded(
+    recording: Recording, function: Callable[..., Any], options: Hashable, arguments: Sequence[Any]
+) -> Any:
     while True:
         try:
-            result = function(*_symbolic(recording, options, arguments))
-            break
+            return function(*_symbolic(recording, options, arguments))
         except Hashed as hashed:
             recording.start_again(pinned=hashed.symbol)
-    lines = [*recording.lines, f"return None, {recording.source(result)}"]
+
+
+def _compiled(recording: Recording, result: Any) -> Trace:
     recording.is_open = False
-    body = "\n    ".join(lines)
+    body = "\n    ".join([*recording.lines, f"return None, {recording.source(result)}"])
     # The text has only literals, operators and names that the recording made.
     exec(f"def trace(options, arguments):\n    {body}", recording.constants)
     made: Trace = recording.constants["trace"]

@@ -72,7 +72,7 @@ class Features:
         if mask is not None:
             self.add("mask_type", MASK_TYPES[mask.dtype], mask=mask)
         if slopes is not None:
-            self.add("sloped", slopes=aligned(torch.atleast_2d(slopes)))
+            self.add("sloped", slopes=aligned(slopes if slopes.ndim == 2 else slopes[None]))
         if sinks is not None:
             self.add("has_sinks", sinks=aligned(sinks))
 

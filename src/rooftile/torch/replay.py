@@ -199,8 +199,8 @@ class Replayed:
         key: Sequence[Hashable],
         real: list[Invocation],
         replay: Replay,
-    ) -> Trace | None:
-        """None unless it gives the replay of the real call that it follows."""
+    ) -> Trace:
+        """It follows a real call, whose launches and replay these are."""
         devices = [None if tensor is None else tensor.device for tensor in tensors]
 
         def rehearse(_is_deterministic: bool, *layouts: Any) -> Replay | None:
@@ -209,13 +209,8 @@ class Replayed:
             addresses = [0 if each is None else each.data_ptr() for each in symbolic]
             return _replay(invocations, addresses, results)
 
-        try:
-            made = trace(rehearse, options, key)
-        # The real call has succeeded, so this is only something that Symbols cannot do.
-        except Exception:
-            return None
-        _, traced = made(options, key)
-        return made if _comparable(traced) == _comparable(replay) else None
+        expected = _comparable(replay)
+        return trace(rehearse, options, key, lambda traced: _comparable(traced) == expected)
 
 
 def _watched(
