@@ -28,7 +28,32 @@ inline T apply_formula(auto formula, T a, T b, T c) {
   }
 }
 
+// The commonest instructions. Their result's bits depend on no higher bits of the operands, so
+// these need no extending.
+inline Action wrapping_arithmetic(const Instruction& in, Type type) {
+  if (in.has("wide") || in.has("hi")) return {};
+  const Operands operands(in);
+  const uint64_t mask = type.mask(~0ull);
+  const auto action = [&](auto formula) {
+    return each_thread([=](Thread& thread) {
+      thread.set(operands.d, formula(thread.get(operands.a), thread.get(operands.b)) & mask);
+    });
+  };
+  const std::string& name = in.name();
+  if (name == "add") return action(std::plus<uint64_t>());
+  if (name == "sub") return action(std::minus<uint64_t>());
+  if (name == "and") return action(std::bit_and<uint64_t>());
+  if (name == "or") return action(std::bit_or<uint64_t>());
+  if (name == "xor") return action(std::bit_xor<uint64_t>());
+  if (name == "shl") {
+    return action(
+        [=](uint64_t a, uint64_t b) { return uint32_t(b & mask) < 64 ? a << (b & 63) : 0; });
+  }
+  return {};
+}
+
 inline Action integer_arithmetic(const Instruction& in, Type type) {
+  if (Action wrapping = wrapping_arithmetic(in, type)) return wrapping;
   const Operands operands(in);
   const int bits = type.bits;
   const Type result{type.kind, in.has("wide") ? 2 * bits : bits};
@@ -41,8 +66,6 @@ inline Action integer_arithmetic(const Instruction& in, Type type) {
     });
   };
   const std::string name = in.has("hi") ? in.name() + ".hi" : in.name();
-  if (name == "add") return action([](Wide a, Wide b) { return a + b; });
-  if (name == "sub") return action([](Wide a, Wide b) { return a - b; });
   if (name == "mul") return action([](Wide a, Wide b) { return a * b; });
   if (name == "mul.hi") return action([=](Wide a, Wide b) { return (a * b) >> bits; });
   if (name == "mad") return action([](Wide a, Wide b, Wide c) { return a * b + c; });
@@ -52,12 +75,7 @@ inline Action integer_arithmetic(const Instruction& in, Type type) {
   if (name == "max") return action([](Wide a, Wide b) { return std::max(a, b); });
   if (name == "neg") return action([](Wide a) { return -a; });
   if (name == "abs") return action([](Wide a) { return a < 0 ? -a : a; });
-  if (name == "and") return action([](Wide a, Wide b) { return a & b; });
-  if (name == "or") return action([](Wide a, Wide b) { return a | b; });
-  if (name == "xor") return action([](Wide a, Wide b) { return a ^ b; });
   if (name == "not") return action([](Wide a) { return ~a; });
-  if (name == "shl")
-    return action([=](Wide a, Wide b) { return a << std::min<uint32_t>(b, bits); });
   if (name == "shr")
     return action([=](Wide a, Wide b) { return a >> std::min<uint32_t>(b, bits); });
   if (name == "popc") return action([](Wide a) { return std::popcount(uint64_t(a)); });
@@ -86,6 +104,12 @@ inline Action float_arithmetic(const Instruction& in, Type type) {
   const double least = in.has("ftz") ? std::ldexp(1, 1 - type.bias()) : 0;
   const auto action = [&](auto formula) {
     // The commonest type is a constant here, so that its conversions are single instructions.
+    if (type.bits == 32 && type.lanes == 1 && !least) {
+      return each_thread([=](Thread& thread) {
+        thread.set(operands.d, float_lane(formula, F32, 0, thread.get(operands.a),
+                                          thread.get(operands.b), thread.get(operands.c)));
+      });
+    }
     if (type.bits == 32 && type.lanes == 1) {
       return each_thread([=](Thread& thread) {
         thread.set(operands.d, float_lane(formula, F32, least, thread.get(operands.a),
@@ -133,11 +157,10 @@ inline Action float_arithmetic(const Instruction& in, Type type) {
 
 enum Order { LESS = 1, EQUAL = 2, GREATER = 4, UNORDERED = 8 };
 
-inline Order order_of(auto a, auto b) {
-  if (a < b) return LESS;
-  if (a == b) return EQUAL;
-  if (a > b) return GREATER;
-  return UNORDERED;
+// Without branches, since no processor could predict them.
+inline int order_of(auto a, auto b) {
+  const int order = (a < b ? LESS : 0) | (a == b ? EQUAL : 0) | (a > b ? GREATER : 0);
+  return order ? order : UNORDERED;
 }
 
 inline Action comparison(const Instruction& in, Type type) {
@@ -160,13 +183,18 @@ inline Action comparison(const Instruction& in, Type type) {
   if (in.operands.size() != 3) return {};
   const Operands operands(in);
   const int wanted = satisfying.at(in.words[1]);
-  return each_thread([=](Thread& thread) {
-    const uint64_t a = thread.get(operands.a);
-    const uint64_t b = thread.get(operands.b);
-    const Order order = type.is_float() ? order_of(type.number(a), type.number(b))
-                                        : order_of(type.integer(a), type.integer(b));
-    thread.set(operands.d, (wanted & order) != 0);
-  });
+  const auto action = [&](auto value_of) {
+    return each_thread([=](Thread& thread) {
+      const auto a = value_of(thread.get(operands.a));
+      const auto b = value_of(thread.get(operands.b));
+      thread.set(operands.d, (wanted & order_of(a, b)) != 0);
+    });
+  };
+  if (type.is_float()) return action([=](uint64_t bits) { return type.number(bits); });
+  // At the top of a word, integers of any width keep their order.
+  const int unused = 64 - type.bits;
+  if (type.is_signed()) return action([=](uint64_t bits) { return int64_t(bits << unused); });
+  return action([=](uint64_t bits) { return bits << unused; });
 }
 
 using Rounding = double (*)(double);
@@ -225,7 +253,8 @@ inline Action move(const Instruction& in, Type type) {
   if (destinations.size() == 1 && sources.size() == 1) {
     const int d = destinations[0];
     const int a = sources[0];
-    return each_thread([=](Thread& thread) { thread.set(d, type.mask(thread.get(a))); });
+    const uint64_t mask = type.mask(~0ull);
+    return each_thread([=](Thread& thread) { thread.set(d, thread.get(a) & mask); });
   }
   const Type destination_part{'b', int(type.bits / destinations.size())};
   const Type source_part{'b', int(type.bits / sources.size())};

@@ -16,7 +16,7 @@ from standin import HARDWARE, StandIn
 
 from emulator import tensor_maps
 from emulator.parsing import parse
-from rooftile.build.modules import recipe_for
+from rooftile.build.modules import recipe_for, source_key
 from rooftile.build.sass import struct_layout
 from rooftile.measure.check.checker import FINITE_POISON, NAN_POISON, CaseChecker, GuardedWorkspace
 from rooftile.runtime.binding import Runtime
@@ -29,6 +29,7 @@ HERE = Path(__file__).parent
 EVERYWHERE = (1, 2**62)
 _PARAMETER_BYTES = 4096
 _COMPILE = ("g++", "-std=c++20", "-O2", "-shared", "-fPIC", "-fvisibility=hidden")
+_texts = {}
 
 
 class Fault(Exception):
@@ -51,15 +52,15 @@ def _library():
     return library
 
 
-@cache
-def _generated(source, target):
-    return recipe_for(source, target).text
-
-
 def ptx_of(source, target):
-    if not isinstance(source, Cuda):
-        return _generated(source, target)
-    return cuda_to_ptx(source, target).read_text()
+    """Remembered, since finding the PTX of a CUDA source reads all its headers."""
+    key = (source_key(source), target)
+    if key not in _texts:
+        if isinstance(source, Cuda):
+            _texts[key] = cuda_to_ptx(source, target).read_text()
+        else:
+            _texts[key] = recipe_for(source, target).text
+    return _texts[key]
 
 
 @cache

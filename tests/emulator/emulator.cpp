@@ -84,16 +84,19 @@ void take_turn(const Program& program, Thread& thread) {
   if (thread.parked || thread.exited) return;
   const Line* lines = program.lines.data();
   try {
+    // A copy of the thread's, so that the next line is found without waiting for this one's stores.
+    size_t pc = thread.pc;
     while (true) {
-      const Line& line = lines[thread.pc];
+      const Line& line = lines[pc];
       const bool is_skipped = bool(thread.get(line.guard)) == line.negated;
       const Step step = is_skipped ? Step::Next : line.action(thread);
       if (step == Step::Next) {
-        ++thread.pc;
+        thread.pc = ++pc;
         continue;
       }
       if (step == Step::Yield) ++thread.pc;
       if (step != Step::Stay || thread.parked || thread.exited) return;
+      pc = thread.pc;
     }
   } catch (const std::runtime_error& fault) {
     throw std::runtime_error(lines[thread.pc].opcode + " in thread " +

@@ -31,7 +31,7 @@ struct Type {
     return mask(value);
   }
 
-  double number(uint64_t value) const {
+  [[gnu::always_inline]] double number(uint64_t value) const {
     if (!is_float()) return integer(value);
     if (bits == 32) return std::bit_cast<float>(uint32_t(value));
     if (bits == 64) return std::bit_cast<double>(value);
@@ -39,7 +39,7 @@ struct Type {
   }
 
   // A float, rounded to nearest even. FP8 saturates, as its only conversion does.
-  uint64_t encode(double value) const {
+  [[gnu::always_inline]] uint64_t encode(double value) const {
     if (bits == 32) return std::bit_cast<uint32_t>(float(value));
     if (bits == 64) return std::bit_cast<uint64_t>(value);
     return encode_narrow(value);
