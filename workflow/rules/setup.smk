@@ -7,6 +7,7 @@ from pathlib import Path
 
 from snakemake.exceptions import WorkflowError
 
+from rooftile.collector import collect_rarely
 from rooftile.errors import RooftileError
 from rooftile.runs import store
 from rooftile.settings.config import (
@@ -22,6 +23,7 @@ from rooftile.settings.sharing import SHIPPED
 from rooftile.workflow import archive, cluster, liveness, progress
 from rooftile.workflow.planning import BUILD, WorkflowPlan, library_code
 
+collect_rarely()
 try:
     GIVEN = workflow.config_settings
     # A project's own config comes first, and the command line's files override it.

@@ -21,6 +21,7 @@ from rooftile.cli import (
     run,
     tune,
 )
+from rooftile.collector import collect_rarely
 from rooftile.errors import RooftileError
 from rooftile.workflow import steps
 
@@ -52,6 +53,7 @@ app.add_typer(steps.app, name="step", hidden=True)
 
 
 def main() -> None:
+    collect_rarely()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A user's name for a kernel may have letters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -19,6 +19,9 @@ from rooftile.files import write_whole
 _KERNEL = "rooftile"
 # The private kernel will be gone; Jupyter should open the result with its usual one.
 _USUAL_KERNEL = {"name": "python3", "display_name": "Python", "language": "python"}
+# Or each cell would be written to a database that nobody reads.
+_NO_HISTORY = "--HistoryManager.enabled=False"
+_SETUP = "from rooftile.collector import collect_rarely\ncollect_rarely()\ndel collect_rarely"
 # A reset collects garbage, which takes longer than a short notebook unless the libraries' objects are frozen.
 _RESET = "import gc\nif not gc.get_freeze_count(): gc.freeze()\n%reset -f"
 
@@ -44,6 +47,7 @@ def execute(
         manager = _private_manager(scratch)
         manager.start_kernel()
         try:
+            _run_silently(_SETUP, manager)
             for script, source in sources.items():
                 _execute_one(script, source, folder / source.name, parameters, manager)
                 after_each(script)
@@ -79,9 +83,13 @@ def _execute_one(
     except papermill.PapermillExecutionError as error:
         raise RooftileError(f"{script} failed:{error}") from error
     _forget_times_and_paths(executed)
+    _run_silently(_RESET, kernel)
+
+
+def _run_silently(code: str, kernel: KernelManager) -> None:
     client = kernel.blocking_client()
-    client.start_channels()
-    client.execute(_RESET, silent=True, reply=True, timeout=60)
+    client.start_channels(iopub=False, stdin=False, hb=False, control=False)
+    client.execute(code, silent=True, reply=True, timeout=60)
     client.stop_channels()
 
 
@@ -104,7 +112,14 @@ def _private_manager(scratch: Path) -> KernelManager:
     """This interpreter, not a user's `python3` kernelspec; and sockets, not ports to race for."""
     (scratch / _KERNEL).mkdir()
     specification = {
-        "argv": [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"],
+        "argv": [
+            sys.executable,
+            "-m",
+            "ipykernel_launcher",
+            "-f",
+            "{connection_file}",
+            _NO_HISTORY,
+        ],
         "display_name": "Python",
         "language": "python",
         "env": {"IPYTHONDIR": os.fspath(scratch / "ipython")},

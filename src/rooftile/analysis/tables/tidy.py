@@ -5,6 +5,8 @@ in words, for a legend. A frame with no rows still has its columns, so a noteboo
 """
 
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 
 import pandas as pd
 
@@ -27,6 +29,16 @@ class Extent:
 
 def table(results: Results, name: str, *columns: str) -> pd.DataFrame:
     """Any table of results/tables. Name the `columns` that you use if no run may have written them."""
+    modified = frozenset(path.stat().st_mtime_ns for path in results.folder.glob("tables/*.csv"))
+    return _table(results.folder.absolute(), modified, name, columns).copy()
+
+
+@cache
+def _table(
+    folder: Path, _modified: frozenset[int], name: str, columns: tuple[str, ...]
+) -> pd.DataFrame:
+    """Remembered, since every notebook asks for the same few tables."""
+    results = Results(folder)
     rows = results.table(name)
     rows = rows.assign(**{column: float("nan") for column in columns if column not in rows})
     # With nothing in it, a column has no type of its own, and `.str` would refuse a float one.
