@@ -1,12 +1,15 @@
+import atexit
 import dis
 import inspect
 import io
+import multiprocessing.spawn
 import os
 import shutil
 import subprocess
 import sys
 import tarfile
 import uuid
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 from types import CodeType, SimpleNamespace
@@ -15,11 +18,13 @@ import pytest
 from compiled import CACHES, build_cache, compile_and_keep_ptx
 from filelock import FileLock
 from hypothesis import settings
+from preloaded import preloaded_python
 
 from rooftile import cli
 from rooftile.build.manifest import build
 from rooftile.build.toolchain import find_toolchain
 from rooftile.catalogue.families import Catalogue
+from rooftile.collector import collect_rarely
 from rooftile.errors import RooftileError
 from rooftile.gpu.discovery import visible_gpus
 from rooftile.runs import store
@@ -37,8 +42,15 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Or glibc would hand each large array back to the kernel, and fault the next one in page by page.
+os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(32 << 20))
+os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(256 << 20))
 # Or Matplotlib would scan the fonts again in each test that has an XDG_CACHE_HOME of its own.
 os.environ.setdefault("MPLCONFIGDIR", str(CACHES / "matplotlib"))
+collect_rarely()
+# As they are before any test has patched them.
+PYTHON = sys.executable
+ENVIRONMENT = os.environ | {"PYTHONPATH": ""}
 
 # `--quick` leaves out the tests that use any of these, as a fixture or by name, even through a helper.
 COSTLY = {
@@ -52,6 +64,7 @@ COSTLY = {
     # The workflow, notebooks, and other new interpreters.
     "once",
     "run_module",
+    "forks",
     "judge_in",
     "execute",
     "browser",
@@ -280,9 +293,25 @@ def copy_project(folder):
         shutil.copy(ROOT / name, folder)
 
 
-def run_module(module, *arguments, cwd, env=None):
+@cache
+def forking_python():
+    """This worker's own server, which the first test that needs it starts."""
+    stack = ExitStack()
+    atexit.register(stack.close)
+    return stack.enter_context(preloaded_python(PYTHON, ENVIRONMENT))
+
+
+@pytest.fixture
+def forks(monkeypatch):
+    """The commands and Jupyter kernels that this test starts are forks of a preloaded interpreter."""
+    # The harness's workers inherit more than their standard streams, so they stay real interpreters.
+    multiprocessing.spawn.set_executable(PYTHON)
+    monkeypatch.setattr(sys, "executable", forking_python())
+
+
+def run_module(module, *arguments, cwd, env=None, python=None):
     return subprocess.run(
-        [sys.executable, "-m", module, *map(str, arguments)],
+        [python or sys.executable, "-m", module, *map(str, arguments)],
         cwd=cwd,
         env={**os.environ, **(env or {})},
         stdout=subprocess.PIPE,
@@ -296,7 +325,8 @@ def run_module(module, *arguments, cwd, env=None):
 def snakemake(folder, *arguments, env=None, root=ROOT):
     """The project's workflow, writing into `folder`. It sees no GPU unless `env` gives it one."""
     env = {"CUDA_VISIBLE_DEVICES": "", **(env or {})}
-    return run_module("snakemake", "-s", root / "Snakefile", "-c1", *arguments, cwd=folder, env=env)
+    arguments = ("-s", root / "Snakefile", "-c1", *arguments)
+    return run_module("snakemake", *arguments, cwd=folder, env=env, python=forking_python())
 
 
 @pytest.fixture

@@ -53,16 +53,16 @@ def why_not():
 
 class Cluster:
     def __init__(self, home, namespace):
-        self._enter = ["nsenter", f"--net=/proc/{namespace}/ns/net"]
+        self.enter = ["nsenter", f"--net=/proc/{namespace}/ns/net"]
         path = f"{home}/bin{os.pathsep}{SEARCHED}"
         self.env = {**os.environ, "PATH": path, "SLURM_CONF": f"{home}/slurm.conf"}
 
     def start(self, *command, **options):
-        return subprocess.Popen([*self._enter, *map(str, command)], env=self.env, **options)
+        return subprocess.Popen([*self.enter, *map(str, command)], env=self.env, **options)
 
     def run(self, *command, env=(), cwd=None, seconds=30):
         return subprocess.run(
-            [*self._enter, "timeout", "-s", "KILL", str(seconds), *map(str, command)],
+            [*self.enter, "timeout", "-s", "KILL", str(seconds), *map(str, command)],
             env={**self.env, **dict(env)},
             cwd=cwd,
             stdout=subprocess.PIPE,
@@ -78,7 +78,7 @@ class Cluster:
         done = threading.Event()
 
         def watch():
-            while not done.wait(0.5):
+            while not done.wait(0.2):
                 held.update({job["JobId"]: job["GRES"] for job in self.jobs() if job.get("GRES")})
 
         thread = threading.Thread(target=watch)

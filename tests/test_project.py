@@ -12,6 +12,7 @@ import pytest
 import walkthrough
 from conftest import ROOT, STANDIN, TESTS, paper_text, pdflatex, succeeded
 from installing import install_into, run, wheel_of
+from preloaded import preloaded_python
 
 from rooftile.runs import store
 
@@ -37,11 +38,13 @@ def installed(tmp_path_factory, toolchain):
     usual = {"PATH": os.environ["PATH"], "HOME": str(home), "LANG": "C.UTF-8"}
     usual |= {"CUDA_VISIBLE_DEVICES": "", "MPLCONFIGDIR": os.environ["MPLCONFIGDIR"]}
 
-    def command(line, folder, env=()):
-        words = shlex.split(line, comments=True)
-        return run(home / "env/bin/python", "-m", *words, cwd=folder, env=usual | dict(env))
+    with preloaded_python(home / "env/bin/python", usual) as python:
 
-    return command
+        def command(line, folder, env=()):
+            words = shlex.split(line, comments=True)
+            return run(python, "-m", *words, cwd=folder, env=usual | dict(env))
+
+        yield command
 
 
 @pytest.fixture(scope="module")

@@ -126,6 +126,7 @@ def test_a_dataset_gives_its_own_rows_as_they_are_in_the_file_now(tmp_path):
     assert list(t4.table("runs")["seed"]) == [3]
 
 
+@pytest.mark.usefixtures("forks")
 def test_no_gpu_drops_out_of_the_figure_that_compares_them(tmp_path):
     labels = [f"card_{number}" for number in range(9)]
     sources = []

@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from conftest import run_module, succeeded
+from conftest import forking_python, run_module, succeeded
 
 from rooftile.build.manifest import build
 from rooftile.measure import checkpoint
@@ -60,7 +60,7 @@ CARD = {"STANDIN_UUID": "the card of the killed job"}
 def measure(folder, env, **settings):
     config = json.dumps({"kernel_paths": str(folder / "mine"), "preset": "quick", **settings})
     step = ("step", "measure", config, "three", "h100_sxm", "run/run.json")
-    return run_module("rooftile", *step, cwd=folder, env=env)
+    return run_module("rooftile", *step, cwd=folder, env=env, python=forking_python())
 
 
 @pytest.fixture

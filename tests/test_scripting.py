@@ -44,7 +44,7 @@ KERNEL = 'KERNELS.append(spec.python_kernel("{}", PROBLEM, taking({})))\n'
 
 
 @pytest.fixture
-def family(tmp_path, standin, monkeypatch):
+def family(tmp_path, standin, forks, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, value in standin.items():
         monkeypatch.setenv(name, value)

@@ -1,6 +1,5 @@
 """The shipped profile, on a real Slurm."""
 
-import os
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,6 +8,7 @@ import pandas as pd
 import pytest
 import slurm_cluster
 from conftest import ROOT, TOY, paper_text, succeeded
+from preloaded import preloaded_python
 
 pytestmark = [pytest.mark.xdist_group("slurm"), pytest.mark.usefixtures("toolchain")]
 EXECUTOR = Path(sys.prefix, "slurm")
@@ -37,16 +37,23 @@ def cluster():
         yield running
 
 
+@pytest.fixture(scope="module")
+def python(cluster):
+    """Its forks must be in the cluster's network namespace, to reach the controller."""
+    # Snakemake looks for its executors as it is imported.
+    env = cluster.env | {"PYTHONPATH": str(EXECUTOR)}
+    with preloaded_python(sys.executable, env, cluster.enter) as program:
+        yield program
+
+
 @pytest.fixture
-def submit(cluster, tmp_path):
+def submit(cluster, python, tmp_path):
     (tmp_path / "config").mkdir()
     (tmp_path / "config/cluster.yaml").write_text(SITE)
     earlier = len(cluster.jobs())
 
     def run(*config, env=(), root=ROOT):
-        env = dict(env)
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(EXECUTOR), env.get("PYTHONPATH")]))
-        command = [sys.executable, "-m", "snakemake", "--snakefile", root / "Snakefile"]
+        command = [python, "-m", "snakemake", "--snakefile", root / "Snakefile"]
         command += ["--profile", root / "workflow/profiles/slurm", *POLLING]
         command += ["--config", "preset=quick", "recorded=none", *config]
         done = cluster.run(*command, env=env, cwd=tmp_path, seconds=360)

@@ -49,6 +49,7 @@ def mine(tmp_path):
     return tmp_path / "mine"
 
 
+@pytest.mark.usefixtures("forks")
 def test_an_interrupted_search_resumes_and_bench_uses_its_winners(mine, tmp_path, standin):
     (tmp_path / "interrupt").touch()
     (tmp_path / "killable.py").write_text(
