@@ -90,7 +90,8 @@ def plot_families(close: pd.DataFrame) -> Figure:
             ax=axes,
         )
         draw_near_roofs(axes, results, its)
-        axes.set_title(family)
+        # Without `y`, Matplotlib measures the ticks again at each pass, to keep the title clear.
+        axes.set_title(family, y=1)
     legend_above(figure)
     return figure
 

@@ -19,7 +19,7 @@ from typing import Any
 
 from rooftile.errors import RooftileError, nearest
 from rooftile.files import write_whole
-from rooftile.runs.upgrade import upgraded_info, upgraded_row
+from rooftile.runs.upgrade import upgraded_info, upgraded_rows
 from rooftile.settings.schemas import first_objection
 
 FORMAT_VERSION = 2
@@ -170,9 +170,12 @@ class Run:
     def rows(self, table: str) -> list[Row]:
         if table not in self.tables:
             return []
-        columns = COLUMNS.get(table, ())
         with self.path(table).open(newline="", encoding="utf-8") as file:
-            rows = [upgraded_row(row, columns, self.info["format"]) for row in csv.DictReader(file)]
+            # There are thousands of samples, and csv.DictReader takes twice as long.
+            lines = csv.reader(file)
+            header = next(lines, [])
+            stored = [dict(zip(header, cells, strict=False)) for cells in lines if cells]
+        rows = upgraded_rows(stored, COLUMNS.get(table, ()), self.info["format"])
         subject = "problem" if table in ("probes", "timings") else "kernel"
         return [row for row in rows if row.get(subject) not in self.superseded]
 

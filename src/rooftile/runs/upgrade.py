@@ -11,10 +11,20 @@ from typing import Any
 _FAST_IN_FORMAT_1 = ("gemm_e4m3", "gemm_e4m3_rowwise", "gemm_sparse_e4m3")
 
 
-def upgraded_row(
+def upgraded_rows(
+    stored: list[dict[str, str]], columns: Sequence[str], format_version: int
+) -> list[dict[str, str]]:
+    """`columns` are their table's today. One that was added since is empty."""
+    has_todays_columns = bool(stored) and list(stored[0]) == list(columns)
+    # Only the cells of kernels' rows have changed. This spares the samples, which are most rows.
+    if has_todays_columns and "problem" not in columns:
+        return stored
+    return [_upgraded_row(row, columns, format_version) for row in stored]
+
+
+def _upgraded_row(
     stored: dict[str, str], columns: Sequence[str], format_version: int
 ) -> dict[str, str]:
-    """`columns` are its table's today. One that was added since is empty."""
     row = dict.fromkeys(columns, "") | stored
     if "problem" in row:
         row["problem"] = _todays_name(row["problem"], format_version)

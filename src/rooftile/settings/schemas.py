@@ -8,6 +8,12 @@ import yaml
 
 from rooftile.errors import RooftileError, nearest
 
+try:
+    # libyaml's is ten times as fast, and every command reads some YAML.
+    from yaml import CSafeLoader as SafeLoader
+except ImportError:
+    from yaml import SafeLoader  # type: ignore[assignment]
+
 
 class Objection(NamedTuple):
     """`path` leads to the value at fault. `description` is the schema's for the nearest key."""
@@ -19,22 +25,41 @@ class Objection(NamedTuple):
     value: Any
 
 
-class StrictLoader(yaml.SafeLoader):
+class StrictLoader(SafeLoader):
     """Refuses a repeated key, of which YAML would silently keep the last."""
 
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node = super().compose_mapping_node(anchor)
-        first_lines: dict[str, int] = {}
-        for key, _ in node.value:
-            if not isinstance(key.value, str) or key.value == "<<":
-                continue
-            line = key.start_mark.line + 1
-            if key.value in first_lines:
-                raise yaml.YAMLError(
-                    f"{key.value} appears twice, on lines {first_lines[key.value]} and {line}"
-                )
-            first_lines[key.value] = line
-        return node
+    def construct_document(self, node: yaml.Node) -> Any:
+        for mapping in _mappings_in(node):
+            _refuse_a_repeated_key(mapping)
+        return super().construct_document(node)
+
+
+def _mappings_in(root: yaml.Node) -> list[yaml.MappingNode]:
+    nodes = [root]
+    # An alias may lead back to a node that holds it.
+    seen = {root}
+    for node in nodes:
+        children = []
+        if isinstance(node, yaml.MappingNode):
+            children = [value for _, value in node.value]
+        elif isinstance(node, yaml.SequenceNode):
+            children = node.value
+        nodes += [child for child in children if child not in seen]
+        seen.update(children)
+    return [node for node in nodes if isinstance(node, yaml.MappingNode)]
+
+
+def _refuse_a_repeated_key(mapping: yaml.MappingNode) -> None:
+    first_lines: dict[str, int] = {}
+    for key, _ in mapping.value:
+        if not isinstance(key.value, str) or key.value == "<<":
+            continue
+        line = key.start_mark.line + 1
+        if key.value in first_lines:
+            raise yaml.YAMLError(
+                f"{key.value} appears twice, on lines {first_lines[key.value]} and {line}"
+            )
+        first_lines[key.value] = line
 
 
 class TextLoader(StrictLoader):

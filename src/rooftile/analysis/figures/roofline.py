@@ -85,12 +85,9 @@ def draw_roofs(axes: Axes, scene: Scene, height_per_width: float = _HEIGHT_PER_W
     compute_heights = [tera_per_second(found) for found in compute]
     heights = [*points["tops"], *compute_heights] or [1.0]
     note = "".join(f"; some roofs are {origin}" for origin in sorted(borrowed))
-    axes.set(
-        xscale="log",
-        yscale="log",
-        title=f"{scene.title}\n{scene.regime}{note}",
-        box_aspect=height_per_width,
-    )
+    axes.set(xscale="log", yscale="log", box_aspect=height_per_width)
+    # Without `y`, Matplotlib measures the ticks again at each pass, to keep the title clear.
+    axes.set_title(f"{scene.title}\n{scene.regime}{note}", y=1)
     left = min([0.1, *(points["intensity"] / 1.5)])
     right = max([1e4, *(points["intensity"] * 1.5)])
     axes.set_xlim(left, right)

@@ -66,10 +66,12 @@ _THROTTLED = 0x04 | 0x08 | 0x20 | 0x40 | 0x80
 
 def summarise(run: Run, *, auto_stands_in: bool = False) -> list[Row]:
     """With `auto_stands_in`, `auto` is the baseline of a contest that has no other."""
+    rows = run.rows("timings")
+    if not rows:
+        return []
     samples = defaultdict(list)
     for sample in sorted(run.rows("samples"), key=lambda sample: int(sample["round"])):
         samples[sample["id"], sample["entry"]].append(sample)
-    rows = run.rows("timings")
     contests = defaultdict(list)
     for row in rows:
         row["ops"] = int(row["ops"])

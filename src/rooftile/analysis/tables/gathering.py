@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -121,6 +121,15 @@ def _rows_of(source: Source) -> dict[str, list[Row]]:
     return {name: [_stamped(row, source) for row in rows] for name, rows in tables.items()}
 
 
+def _roofs_of(source: Source) -> list[Row]:
+    """Summarising the timings is slow, and of them only those that move memory set a roof."""
+    run = source.run
+    timings = run.rows("timings")
+    movers = {row["problem"] for row in timings if row["unit"] == "dram"}
+    others = {row["problem"] for row in timings} - movers
+    return _rows_of(replace(source, run=replace(run, superseded=run.superseded | others)))["roofs"]
+
+
 def roofs_at_hand(gpu: str, recorded: Path, fresh: Path) -> pd.DataFrame:
     """One GPU's roofs, from its recording and from every run under `fresh`, or else its datasheet's."""
     roots = [(recorded, "recorded")]
@@ -129,7 +138,7 @@ def roofs_at_hand(gpu: str, recorded: Path, fresh: Path) -> pd.DataFrame:
     for root, origin in roots:
         for run in store.read_runs(store.finished_runs(root)):
             if run.info["gpu"] == gpu:
-                found += _rows_of(Source(run, origin))["roofs"]
+                found += _roofs_of(Source(run, origin))
     found = found or [{"gpu": gpu, **row} for row in roofs.datasheet_roofs(gpu)]
     return roofs.highest(pd.DataFrame(found, columns=roofs.COLUMNS))
 
