@@ -71,7 +71,21 @@ COSTLY = {
     "pdflatex",
 }
 # The slowest files go first, so that no worker is left alone with them at the end.
-FIRST = ["test_slurm.py", "test_build.py", "test_install.py", "test_workflow.py"]
+FIRST = [
+    "test_slurm.py",
+    "test_build.py",
+    "test_install.py",
+    "test_workflow.py",
+    "test_partial_runs.py",
+    "test_other_cards.py",
+    "test_sharing.py",
+    "test_interruptions.py",
+    "test_own_family.py",
+    "test_rivals.py",
+    "test_publish.py",
+    "test_scripting.py",
+    "test_tune.py",
+]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
