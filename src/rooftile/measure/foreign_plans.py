@@ -8,7 +8,7 @@ from rooftile.build.modules import recipe_for
 from rooftile.build.variants import common_cards
 from rooftile.catalogue.families import Catalogue, Entrant
 from rooftile.runs.hashing import digest
-from rooftile.spec import Case, Function, Kernel, Launch, Plan, Ptx
+from rooftile.spec import Case, Function, Kernel, Launch, Plan, Ptx, Source
 
 # Only Hopper has all these targets' instructions and shared memory.
 HOST = "sm_90a"
@@ -63,4 +63,16 @@ def code_hash(kernel: Kernel, target: str) -> str:
     """Of the sources that its typical case launches there. It needs no compiler."""
     plan = own_plan(kernel, kernel.problem.typical_case(), target)
     launches = plan.launches if plan else ()
-    return digest([recipe_for(launch.function.source, target).name for launch in launches])
+    return digest([_module_name(launch.function.source, target) for launch in launches])
+
+
+def _module_name(source: Source, target: str) -> str:
+    if isinstance(source, Ptx):
+        return _generated_name(source, target)
+    return recipe_for(source, target).name
+
+
+@cache
+def _generated_name(source: Ptx, target: str) -> str:
+    """Remembered, since dozens of kernels may share one module, and generating it is slow."""
+    return recipe_for(source, target).name

@@ -26,7 +26,11 @@ FORMULA_STARTS = ("=", "+", "-", "@")
 def _read(path: Path, _modified: int) -> pd.DataFrame:
     types = {**_TEXT, "stale": "boolean"}
     rows = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=[""], low_memory=False)
-    return rows.replace(f"^'(?=[{re.escape(''.join(FORMULA_STARTS))}])", "", regex=True)
+    escape = f"'(?=[{re.escape(''.join(FORMULA_STARTS))}])"
+    # Few tables have one, and searching each cell takes longer than reading them all.
+    if not re.search(escape.encode(), path.read_bytes()):
+        return rows
+    return rows.replace(f"^{escape}", "", regex=True)
 
 
 @cache
