@@ -55,18 +55,22 @@ def browser():
     if not program:
         pytest.skip("Chromium is not installed")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
 
 
 @pytest.fixture(scope="module")
 def pages(browser, published, tmp_path_factory):
-    """A page for each device and file, since the whole report takes seconds to load."""
+    """A tab for each device and file, since the whole report takes seconds to load."""
     alone = shutil.copy(published / "results/report.html", tmp_path_factory.mktemp("report"))
     faults = []
 
     @cache
+    def window_of(width):
+        return browser.new_context(offline=True, **(PHONE if width == 390 else DESKTOP))
+
+    @cache
     def page_of(width, file):
-        page = browser.new_page(offline=True, **(PHONE if width == 390 else DESKTOP))
+        page = window_of(width).new_page()
         page.on("pageerror", faults.append)
         page.on("requestfailed", faults.append)
         page.goto(f"file://{file or alone}")
