@@ -50,7 +50,7 @@ def become(module, arguments, folder, environment):
     tempfile.tempdir = None
     if module == "ipykernel_launcher":
         # Both come from variables, which were read as the libraries were imported.
-        sys.argv.append(f"--parent={os.getppid()}")
+        sys.argv.append(f"--IPKernelApp.parent_handle={os.getppid()}")
         sys.modules["matplotlib"].rcParams["backend"] = "module://matplotlib_inline.backend_inline"
 
 
