@@ -111,6 +111,8 @@ def reap(*_):
 def main(address, program):
     # This script's folder.
     del sys.path[0]
+    # Or importing the kernel's debugger would print a warning about breakpoints.
+    os.environ["PYDEVD_DISABLE_FILE_VALIDATION"] = "1"
     gc.disable()
     for library in LIBRARIES:
         importlib.import_module(library)
