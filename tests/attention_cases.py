@@ -48,6 +48,7 @@ CASES = {
     "unseen rows": ("fwd_bf16_causal", sized(1, 400, 140, 2, 1, 64), tiled(128, 128), 2),
     "chained tiles": ("fwd_bf16_causal", sized(2, 400, 330, 1, 1, 128), tiled(128, 128, 2, 2), 1),
     "heads of 96": ("fwd_bf16_causal", sized(1, 200, 270, 2, 1, 88), "auto", 1),
+    "blocks of 80": ("fwd_bf16_causal", sized(5, 77, 77, 1, 1, 64), tiled(128, 80, 4, 6), 1),
     "top left": ("fwd_bf16_causal_top_left", sized(2, 140, 300, 1, 1, 64), tiled(128, 128), 2),
     "window": (
         "fwd_f16_window",

@@ -1,10 +1,11 @@
-// Looks through one tile's part of a mask before attention runs, and lists the blocks that it does
-// not wholly hide. A thread block takes one tile, and `slabs` warps share each of its blocks.
+// Looks through a mask before attention runs, and gives each block of each tile an entry in the
+// tile's list. A thread block takes one such block, and each of its `slabs` warps some of the rows.
+// close_lists.cu then takes out the blocks that the mask wholly hides.
 #pragma once
 
 #include "mask.cuh"
 
-constexpr int MOST_WARPS = 32;
+constexpr int MOST_SLABS = 8;
 // A lane has 8 keys, and a row of a block at most 128.
 constexpr int ROW_LANES = 16;
 static_assert(TILE_N <= 8 * ROW_LANES);
@@ -49,44 +50,18 @@ struct BlockLister {
   int keeps_hidden;
   ROOFTILE_MEMBERS(copy, copy_pitch, slabs, keeps_hidden)
 
-  // The whole block calls this, for the blocks from `first` up to `end`. With `needs_one`, a tile
-  // that sees nothing still lists the first.
-  __device__ void write(const Attention& attention, uint32_t* list, int first, int end,
-                        bool needs_one, auto region_of) const {
-    __shared__ uint32_t findings[MOST_WARPS];
-    const int warp = threadIdx.x / 32;
-    const int blocks_per_round = blockDim.x / 32 / slabs;
-    // Only the first thread's is of use.
-    int count = 0;
-#pragma unroll 1
-    for (int round = first; round < end; round += blocks_per_round) {
-      const int block = round + warp / slabs;
-      const uint32_t own = block < end ? inspect(attention, region_of(block), warp % slabs) : 0;
-      if (threadIdx.x % 32 == 0) findings[warp] = own;
-      __syncthreads();
-      const auto found_in = [&](int of_block) {
-        uint32_t found = attention.slopes ? NOT_ZERO : 0;
-        for (int slab = 0; slab < slabs; ++slab)
-          found |= findings[(of_block - round) * slabs + slab];
-        return found;
-      };
-      const auto is_listed = [&](uint32_t found) { return keeps_hidden || (found & SEEN); };
-      if (copy && block < end && (found_in(block) & NOT_ZERO))
-        if (is_listed(found_in(block)) || (needs_one && block == first))
-          copy_slab(attention, region_of(block), warp % slabs);
-      for (int each = round; threadIdx.x == 0 && each < min(end, round + blocks_per_round);
-           ++each) {
-        const uint32_t found = found_in(each);
-        if (!is_listed(found)) continue;
-        list[++count] = each << Block::FLAG_BITS | (found & NOT_ZERO ? Block::HAS_VALUES : 0) |
-                        (region_of(each).is_edge ? Block::IS_EDGE : 0);
-      }
-      __syncthreads();
-    }
-    if (threadIdx.x > 0) return;
-    if (needs_one && count == 0)
-      list[++count] = first << Block::FLAG_BITS | Block::HAS_VALUES | Block::IS_EDGE;
-    list[0] = count;
+  // The whole thread block calls this, and gets the Block's entry. With `is_needed`, its values are
+  // copied even if they hide it.
+  __device__ uint32_t entry_of(const Attention& attention, const Region& region, int index,
+                               bool is_needed) const {
+    const int slab = threadIdx.x / 32;
+    const uint32_t own = inspect(attention, region, slab);
+    const bool is_listed = __syncthreads_or(own & SEEN) || keeps_hidden;
+    const bool has_values = __syncthreads_or(own & NOT_ZERO) || attention.slopes;
+    if (copy && has_values && (is_listed || is_needed)) copy_slab(attention, region, slab);
+    if (!is_listed) return Block::HIDDEN;
+    return index << Block::FLAG_BITS | (has_values ? Block::HAS_VALUES : 0) |
+           (region.is_edge ? Block::IS_EDGE : 0);
   }
 
   // Calls `take(head, query, key, values)` for this lane's part of a slab, among the pairs of rows
@@ -147,14 +122,22 @@ struct BlockLister {
   }
 };
 
-// The tile whose list a thread block writes.
+// The tile and the block that a thread block looks through.
 struct ListPlace {
   int batch;
   int head;
   int slot;
+  int block;
 
-  __device__ explicit ListPlace(const BlockLists& lists)
-      : batch(blockIdx.x / lists.slots / lists.heads),
-        head(blockIdx.x / lists.slots % lists.heads),
-        slot(blockIdx.x % lists.slots) {}
+  __device__ explicit ListPlace(const BlockLists& lists) {
+    const unsigned list = blockIdx.x / (lists.pitch - 1);
+    batch = list / lists.slots / lists.heads;
+    head = list / lists.slots % lists.heads;
+    slot = list % lists.slots;
+    block = blockIdx.x % (lists.pitch - 1);
+  }
+
+  __device__ void write(const BlockLists& lists, uint32_t entry) const {
+    if (threadIdx.x == 0) lists.of(batch, head, slot)[1 + block] = entry;
+  }
 };

@@ -208,6 +208,8 @@ struct Block {
   static constexpr uint32_t HAS_VALUES = 1;
   static constexpr uint32_t IS_EDGE = 2;
   static constexpr int FLAG_BITS = 2;
+  // Only in a list that is not yet closed.
+  static constexpr uint32_t HIDDEN = ~0u;
 
   uint32_t entry;
 
@@ -219,7 +221,7 @@ struct Block {
 };
 
 // For each tile, the count of the blocks that its mask does not wholly hide, and then those Blocks.
-// list_blocks.cuh writes them. Batches or heads that share a mask share their lists.
+// close_lists.cu ends them. Batches or heads that share a mask share their lists.
 struct BlockLists {
   uint32_t* first;
   int batches;

@@ -18,7 +18,7 @@ from rooftile.spec import (
 )
 from rooftile.spec.variants import variant
 
-from .forms import Form, MaskPath
+from .forms import DIMS, Form, MaskPath
 from .work import Work
 
 HERE = Path(__file__).parent
@@ -60,11 +60,21 @@ def _list_function(form: Form, tiling: Tiling) -> Function:
     )
 
 
+@cache
+def _close_function(dtype: str) -> Function:
+    """Its code is the same for every form."""
+    form = Form(
+        dtype, DIMS[0], is_general=True, is_capped=False, mask=MaskPath.DIRECT, is_ragged=False
+    )
+    return form.function("attention_close_lists", HERE / "close_lists.cu", "EXIT")
+
+
 def preparation_variants(form: Form, tiling: Tiling) -> Iterator[Function]:
     if form.is_ragged:
         yield COUNT_TILES
     if form.mask:
         yield _list_function(form, tiling)
+        yield _close_function(form.dtype)
 
 
 class Preparation:
@@ -167,7 +177,7 @@ class Preparation:
         return ceil_div(self._work.case["keys"], 8) * 8
 
     def list_blocks(self, order: Struct, attention: Struct, *, keeps_hidden: bool = False) -> None:
-        """Adds the launch that writes `lists`, if there is a mask. `order` is the tiled kernel's own."""
+        """Adds the launches that write `lists`, if there is a mask. `order` is the tiled kernel's own."""
         if not self._form.mask:
             return
         work = self._work
@@ -178,11 +188,18 @@ class Preparation:
             slabs=slabs,
             keeps_hidden=int(keeps_hidden),
         )
-        launch = Launch(
+        look = Launch(
             _list_function(self._form, self._tiling),
-            grid=(self._list_count,),
-            block=(32 * min(MOST_WARPS, slabs * self._most_blocks),),
+            grid=(self._list_count * self._most_blocks,),
+            block=(32 * slabs,),
             arguments=(Struct(lister=lister, order=order, attention=attention),),
             dependent=work.is_dependent,
         )
-        self._launches.append(launch)
+        close = Launch(
+            _close_function(self._form.dtype),
+            grid=(self._list_count,),
+            block=(32,),
+            arguments=(Struct(lists=self.lists, needs_one=int(not self._tiling.keeps_keys)),),
+            dependent=work.is_dependent,
+        )
+        self._launches += [look, close]

@@ -29,14 +29,20 @@ from .work import Work
 HOPPER_TILES = {
     Dims(64, 64): {
         Tile(192, 128, 2, 4): 1.0,
-        Tile(256, 64, 2, 6): 1.05,
+        Tile(256, 64, 2, 6): 1.03,
         Tile(128, 128, 2, 4): 1.14,
+        Tile(192, 80, 3, 6): 1.07,
+        Tile(128, 80, 4, 6): 1.25,
     },
     Dims(96, 96): {Tile(128, 128, 2, 2): 1.0},
     Dims(128, 128): {Tile(128, 128, 2, 2): 1.0},
     Dims(192, 128): {Tile(128, 128, 1, 2): 1.0},
-    Dims(256, 256): {Tile(128, 80, 1, 2): 1.0},
+    Dims(256, 256): {Tile(128, 80, 1, 2): 1.0, Tile(128, 64, 1, 2): 1.0},
 }
+# A tile's start and end take as long as this many keys.
+TILE_OVERHEAD_KEYS = 180
+# A window is a scalar of the call, so a plan does not know it.
+USUAL_WINDOW = 512
 # Up to this many rows for a KV head, reading K and V takes longer than multiplying them.
 MOST_DECODED_ROWS = 2 * TILE_ROWS
 MOST_GRID_ROWS = 65535
@@ -46,8 +52,14 @@ StepVariants = Callable[[Forward, Form, str], Iterable[Function]]
 
 
 def tiles_of(form: Form) -> list[Tile]:
-    """Those that have room for the problem's mask."""
+    """Those that have room for the problem's features, and can gain on it."""
     tiles = list(HOPPER_TILES[form.dims])
+    if form.dims.head == 256:
+        # The wider block leaves no registers for a window, a cap or a mask.
+        return [tile for tile in tiles if tile.keys == (64 if form.is_general else 80)]
+    if form.is_general or form.is_ragged:
+        # Blocks of 80 pay only on lengths that they fit, such as CLIP's 77 tokens.
+        tiles = [tile for tile in tiles if tile.keys != 80]
     if form.mask == MaskPath.STAGED and form.dims.head > 64:
         # The mask's stages take the shared memory of Q's second.
         return [tile._replace(q_stages=1) for tile in tiles]
@@ -71,11 +83,12 @@ def tile_of(work: Work) -> Tile:
         # A consumer with no rows skips the tile, and the others make up half of the time.
         busy_rows = ceil_div(queries, 64) * 64 / ceil_div(queries, tile.queries)
         rows = (tile.queries + busy_rows) / 2
-        if work.problem.corner == "none":
-            seen = ceil_div(keys, tile.keys) * tile.keys
-        else:
-            seen = keys - min(queries, keys) // 2 + tile.keys
-        return HOPPER_TILES[work.form.dims][tile] * waves * rows * seen
+        seen = keys + tile.keys if work.is_ragged else ceil_div(keys, tile.keys) * tile.keys
+        if work.problem.corner != "none":
+            seen = min(seen, keys - min(queries, keys) // 2 + tile.keys)
+        if work.problem.windowed:
+            seen = min(seen, USUAL_WINDOW + tile.keys)
+        return HOPPER_TILES[work.form.dims][tile] * waves * rows * (seen + TILE_OVERHEAD_KEYS)
 
     return min(tiles, key=cost)
 

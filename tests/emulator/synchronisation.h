@@ -156,7 +156,20 @@ inline Action shuffle(const Instruction& in) {
   });
 }
 
+inline Action ballot(const Instruction& in) {
+  const Scalar result = in.scalar(0);
+  const Scalar predicate = in.scalar(1);
+  return collective(WARP, [=](Thread* warp) {
+    uint32_t votes = 0;
+    for (int lane = 0; lane < WARP; ++lane) {
+      if (warp[lane].get(predicate)) votes |= 1u << lane;
+    }
+    for (int lane = 0; lane < WARP; ++lane) warp[lane].set(result, votes);
+  });
+}
+
 inline Action vote(const Instruction& in) {
+  if (in.has("ballot")) return ballot(in);
   if (!in.has("all") && !in.has("any")) return {};
   const Scalar result = in.scalar(0);
   const Scalar predicate = in.scalar(1);

@@ -59,12 +59,14 @@ struct QueryGradient {
         fence_async_global();
       }
       const int column = HEAD_DIM == 64 ? 0 : warp / 4 * 64;
-      for (int box = 0; box < 2; ++box) {
-        const BoxCorner corner = sums.corner(batch, step.head, queries, column + 32 * box);
-        if (stores)
-          tma_store(sums.map, corner.at, boxes() + box * BOX_BYTES);
-        else
-          tma_add(sums.map, corner.at, boxes() + box * BOX_BYTES);
+      const BoxCorner left = sums.corner(batch, step.head, queries, column);
+      const BoxCorner right = sums.corner(batch, step.head, queries, column + 32);
+      if (stores) {
+        tma_store(sums.map, left.at, boxes());
+        tma_store(sums.map, right.at, boxes() + BOX_BYTES);
+      } else {
+        tma_add(sums.map, left.at, boxes());
+        tma_add(sums.map, right.at, boxes() + BOX_BYTES);
       }
     }
     __syncwarp();
@@ -92,15 +94,17 @@ struct Consumer {
   // dK needs only the consumer's own dS, so it can cover the wait for the other's. With longer
   // heads it gains more by covering the stores of dQ.
   static constexpr bool EARLY_DK = HEAD_DIM == 64;
+  // Where it does not cover those, the next step's scores do.
+  static constexpr bool LATE_DQ = EARLY_DK;
 
   int warp;
   AccumulatorFragment<HEAD_DIM> dk = {};
   OutputFragment dv = {};
 
-  // One block of queries. It leaves their share of dQ.
+  // One block of queries. It leaves their share of dQ, after `meanwhile` has taken the last one's.
   __device__ __forceinline__ void step(DqFragment& dq, Step step, const Stages& stages,
                                        MaskStages& mask_stages, uint32_t ds_buffer,
-                                       const Probabilities& probabilities) {
+                                       const Probabilities& probabilities, auto meanwhile) {
     const uint32_t q = stages.buffer();
     const uint32_t grad = q + QUERIES_BYTES;
     const uint32_t own_rows = dynamic_shared() + warp / 4 * 64 * 128;
@@ -111,6 +115,7 @@ struct Consumer {
     Weights<TILE_M> ds;
     stages.consumer_wait();
     start_scores<HEAD_DIM>(p, own_rows + SMEM_K, q);
+    meanwhile();
     if (!LATE_DP) start_scores<V_DIM>(dp, own_rows + SMEM_V, grad);
     wgmma_wait<LATE_DP ? 0 : 1>();
     pin(p.values);
@@ -225,11 +230,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     const Probabilities probabilities{attention, tile, row};
     Consumer consumer{warp};
     QueryGradient query_gradient{params.dq_map, stores_dq, {turns}, warp};
+    DqFragment dq;
+    Step owed{.block = -1};
+    const auto add_owed = [&] {
+      if (Consumer::LATE_DQ && owed.block >= 0) query_gradient.add(dq, tile, attention, owed);
+    };
     each_own_step(tile, attention.group, splits, [&](Step step) {
-      DqFragment dq;
       consumer.step(dq, step, stages, mask_stages,
-                    dynamic_shared() + SMEM_DS + buffer * SMEM_DS_BYTES, probabilities);
-      query_gradient.add(dq, tile, attention, step);
+                    dynamic_shared() + SMEM_DS + buffer * SMEM_DS_BYTES, probabilities, add_owed);
+      owed = step;
+      if (!Consumer::LATE_DQ) query_gradient.add(dq, tile, attention, step);
       wgmma_wait<0>();
       pin(consumer.dk.values);
       pin(consumer.dv.values);
@@ -237,6 +247,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       stages.advance();
       buffer ^= 1;
     });
+    add_owed();
     const KeyTile done = release_tile(keys);
     FiniteCheck check;
     if (!SPLIT || consumer.join(splits)) {

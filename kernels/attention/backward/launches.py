@@ -27,6 +27,12 @@ SPLITS = (1, 2, 4, 8)
 # In steps: the time for a block to start and end, and that for a cluster to join its sums.
 BLOCK_STEPS = 2.0
 JOIN_STEPS = 1.5
+# After so many waves, the blocks no longer walk the queries in step. If those of the heads that are then at work
+# do not fit in L2, a step takes so much longer.
+WAVES_IN_STEP = 3
+L2_MISS_FACTOR = 1.3
+# For each element of a query's head: Q, the output's gradient, and dQ in FP32.
+WALKED_BYTES = 8
 
 
 def _is_wide(dims: Dims) -> bool:
@@ -128,6 +134,14 @@ def _splits(work: Work, tiles: int) -> int:
     if work.problem.corner != "none":
         cut_share = min(1.0, work.case["queries"] / work.case["keys"])
 
+    def miss_factor(splits: int) -> float:
+        if work.group == 1 or tiles <= WAVES_IN_STEP * work.hardware.sm_count:
+            return 1.0
+        tiles_of_head = ceil_div(work.case["keys"], _tiling(work.form.dims).keys)
+        kv_heads = max(1, work.hardware.resident_clusters(splits) / tiles_of_head)
+        of_head = work.group * work.case["queries"] * work.case["head_size"] * WALKED_BYTES
+        return L2_MISS_FACTOR if kv_heads * of_head > work.hardware.l2_bytes else 1.0
+
     def steps(splits: int) -> float:
         clusters = work.hardware.resident_clusters(splits)
         overhead = BLOCK_STEPS + (JOIN_STEPS if splits > 1 else 0)
@@ -137,7 +151,8 @@ def _splits(work: Work, tiles: int) -> int:
         of_mean = longest * (1 - cut_share / 2) / splits + overhead
         return max(of_longest, tiles / clusters * of_mean)
 
-    return min(filter(work.hardware.resident_clusters, SPLITS), key=steps)
+    possible = filter(work.hardware.resident_clusters, SPLITS)
+    return min(possible, key=lambda splits: steps(splits) * miss_factor(splits))
 
 
 def _stores_dq(work: Work) -> bool:

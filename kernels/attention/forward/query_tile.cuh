@@ -5,20 +5,6 @@
 #include "../slow_path.cuh"
 #include "../softmax.cuh"
 
-// What a MASK adds to a tile. Without one it must take no room, or short sequences lose 2%.
-struct TileMask {
-#if MASK
-  const uint32_t* list;
-  int sequence_number;
-  // As in MaskLine.
-  int own_key;
-#else
-  static constexpr const uint32_t* list = nullptr;
-  static constexpr int sequence_number = 0;
-  static constexpr int own_key = 0;
-#endif
-};
-
 // `token` and `first_key` index the arrays. `keys` and `diagonal` count from `first_key`. A tile
 // has at least one row, and at least one block of TILE_N keys.
 struct QueryTile {
@@ -30,10 +16,21 @@ struct QueryTile {
   int keys;
   int diagonal;
   int blocks;
-  [[no_unique_address]] TileMask mask;
+  // Without a MASK these must take no room, or short sequences lose 2%. An empty member would not
+  // do, because nvcc 13.0 writes past a struct that has one with [[no_unique_address]].
+#if MASK
+  const uint32_t* list;
+  int sequence_number;
+  // As in MaskLine.
+  int own_key;
+#else
+  static constexpr const uint32_t* list = nullptr;
+  static constexpr int sequence_number = 0;
+  static constexpr int own_key = 0;
+#endif
 
   __device__ Block block(int number) const {
-    return {MASK ? mask.list[1 + number] : number << Block::FLAG_BITS};
+    return {MASK ? list[1 + number] : number << Block::FLAG_BITS};
   }
 
   // Where that block starts, counted from `first_key`.
@@ -48,8 +45,7 @@ struct QueryTile {
   }
 
   __device__ MaskLine line(const Attention& attention, int row) const {
-    return MaskLine::of_query(attention, mask.sequence_number, batch, head, token + row,
-                              mask.own_key);
+    return MaskLine::of_query(attention, sequence_number, batch, head, token + row, own_key);
   }
 
   // Adds the mask to a block's scores, with each thread loading its own values.
@@ -134,8 +130,8 @@ struct TileOrder {
     const int slot = sections.slots - 1 - rank;
     QueryTile tile = in_slot(attention, batch, head, slot);
 #if MASK
-    tile.mask.list = lists.of(batch, head, slot);
-    tile.blocks = tile.mask.list[0];
+    tile.list = lists.of(batch, head, slot);
+    tile.blocks = tile.list[0];
 #endif
     return tile;
   }
@@ -159,8 +155,8 @@ struct TileOrder {
             .diagonal = diagonal - skipped,
             .blocks = max(1, (keys + TILE_N - 1) / TILE_N),
 #if MASK
-            .mask = {.sequence_number = sequence.number,
-                     .own_key = MaskLine::own_key(attention, sequence)}
+            .sequence_number = sequence.number,
+            .own_key = MaskLine::own_key(attention, sequence)
 #endif
     };
   }

@@ -15,8 +15,8 @@
 
 constexpr int THREADS = 128 * (CONSUMERS + 1);
 // More consumers hide each other's first and last blocks, and gain more by skipping. A mask's
-// values take the registers that chaining needs, unless heads are short.
-constexpr bool CHAINED = OVERLAP && CONSUMERS == 2 && Q_STAGES > 1 && (!MASK || V_DIM == 64);
+// values and a cap take the registers that chaining needs.
+constexpr bool CHAINED = OVERLAP && CONSUMERS == 2 && Q_STAGES > 1 && !MASK && !CAPPED;
 static_assert(2 <= CONSUMERS && CONSUMERS <= 4, "the registers are shared out for these");
 static_assert(GENERAL || !MASK, "a masked block must not take the lazy step");
 static_assert(sizeof(QueryTile) == SMEM_TILES_BYTES);
