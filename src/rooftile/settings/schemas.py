@@ -8,12 +8,6 @@ import yaml
 
 from rooftile.errors import RooftileError, nearest
 
-try:
-    # libyaml's is ten times as fast, and every command reads some YAML.
-    from yaml import CSafeLoader as SafeLoader
-except ImportError:
-    from yaml import SafeLoader  # type: ignore[assignment]
-
 
 class Objection(NamedTuple):
     """`path` leads to the value at fault. `description` is the schema's for the nearest key."""
@@ -25,7 +19,8 @@ class Objection(NamedTuple):
     value: Any
 
 
-class StrictLoader(SafeLoader):
+# libyaml's loader is ten times as fast as Python's, and every command reads some YAML.
+class StrictLoader(yaml.CSafeLoader):
     """Refuses a repeated key, of which YAML would silently keep the last."""
 
     def construct_document(self, node: yaml.Node) -> Any:
