@@ -45,10 +45,6 @@ struct QueryGradient {
 
   __device__ void add(const DqFragment& part, const KeyTile& tile, const Attention& attention,
                       Step step) {
-    // The tile is in shared memory, so this goes first, and the stores cover its latency.
-    const TokenRange queries =
-        tile.queries_from(step.block, 16 * (HEAD_DIM == 64 ? warp : warp % 4));
-    const int batch = tile.batch;
     finish();
     write_boxes(part);
     fence_async_shared();
@@ -58,9 +54,11 @@ struct QueryGradient {
         turns.await(tile, attention, step, warp);
         fence_async_global();
       }
+      const TokenRange queries =
+          tile.queries_from(step.block, 16 * (HEAD_DIM == 64 ? warp : warp % 4));
       const int column = HEAD_DIM == 64 ? 0 : warp / 4 * 64;
-      const BoxCorner left = sums.corner(batch, step.head, queries, column);
-      const BoxCorner right = sums.corner(batch, step.head, queries, column + 32);
+      const BoxCorner left = sums.corner(tile.batch, step.head, queries, column);
+      const BoxCorner right = sums.corner(tile.batch, step.head, queries, column + 32);
       if (stores) {
         tma_store(sums.map, left.at, boxes());
         tma_store(sums.map, right.at, boxes() + BOX_BYTES);
@@ -94,17 +92,15 @@ struct Consumer {
   // dK needs only the consumer's own dS, so it can cover the wait for the other's. With longer
   // heads it gains more by covering the stores of dQ.
   static constexpr bool EARLY_DK = HEAD_DIM == 64;
-  // Where it does not cover those, the next step's scores do.
-  static constexpr bool LATE_DQ = EARLY_DK;
 
   int warp;
   AccumulatorFragment<HEAD_DIM> dk = {};
   OutputFragment dv = {};
 
-  // One block of queries. It leaves their share of dQ, after `meanwhile` has taken the last one's.
+  // One block of queries. It leaves their share of dQ.
   __device__ __forceinline__ void step(DqFragment& dq, Step step, const Stages& stages,
                                        MaskStages& mask_stages, uint32_t ds_buffer,
-                                       const Probabilities& probabilities, auto meanwhile) {
+                                       const Probabilities& probabilities) {
     const uint32_t q = stages.buffer();
     const uint32_t grad = q + QUERIES_BYTES;
     const uint32_t own_rows = dynamic_shared() + warp / 4 * 64 * 128;
@@ -115,7 +111,6 @@ struct Consumer {
     Weights<TILE_M> ds;
     stages.consumer_wait();
     start_scores<HEAD_DIM>(p, own_rows + SMEM_K, q);
-    meanwhile();
     if (!LATE_DP) start_scores<V_DIM>(dp, own_rows + SMEM_V, grad);
     wgmma_wait<LATE_DP ? 0 : 1>();
     pin(p.values);
@@ -203,6 +198,16 @@ struct Consumer {
   }
 };
 
+// A copy in which what each step's TMA needs is known to be the same across the warp, and so takes
+// uniform registers.
+__device__ inline KeyTile for_steps(KeyTile tile, const Attention& attention) {
+  tile.batch = __shfl_sync(~0u, tile.batch, 0);
+  tile.kv_head = __shfl_sync(~0u, tile.kv_head, 0);
+  tile.first_query = RAGGED ? __shfl_sync(~0u, tile.first_query, 0) : 0;
+  tile.queries = RAGGED ? __shfl_sync(~0u, tile.queries, 0) : attention.queries;
+  return tile;
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     attention_backward(const __grid_constant__ BackwardParams params) {
   // Copied before any barrier, or the compiler would load each member again after every one.
@@ -226,20 +231,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   int buffer = 0;
 #pragma unroll 1
   while (await_tile(keys)) {
-    const KeyTile& tile = shared_tile(keys);
+    const KeyTile tile = for_steps(shared_tile(keys), attention);
     const Probabilities probabilities{attention, tile, row};
     Consumer consumer{warp};
     QueryGradient query_gradient{params.dq_map, stores_dq, {turns}, warp};
-    DqFragment dq;
-    Step owed{.block = -1};
-    const auto add_owed = [&] {
-      if (Consumer::LATE_DQ && owed.block >= 0) query_gradient.add(dq, tile, attention, owed);
-    };
     each_own_step(tile, attention.group, splits, [&](Step step) {
+      DqFragment dq;
       consumer.step(dq, step, stages, mask_stages,
-                    dynamic_shared() + SMEM_DS + buffer * SMEM_DS_BYTES, probabilities, add_owed);
-      owed = step;
-      if (!Consumer::LATE_DQ) query_gradient.add(dq, tile, attention, step);
+                    dynamic_shared() + SMEM_DS + buffer * SMEM_DS_BYTES, probabilities);
+      query_gradient.add(dq, tile, attention, step);
       wgmma_wait<0>();
       pin(consumer.dk.values);
       pin(consumer.dv.values);
@@ -247,7 +247,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       stages.advance();
       buffer ^= 1;
     });
-    add_owed();
     const KeyTile done = release_tile(keys);
     FiniteCheck check;
     if (!SPLIT || consumer.join(splits)) {

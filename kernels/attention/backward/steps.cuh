@@ -78,7 +78,6 @@ using KeysStage = Pipeline<PipelineConfig{.stages = 1,
                                           .consumers = 32 * WARPS}>;
 
 // The producer writes each tile here, ahead of its K and V, and ends with one that has no rows.
-// Consumers read its members where they need them, so that none waits in a register.
 __device__ inline KeyTile& shared_tile(const KeysStage& of) {
   static_assert(sizeof(KeyTile) == SMEM_TILES_BYTES);
   return static_cast<KeyTile*>(__cvta_shared_to_generic(dynamic_shared() + SMEM_TILES))[of.phase];
