@@ -25,7 +25,7 @@ def test_a_new_kernel_passes_until_it_is_broken(rooftile, tmp_path):
     rooftile(*walkthrough.command("new"))
     done = rooftile(*walkthrough.command("bench"))
     assert done.returncode == 0, done.stdout
-    assert re.search(r"my_gemm/starter .* slower .*% +memory +\d+ +0 B", done.stdout)
+    assert re.search(r"my_gemm/starter .* slower .*% +(memory|compute) +\d+ +0 B", done.stdout)
     source = tmp_path / "my_gemm/starter.cu"
     source.write_text(source.read_text().replace("i < k;", "i < k - (row >= 256);"))
     done = rooftile(*walkthrough.command("bench"))

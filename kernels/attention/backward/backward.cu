@@ -16,6 +16,7 @@ struct QueryGradient {
   const HeadMap& sums;
   bool stores;
   Turns turns;
+  uint32_t shared;
   int warp;
   uint32_t own_address = first_address();
 
@@ -28,7 +29,7 @@ struct QueryGradient {
     return boxes() + row * 128 + chunk * 16 + lane % 2 * 8;
   }
 
-  __device__ uint32_t boxes() const { return dynamic_shared() + SMEM_DQ + warp * SMEM_DQ_BYTES; }
+  __device__ uint32_t boxes() const { return shared + SMEM_DQ + warp * SMEM_DQ_BYTES; }
 
   __device__ void write_boxes(const DqFragment& part) const {
 #pragma unroll
@@ -103,7 +104,7 @@ struct Consumer {
                                        const Probabilities& probabilities) {
     const uint32_t q = stages.buffer();
     const uint32_t grad = q + QUERIES_BYTES;
-    const uint32_t own_rows = dynamic_shared() + warp / 4 * 64 * 128;
+    const uint32_t own_rows = stages.base + warp / 4 * 64 * 128;
     const float* row_terms = row_numbers(stages) + TILE_M;
     ScoreFragment p;
     ScoreFragment dp;
@@ -158,7 +159,7 @@ struct Consumer {
     // The consumers split dQ by queries or by columns, whichever there are 128 of.
     const int half = warp / 4 * PANEL_BYTES;
     start_dq(dq, ds_buffer + (HEAD_DIM == 64 ? half : 0),
-             dynamic_shared() + SMEM_K + (HEAD_DIM == 64 ? 0 : half));
+             stages.base + SMEM_K + (HEAD_DIM == 64 ? 0 : half));
     if (!EARLY_DK) start_gradient(dk, ds, q);
     wgmma_wait<EARLY_DK ? 0 : 1>();
     pin(dq.values);
@@ -226,7 +227,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   grow_registers<CONSUMER_REGISTERS>();
   const int row = 16 * warp + fragment_first_row();
   KeysStage keys;
-  Stages stages;
+  // Opaque, or each step would read a special register for it, and wait for that.
+  Stages stages{__shfl_sync(~0u, dynamic_shared(), 0)};
   MaskStages mask_stages;
   int buffer = 0;
 #pragma unroll 1
@@ -234,11 +236,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     const KeyTile tile = for_steps(shared_tile(keys), attention);
     const Probabilities probabilities{attention, tile, row};
     Consumer consumer{warp};
-    QueryGradient query_gradient{params.dq_map, stores_dq, {turns}, warp};
+    QueryGradient query_gradient{params.dq_map, stores_dq, {turns}, stages.base, warp};
     each_own_step(tile, attention.group, splits, [&](Step step) {
       DqFragment dq;
-      consumer.step(dq, step, stages, mask_stages,
-                    dynamic_shared() + SMEM_DS + buffer * SMEM_DS_BYTES, probabilities);
+      consumer.step(dq, step, stages, mask_stages, stages.base + SMEM_DS + buffer * SMEM_DS_BYTES,
+                    probabilities);
       query_gradient.add(dq, tile, attention, step);
       wgmma_wait<0>();
       pin(consumer.dk.values);

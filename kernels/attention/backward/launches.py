@@ -135,7 +135,10 @@ def _splits(work: Work, tiles: int) -> int:
         cut_share = min(1.0, work.case["queries"] / work.case["keys"])
 
     def miss_factor(splits: int) -> float:
-        if work.group == 1 or tiles <= WAVES_IN_STEP * work.hardware.sm_count:
+        # Under a window, splitting does not win it back.
+        if work.group == 1 or work.problem.windowed:
+            return 1.0
+        if tiles <= WAVES_IN_STEP * work.hardware.sm_count:
             return 1.0
         tiles_of_head = ceil_div(work.case["keys"], _tiling(work.form.dims).keys)
         kv_heads = max(1, work.hardware.resident_clusters(splits) / tiles_of_head)
