@@ -73,7 +73,7 @@ def test_what_cannot_be_done_is_named(normal):
         (lambda: conv2d(x, weight, None, 2, "same", 1, 2), "'same' with a stride of 1"),
         (lambda: conv2d(x, weight, dilation=3, groups=2), "smaller than the filter"),
         (
-            lambda: conv2d(x, weight.clone().requires_grad_(), groups=2).sum().backward(),
+            lambda: conv2d(x, weight.clone().requires_grad_(), groups=2),
             "conv2d has no gradient",
         ),
         (lambda: grouped_mm(x[0], x[0]), "only a 2-D mat_a"),

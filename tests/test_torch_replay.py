@@ -84,8 +84,9 @@ def test_a_replayed_write_is_checked_and_is_told_to_autograd(normal):
         ours.rms_norm_residual(rows[:3], rows[1:], weight, 1e-5)
 
 
-def test_a_result_with_no_gradient_may_be_changed_in_place(normal):
-    weight = normal(8, 8, 1, 1).requires_grad_()
-    result = ours.conv2d(normal(1, 8, 2, 3), weight).relu_()
-    with pytest.raises(NotImplementedError, match="conv2d has no gradient"):
-        result.sum().backward()
+@pytest.mark.parametrize("name", ["conv2d", "cached_attention", "rotary_into_cache"])
+def test_an_operator_with_no_gradient_refuses_in_the_forward_call(normal, name):
+    function, make, _ = CALLS[name]
+    first, *others = make(normal)
+    with pytest.raises(NotImplementedError, match=f"{name} .*has no gradient"):
+        function(first.requires_grad_(), *others)

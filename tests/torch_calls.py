@@ -62,12 +62,12 @@ CALLS = {
         lambda normal: (normal(1, 4, 4, 8), normal(8, 3, 3, 8)),
         False,
     ),
-    "grouped_mm": (lambda a, b, offs: ours.grouped_mm(a, b, offs=offs), _grouped, False),
-    "swiglu_linear": (ours.swiglu_linear, lambda normal: (normal(3, 16), normal(16, 16)), False),
+    "grouped_mm": (lambda a, b, offs: ours.grouped_mm(a, b, offs=offs), _grouped, True),
+    "swiglu_linear": (ours.swiglu_linear, lambda normal: (normal(3, 16), normal(16, 16)), True),
     "linear_residual": (
         ours.linear_residual,
         lambda normal: (normal(3, 16), normal(8, 16), normal(3, 8)),
-        False,
+        True,
     ),
     "rms_norm_residual": (
         lambda x, residual, weight: ours.rms_norm_residual(x, residual, weight, 1e-5),
@@ -77,7 +77,7 @@ CALLS = {
     "rotary_embedding": (
         ours.rotary_embedding,
         lambda normal: (normal(1, 2, 4, 16), normal(2, 16), normal(2, 16)),
-        False,
+        True,
     ),
     "rotary_into_cache": (ours.rotary_into_cache, _storing, False),
     "cached_attention": (ours.cached_attention, _cached, False),

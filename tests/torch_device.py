@@ -20,7 +20,7 @@ from rooftile.runtime.lookup import find_kernel
 from rooftile.runtime.operator_sets import HOMES
 from rooftile.runtime.signature import ALIGNMENT, Given
 from rooftile.settings.config import load_settings
-from rooftile.spec import Tensor
+from rooftile.spec import OUTPUT, Answer, Tensor
 from rooftile.torch import replay
 from rooftile.torch.attention_operators import ATTENTION, GRADIENTS
 from rooftile.torch.decoding import DECODING
@@ -64,8 +64,13 @@ class Answered(Loaded):
         operands = self._operands(prepared, addresses, scalars)
         for name, tensor in prepared.tensors.items():
             operands[name] = view(operands[name], tensor)
-        assert_bounds_fit(operands, prepared.case)
-        answers = self._signature.problem.answer(np, operands, prepared.case, "random")
+        if "queries" in prepared.case:
+            assert_bounds_fit(operands, prepared.case)
+        signature = self._signature
+        inputs = {name: operands[name] for name in (*signature.inputs, *signature.scalars)}
+        answers = signature.problem.answer(np, inputs, prepared.case, "random")
+        if isinstance(answers, Answer):
+            answers = {OUTPUT: answers}
         for name, answer in answers.items():
             tensor = prepared.tensors[name]
             operands[name][...] = encode(np, answer.expected, tensor.dtype).reshape(tensor.shape)

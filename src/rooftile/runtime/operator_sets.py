@@ -43,8 +43,8 @@ _ATTENTION = ("attention/auto",)
 OPERATORS = {
     "linear": OperatorSet(_GEMM, ("gemm_{}", "gemm_{}_bias"), gradient="matmul"),
     "matmul": OperatorSet(_GEMM, ("gemm_{}_batched",), gradient="matmul"),
-    "swiglu_linear": OperatorSet(_GEMM, ("gemm_{}_swiglu",), ("bf16",)),
-    "linear_residual": OperatorSet(_GEMM, ("gemm_{}_alpha_beta",), ("bf16",)),
+    "swiglu_linear": OperatorSet(_GEMM, ("gemm_{}_swiglu",), ("bf16",), gradient="matmul"),
+    "linear_residual": OperatorSet(_GEMM, ("gemm_{}_alpha_beta",), ("bf16",), gradient="matmul"),
     "grouped_mm": OperatorSet(("grouped/auto",), ("gemm_grouped_{}", "gemm_grouped_{}_nn")),
     "conv2d": OperatorSet(("conv/auto",), ("conv2d_{}", "conv2d_{}_bias")),
     "scaled_dot_product_attention": OperatorSet(
@@ -76,7 +76,7 @@ OPERATORS = {
     "cross_entropy": _rows("cross_entropy_{}", "mean_loss_{}", gradient="cross_entropy's gradient"),
     "rms_norm": _rows("rmsnorm_{}", gradient="rms_norm's gradient"),
     "layer_norm": _rows("layernorm_{}", gradient="layer_norm's gradient"),
-    "rms_norm_residual": _rows("rmsnorm_residual_{}"),
+    "rms_norm_residual": _rows("rmsnorm_residual_{}", gradient="rms_norm and its gradient"),
 }
 SETS = OPERATORS | {
     "attention's gradient": OperatorSet(
@@ -91,6 +91,7 @@ SETS = OPERATORS | {
     "log_softmax's gradient": _rows("log_softmax_backward_{}"),
     "cross_entropy's gradient": _rows("cross_entropy_backward_{}"),
     "rms_norm's gradient": _rows("rmsnorm_backward_{}"),
+    "rms_norm and its gradient": OperatorSet((), (), shares=("rms_norm", "rms_norm's gradient")),
     "layer_norm's gradient": _rows("layernorm_backward_{}"),
 }
 # What rooftile.torch.llama calls.

@@ -5,7 +5,14 @@ from typing import Any
 
 import torch
 
-from rooftile.torch.operators import Operator, aligned, autocast, dtype_of, empty_permuted
+from rooftile.torch.operators import (
+    Operator,
+    aligned,
+    autocast,
+    dtype_of,
+    empty_permuted,
+    refuse_gradients,
+)
 from rooftile.torch.replay import launch
 from rooftile.torch.scalars import as_int
 
@@ -30,6 +37,7 @@ def conv2d(
             "rooftile.torch.conv2d: input must have three or four axes and weight four, "
             f"not {input.shape} and {weight.shape}"
         )
+    refuse_gradients("conv2d", input, weight, *([] if bias is None else [bias]))
     stride = _pair("stride", stride)
     dilation = _pair("dilation", dilation)
     groups = as_int("groups", groups)

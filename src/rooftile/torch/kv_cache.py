@@ -41,6 +41,7 @@ def cached_attention(
     if lengths is None:
         whole = (query, key, value)
         return ATTENTION(whole, NAME, TOKENS_FIRST, False, BOTTOM_RIGHT, None, None, scale, None)[0]
+    refuse_gradients(f"{NAME} with lengths", query, key, value)
     tensors = (query, key, value, lengths)
     return DECODING(tensors, NAME, False, BOTTOM_RIGHT, None, None, scale, None)[0]
 
