@@ -74,6 +74,9 @@ OPERATORS = {
     "softmax": _rows("softmax_{}", gradient="softmax's gradient"),
     "log_softmax": _rows("log_softmax_{}", gradient="log_softmax's gradient"),
     "cross_entropy": _rows("cross_entropy_{}", "mean_loss_{}", gradient="cross_entropy's gradient"),
+    "linear_cross_entropy": OperatorSet(
+        (), (), gradient="cross_entropy's gradient", shares=("linear", "cross_entropy")
+    ),
     "rms_norm": _rows("rmsnorm_{}", gradient="rms_norm's gradient"),
     "layer_norm": _rows("layernorm_{}", gradient="layer_norm's gradient"),
     "rms_norm_residual": _rows("rmsnorm_residual_{}", gradient="rms_norm and its gradient"),

@@ -14,6 +14,7 @@ from rooftile.torch.flash_cache import flash_attn_with_kvcache
 from rooftile.torch.fused import linear_residual, rms_norm_residual, rotary_embedding, swiglu_linear
 from rooftile.torch.grouped import grouped_mm
 from rooftile.torch.kv_cache import cached_attention, rotary_into_cache
+from rooftile.torch.linear_loss import linear_cross_entropy
 from rooftile.torch.products import linear, matmul
 from rooftile.torch.registration import register_with_transformers
 from rooftile.torch.rows import cross_entropy, layer_norm, log_softmax, rms_norm, softmax
@@ -28,6 +29,7 @@ __all__ = [
     "grouped_mm",
     "layer_norm",
     "linear",
+    "linear_cross_entropy",
     "linear_residual",
     "log_softmax",
     "matmul",
