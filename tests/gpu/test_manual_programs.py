@@ -7,6 +7,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
 
 PAGES = (
     "attention.md",
+    "backend.md",
     "calling.md",
     "convolution.md",
     "experts.md",

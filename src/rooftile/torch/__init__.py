@@ -7,6 +7,7 @@ from rooftile.errors import install_hint
 if not find_spec("torch"):
     raise ImportError(f"rooftile.torch needs PyTorch; {install_hint('torch')}")
 
+from rooftile.torch import backend
 from rooftile.torch.attention import scaled_dot_product_attention
 from rooftile.torch.convolution import conv2d
 from rooftile.torch.flash import flash_attn_func, flash_attn_varlen_func
@@ -43,3 +44,4 @@ __all__ = [
 ]
 
 register_with_transformers()
+backend.register_with_dynamo()

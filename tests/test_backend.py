@@ -1,0 +1,437 @@
+"""The backend's rewrites, on graphs that are traced as Inductor traces them and then run as they are.
+
+tests/gpu/test_backend.py has Inductor's own code generation.
+"""
+
+import tomllib
+from collections import Counter
+from importlib.metadata import EntryPoint
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from answered_device import device, normal  # noqa: E402, F401
+from backend_models import (  # noqa: E402
+    FORCE,
+    assert_as_accurate_as_stock,
+    padded_batch,
+    reasons,
+    taken,
+    transformer,
+)
+from conftest import ROOT  # noqa: E402
+from functorch.compile import make_boxed_func, min_cut_rematerialization_partition  # noqa: E402
+from torch._dynamo.backends.common import aot_autograd  # noqa: E402
+from torch._inductor.custom_graph_pass import CustomGraphPass  # noqa: E402
+from torch._inductor.decomposition import select_decomp_table  # noqa: E402
+from torch._inductor.fx_passes.post_grad import remove_noop_ops, view_to_reshape  # noqa: E402
+from torch._subclasses import FakeTensorMode  # noqa: E402
+from torch.nn import functional as F  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
+
+from rooftile.torch import backend  # noqa: E402
+from rooftile.torch.backend import inductor, options, policy  # noqa: E402
+
+# ruff: noqa: F811  (the fixtures are imported)
+
+
+@pytest.fixture(autouse=True)
+def graphs(monkeypatch):
+    """Takes Inductor's place, and keeps each rewritten ATen graph. The CPU passes for a Hopper GPU."""
+    made = []
+
+    def compile_fx(module, example_inputs, config_patches):
+        def rewrite(traced, _inputs):
+            remove_noop_ops(traced.graph)
+            view_to_reshape(traced)
+            config_patches[inductor.HOOK](traced.graph)
+            traced.recompile()
+            made.append(traced.graph)
+            return make_boxed_func(traced)
+
+        return aot_autograd(
+            fw_compiler=rewrite,
+            decompositions=select_decomp_table(),
+            partition_fn=min_cut_rematerialization_partition,
+            keep_inference_input_mutations=True,
+        )(module, example_inputs)
+
+    monkeypatch.setattr(inductor, "compile_fx", compile_fx)
+    monkeypatch.setattr(options, "is_hopper", lambda device: True)
+    torch.compiler.reset()
+    backend.clear_report()
+    with torch._functorch.config.patch(enable_autograd_cache=False):
+        yield made
+
+
+def compiled(function, options=FORCE, dynamic=False):
+    return torch.compile(
+        function, backend="rooftile", fullgraph=True, dynamic=dynamic, options=options
+    )
+
+
+def operators(graph):
+    """How often it calls each of ours, and PyTorch's GEMMs."""
+    names = [str(node.target).removesuffix(".default") for node in graph.nodes]
+    ours = [each.removeprefix("rooftile.") for each in names if each.startswith("rooftile.")]
+    return Counter(ours + [each for each in names if each in ("aten.mm", "aten.addmm")])
+
+
+def assert_like_eager(function, *inputs, compiled_function=None):
+    """In its results, their strides, and the gradients if there are any."""
+    outcomes = []
+    for each in (compiled_function or compiled(function), function):
+        result = each(*inputs)
+        results = list(result) if isinstance(result, tuple) else [result]
+        if results[0].requires_grad:
+            leaves = [x for x in inputs if x.requires_grad]
+            results += torch.autograd.grad(results[0].float().square().sum(), leaves)
+        outcomes.append(results)
+    assert outcomes[0][0].stride() == outcomes[1][0].stride()
+    for got, expected in zip(*outcomes, strict=True):
+        size = expected.abs().max().item()
+        torch.testing.assert_close(got, expected, rtol=0, atol=2**-5 * size)
+
+
+def written_out_gelu(x):
+    return 0.5 * x * (1.0 + torch.tanh(0.7978845608 * (x + 0.044715 * torch.pow(x, 3.0))))
+
+
+@torch.no_grad()
+def test_an_activation_is_known_by_what_it_computes(normal, graphs):
+    fused = [F.relu, F.silu, lambda x: F.gelu(x, approximate="tanh"), written_out_gelu]
+    near_misses = [F.gelu, lambda x: x.clamp(0, 1e4), lambda x: x.half().relu().bfloat16()]
+
+    def layers(x, weight, bias):
+        results = [
+            each(F.linear(x + at, weight, bias)) for at, each in enumerate(fused + near_misses)
+        ]
+        return *results, F.linear(-x, weight).relu()
+
+    assert_like_eager(layers, normal(2, 3, 16), normal(24, 16), normal(24))
+    assert operators(graphs[0]) == {"linear_activation": 5, "linear": 3}
+    assert "only ReLU, SiLU and the tanh form" in reasons("activation")
+
+
+def mlp(x, gate, up, down):
+    return x + F.linear(F.silu(F.linear(x, gate)) * F.linear(x, up), down)
+
+
+def test_the_gated_mlp_is_fused_unless_the_backward_pass_reads_its_halves(normal, graphs):
+    inputs = (normal(2, 3, 16), normal(24, 16), normal(24, 16), normal(16, 24))
+    with torch.no_grad():
+        assert_like_eager(mlp, *inputs)
+    assert_like_eager(mlp, *inputs)
+    inference, forward, backward = map(operators, graphs)
+    assert inference == {"gated_linear": 1, "linear_residual": 1}
+    assert forward == {"linear": 2, "linear_residual": 1}
+    assert backward == {"aten.mm": 6}
+    assert "as in a backward pass" in reasons("gemm")
+
+
+def test_a_checkpointed_layer_is_fused_and_is_still_computed_again(normal, graphs):
+    def layer(x, *weights):
+        heads = mlp(x, *weights)[None]
+        return F.scaled_dot_product_attention(heads, heads, heads, is_causal=True)
+
+    inputs = (
+        normal(2, 3, 16),
+        *(normal(*shape, scale=0.2) for shape in [(24, 16)] * 2 + [(16, 24)]),
+    )
+    assert_like_eager(lambda *xs: checkpoint(layer, *xs, use_reentrant=False), *inputs)
+    forward, backward = map(operators, graphs)
+    assert forward == {"gated_linear": 1, "linear_residual": 1, "attention": 1}
+    assert backward["attention"] == backward["attention_backward"] == 1
+
+
+@torch.no_grad()
+def test_only_a_true_swiglu_or_residual_is_fused(normal, graphs):
+    def layers(x, y, weight, other, bias):
+        gate, up = F.linear(x, weight).chunk(2, -1)
+        swapped_up, swapped_gate = F.linear(y, weight).chunk(2, -1)
+        return (
+            F.silu(gate) * up,
+            F.silu(swapped_gate) * swapped_up,
+            F.silu(F.linear(x + 1, weight)) * F.linear(y + 1, other),
+            F.linear(x + 2, weight, bias) + y,
+            torch.add(F.linear(x + 3, weight), y, alpha=2),
+            F.linear(x + 4, weight) + y[0],
+            torch.addmm(bias, x[0], weight.T, beta=2),
+        )
+
+    inputs = (normal(2, 3, 16), normal(2, 3, 16), normal(16, 16), normal(16, 16), normal(16))
+    assert_like_eager(layers, *inputs)
+    counts = operators(graphs[0])
+    assert counts["swiglu_linear"] == counts["linear_bias_residual"] == counts["aten.addmm"] == 1
+    assert counts["gated_linear"] == counts["linear_residual"] == 0
+
+
+def self_attention(x, *parameters):
+    weights = parameters[:3]
+    biases = parameters[3:] or [None] * 3
+    projected = [F.linear(x, *each) for each in zip(weights, biases, strict=True)]
+    q, k, v = (each.unflatten(2, (-1, 32)).transpose(1, 2) for each in projected)
+    return F.scaled_dot_product_attention(q, k, v, enable_gqa=True).transpose(1, 2).flatten(2)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("has_biases", [False, True])
+def test_q_k_and_v_share_a_launch_at_any_size_and_attention_reads_them_in_place(
+    normal, device, graphs, has_biases
+):
+    """Under autocast, each projection has a cast of its own of their one input."""
+    shapes = [(128, 16), (64, 16), (64, 16)] + ([(128,), (64,), (64,)] if has_biases else [])
+    parameters = [
+        torch.nn.Parameter(normal(*each, dtype=torch.float32, scale=0.2)) for each in shapes
+    ]
+    function = compiled(self_attention, dynamic=True)
+    for batch, seqlen in ((2, 5), (3, 9)):
+        x = normal(batch, seqlen, 16, dtype=torch.float32)
+        with torch.autocast(device, torch.bfloat16):
+            assert_like_eager(self_attention, x, *parameters, compiled_function=function)
+    (graph,) = graphs
+    assert operators(graph) == {"linear" if has_biases else "joined_linear": 1, "attention": 1}
+    (node,) = graph.find_nodes(op="call_function", target=torch.ops.rooftile.attention.default)
+    operands, _ = node.meta["eager_input_vals"]
+    assert [each.stride(2) for each in operands[:3]] == [256] * 3
+
+
+@torch.no_grad()
+def test_a_projection_is_not_joined_if_its_strides_show_or_its_weight_comes_later(normal, graphs):
+    def layers(x, a, b, c):
+        first = F.linear(x, a)
+        return (
+            first * F.linear(x, b),
+            F.linear(x, c),
+            F.linear(x, a + b).sum(),
+            F.linear(x, b).as_strided((4, 8), (64, 1)).sum(),
+        )
+
+    assert_like_eager(layers, normal(4, 16), normal(64, 16), normal(64, 16), normal(64, 16))
+    assert operators(graphs[0]) == {"joined_linear": 1, "linear": 3}
+
+
+def test_attention_keeps_pytorchs_strides_and_leaves_what_we_refuse(normal, graphs):
+    def attend(q, k, v, bias):
+        out = F.scaled_dot_product_attention(q, k, v, bias.detach(), scale=0.3)
+        learnt = F.scaled_dot_product_attention(q, k, v, bias)
+        no_batch = F.scaled_dot_product_attention(q[0], k[0], v[0])
+        return (out + learnt + no_batch).view(-1) + out.view(-1)
+
+    assert_like_eager(attend, *(normal(2, 2, 5, 16) for _ in "qkv"), normal(5, 5))
+    assert operators(graphs[0])["attention"] == 1
+    assert "mask needs a gradient" in reasons("attention")
+    assert "four axes" in reasons("attention")
+
+
+def test_multihead_attention_is_taken_if_it_is_plain_self_attention(normal, device, graphs):
+    layer = torch.nn.MultiheadAttention(32, 2, batch_first=True).to(device, torch.bfloat16)
+    layer.in_proj_bias = torch.nn.Parameter(normal(96))
+    layer.out_proj.bias = torch.nn.Parameter(normal(32))
+    padding = torch.arange(5, device=device).expand(2, 5) > 2
+
+    def attend(x, *_parameters):
+        plain, _ = layer(x, x, x, need_weights=False)
+        padded, _ = layer(x, x, x, padding, need_weights=False)
+        return plain, padded
+
+    assert_like_eager(attend, normal(2, 5, 32), *layer.parameters())
+    assert operators(graphs[0])["attention"] == 1
+    assert "has key_padding_mask" in reasons("attention")
+
+
+@torch.no_grad()
+def test_a_write_between_the_calls_of_a_pattern_changes_nothing(normal, device):
+    target = torch.tensor([1, 0, 7], device=device)
+
+    def model(q, k, x, weight):
+        k = k * 2
+        x = x * 2
+        keys, values = (k[:, :, None].expand(1, 2, 2, 5, 16).reshape(1, 4, 5, 16) for _ in "kv")
+        logits = F.linear(x, weight)
+        k.zero_()
+        x.zero_()
+        return F.scaled_dot_product_attention(q, keys, values), F.cross_entropy(logits, target)
+
+    assert_like_eager(model, normal(1, 4, 5, 16), normal(1, 2, 5, 16), normal(3, 16), normal(8, 16))
+    assert taken() == {"scaled_dot_product_attention", "linear_cross_entropy"}
+
+
+def test_the_loss_is_found_behind_a_slice_and_left_if_the_logits_are_changed(
+    normal, device, graphs
+):
+    labels = torch.tensor([[1, 5, -100, 0], [7, 7, 2, 3]], device=device)
+
+    def losses(x, weight, bias):
+        def loss(logits, **settings):
+            return F.cross_entropy(logits.reshape(-1, 8), labels[:, 1:].flatten(), **settings)
+
+        shifted = loss(F.linear(x, weight, bias).float()[..., :-1, :].contiguous(), reduction="sum")
+        capped = loss(F.linear(x[:, 1:], weight).tanh())
+        smoothed = loss(F.linear(x[:, 1:], weight), label_smoothing=0.5)
+        returned = F.linear(x[:, 1:], weight)
+        return shifted + capped + smoothed + loss(returned), returned
+
+    assert_like_eager(losses, normal(2, 4, 16), normal(8, 16), normal(8))
+    assert operators(graphs[0])["linear_cross_entropy"] == 1
+    for reason in ("not come straight", "label smoothing", "returned or used again"):
+        assert reason in reasons("loss")
+
+
+def test_norms_convolutions_and_grouped_gemms_are_taken_with_their_gradients(
+    normal, device, graphs
+):
+    offs = torch.tensor([10, 32], dtype=torch.int32, device=device)
+
+    def model(pixels, filters, bias, scale, experts):
+        images = pixels.permute(0, 3, 1, 2)
+        x = F.conv2d(images, filters.permute(0, 3, 1, 2), bias, padding=1)
+        x = x + F.conv2d(images.contiguous(), filters.permute(0, 3, 1, 2).contiguous(), padding=1)
+        rows = F.layer_norm(x.permute(0, 2, 3, 1).reshape(-1, 8), (8,), scale, bias)
+        return F.rms_norm(torch._grouped_mm(rows, experts.mT, offs), (8,), scale)
+
+    inputs = (normal(2, 4, 4, 8), normal(8, 3, 3, 8), normal(8), normal(8), normal(2, 8, 8))
+    assert_like_eager(model, *inputs)
+    forward, backward = map(operators, graphs)
+    assert forward == {"conv2d": 1, "layernorm": 1, "grouped_mm": 1, "rmsnorm": 1}
+    assert backward == {"layernorm_backward": 1, "rmsnorm_backward": 1}
+    assert "not channels-last" in reasons("convolution")
+
+
+def test_a_transformers_llama_trains_on_our_attention_and_loss(device, graphs):
+    pytest.importorskip("transformers")
+    model = transformer("Llama", layers=1, num_key_value_heads=1, use_cache=False).to(device)
+
+    def loss(model, inputs):
+        return model(**inputs).loss
+
+    assert_as_accurate_as_stock(compiled(loss), loss, model, padded_batch(device, 2, 8))
+    forward = operators(graphs[0])
+    assert forward["attention"] == forward["linear_cross_entropy"] == 1
+    (node,) = graphs[0].find_nodes(op="call_function", target=torch.ops.rooftile.attention.default)
+    assert [each.meta["val"].shape[1] for each in node.args[:3]] == [2, 1, 1]
+
+
+def decisions_at(function, *shapes, **settings):
+    """What the default policy does with a function of tensors too large to run here."""
+    with FakeTensorMode(), torch.no_grad():
+        inputs = [torch.empty(each, dtype=torch.bfloat16) for each in shapes]
+        module = torch.fx.experimental.proxy_tensor.make_fx(function, select_decomp_table())(
+            *inputs
+        )
+    module.graph.eliminate_dead_code()
+    backend.clear_report()
+    inductor.AtenPass(options.Options(**settings))(module.graph)
+    return taken()
+
+
+def test_by_default_only_the_gemms_that_we_are_no_slower_on_are_taken():
+    weight = (4096, 4096)
+    assert decisions_at(F.linear, (4096, 4096), weight) == {"linear"}
+    assert decisions_at(F.linear, (8, 4096), weight, has_cuda_graphs=True) == {"linear"}
+    for shapes, settings, reason in (
+        ([(8, 4096), weight], {}, "too little work"),
+        ([(200, 4096), weight], {"has_cuda_graphs": True}, "cuBLAS is often faster"),
+        ([(8192, 4096), (16, 4096)], {}, "under 512"),
+        ([(4096, 4096), weight], {"is_autotuned": True}, "max-autotune"),
+        ([(4096, 4096), weight], {"leave": ("gemm",), "force": True}, "rooftile.leave"),
+    ):
+        assert not decisions_at(F.linear, *shapes, **settings)
+        assert reason in reasons("gemm")
+
+
+def test_by_default_no_chain_that_inductor_fuses_is_split():
+    def chains(x, a, b, c):
+        hidden = F.linear(F.linear(x, a).relu(), b) + x
+        return F.linear(F.rms_norm(hidden, (4096,)), c).relu() * x
+
+    assert decisions_at(chains, *[(4096, 4096)] * 4) == {"linear_activation with relu", "linear"}
+    assert "Inductor fuses it" in reasons("residual")
+    assert "Inductor fuses it" in reasons("activation")
+
+
+def meta(*shape):
+    return torch.empty(shape, device="meta", dtype=torch.bfloat16)
+
+
+def test_the_policy_leaves_the_known_cliffs():
+    image = meta(64, 256, 28, 28)
+    assert policy.convolution(meta(256, 256, 3, 3), image, [1, 1], 1) is None
+    assert policy.convolution(meta(64, 3, 7, 7), meta(64, 64, 112, 112), [2, 2], 1) is None
+    assert "grouped" in policy.convolution(meta(256, 8, 3, 3), image, [1, 1], 32)
+    assert "stride" in policy.convolution(meta(64, 32, 3, 3), meta(16, 64, 80, 80), [2, 2], 1)
+    alone = {"stands_alone": True, "is_rms_inference": False}
+    assert policy.norm(meta(65536, 4096), **alone) is None
+    assert "few rows" in policy.norm(meta(32, 4096), **alone)
+    heads = meta(4, 32, 2048, 64)
+    assert policy.attention(heads, heads) is None
+    assert "queries" in policy.attention(meta(4, 32, 1, 64), heads)
+    assert "padded to 256" in policy.attention(meta(4, 8, 2048, 160), meta(4, 8, 2048, 160))
+    head = meta(128256, 2048).requires_grad_()
+    assert policy.loss(meta(8192, 128256), head) is None
+    assert "too few rows" in policy.loss(meta(4096, 128256), head)
+
+
+class Keyed(CustomGraphPass):
+    def __init__(self, key):
+        self.key = key
+        self.graphs = []
+
+    def __call__(self, graph):
+        self.graphs.append(operators(graph))
+
+    def uuid(self):
+        return self.key
+
+
+def test_inductors_cache_key_follows_the_options_and_the_users_own_pass():
+    plain = options.Options()
+    passes = [
+        (plain, None),
+        (options.Options(force=True), None),
+        (plain, Keyed(1)),
+        (plain, Keyed(2)),
+    ]
+    keys = [inductor.AtenPass(*each).uuid() for each in passes]
+    assert len({None, *keys}) == 5
+    assert inductor.AtenPass(plain, None).uuid() == keys[0]
+    assert inductor.AtenPass(plain, lambda graph: None).uuid() is None
+
+
+@torch.no_grad()
+def test_inductors_options_pass_through_and_the_report_prints(normal):
+    users = Keyed(1)
+    inputs = (normal(3, 16), normal(8, 16))
+    compiled(lambda x, w: x @ w.T, FORCE | {inductor.HOOK: users})(*inputs)
+    compiled(lambda x, w: F.linear(x.float(), w.float()))(*inputs)
+    assert users.graphs == [{"aten.mm": 1}]
+    assert str(backend.report()).splitlines() == [
+        "Taken by rooftile: 1",
+        "     1  gemm (3, 16) (8, 16): linear",
+        "Left to PyTorch: 1",
+        "     1  gemm (3, 16) (8, 16): it is in float32",
+    ]
+    for given, message in (
+        ({"rooftile.forced": True}, "rooftile's options are"),
+        ({"rooftile.leave": ["gem"]}, "takes any of attention"),
+        ({"no_such": 1}, "Unexpected optimization option"),
+    ):
+        with pytest.raises((ValueError, RuntimeError), match=message):
+            backend.compile_graph(None, [], options=given)
+
+
+def test_the_entry_point_registers_it_once_whatever_is_imported_first(monkeypatch):
+    from torch._dynamo.backends import registry
+
+    entry_points = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"]
+    entry_point = EntryPoint("rooftile", entry_points["torch_dynamo_backends"]["rooftile"], "")
+
+    class Importing:
+        def load(self):
+            backend.register_with_dynamo()
+            return entry_point.load()
+
+    monkeypatch.setitem(registry._BACKENDS, "rooftile", Importing())
+    monkeypatch.delitem(registry._COMPILER_FNS, "rooftile")
+    assert registry.lookup_backend("rooftile") is backend.compile_graph
