@@ -27,6 +27,7 @@ from torch._inductor.custom_graph_pass import CustomGraphPass  # noqa: E402
 from torch._inductor.decomposition import select_decomp_table  # noqa: E402
 from torch._inductor.fx_passes.post_grad import remove_noop_ops, view_to_reshape  # noqa: E402
 from torch._subclasses import FakeTensorMode  # noqa: E402
+from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
@@ -317,9 +318,7 @@ def decisions_at(function, *shapes, **settings):
     """What the default policy does with a function of tensors too large to run here."""
     with FakeTensorMode(), torch.no_grad():
         inputs = [torch.empty(each, dtype=torch.bfloat16) for each in shapes]
-        module = torch.fx.experimental.proxy_tensor.make_fx(function, select_decomp_table())(
-            *inputs
-        )
+        module = make_fx(function, select_decomp_table())(*inputs)
     module.graph.eliminate_dead_code()
     backend.clear_report()
     inductor.AtenPass(options.Options(**settings))(module.graph)
@@ -349,6 +348,17 @@ def test_by_default_no_chain_that_inductor_fuses_is_split():
     assert decisions_at(chains, *[(4096, 4096)] * 4) == {"linear_activation with relu", "linear"}
     assert "Inductor fuses it" in reasons("residual")
     assert "Inductor fuses it" in reasons("activation")
+
+
+def test_the_gemms_of_a_graph_that_changes_streams_are_left():
+    with FakeTensorMode():
+        x = torch.empty(8, 8, dtype=torch.bfloat16)
+        graph = make_fx(F.linear)(x, x).graph
+    (node,) = graph.find_nodes(op="call_function", target=torch.ops.aten.mm.default)
+    node.meta["custom"] = {"stream": 1}
+    inductor.AtenPass(options.Options(force=True))(graph)
+    assert operators(graph) == {"aten.mm": 1}
+    assert "stream" in reasons("graph")
 
 
 def meta(*shape):

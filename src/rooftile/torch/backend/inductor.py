@@ -18,7 +18,7 @@ from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch.fx import Graph, GraphModule
 
 from rooftile.torch.backend import attention, convolution, gemm, grouped, loss, multihead, norms
-from rooftile.torch.backend.decisions import forgotten_on_error
+from rooftile.torch.backend.decisions import forgotten_on_error, note_left
 from rooftile.torch.backend.options import PREFIX, Options
 
 HOOK = "post_grad_custom_pre_pass"
@@ -68,6 +68,10 @@ class AtenPass(CustomGraphPass):
     def __call__(self, graph: Graph) -> None:
         for users_pass in self._users_passes:
             users_pass(graph)
+        # A fusion moves work from one node to another, and could take it to another stream.
+        if any("stream" in node.meta.get("custom", {}) for node in graph.nodes):
+            note_left("graph", [], "it changes the CUDA stream")
+            return
         convolution.rewrite(graph, self._options)
         grouped.rewrite(graph, self._options)
         gemm.rewrite(graph, self._options)
