@@ -55,10 +55,8 @@ def fuse_gated_halves(projection: Projection) -> None:
         return
     shape = value(projection.result).shape
     half = projection.columns // 2
-    if shape[-1] != projection.columns or split.args[1:] not in (
-        (half, -1),
-        (half, len(shape) - 1),
-    ):
+    halves_last_axis = split.args[1:] in ((half, -1), (half, len(shape) - 1))
+    if not halves_last_axis or shape[-1] != projection.columns:
         return
     halves = {each.args[1]: each for each in split.users if is_call(each, operator.getitem)}
     found = _gating(halves[0]) if len(split.users) == len(halves) == 2 else None
