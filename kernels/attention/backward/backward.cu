@@ -50,7 +50,8 @@ struct QueryGradient {
     write_boxes(part);
     fence_async_shared();
     __syncwarp();
-    if (elect_one()) {
+    // With elect_one here, ptxas schedules the mainloop up to 3% worse.
+    if (threadIdx.x % 32 == 0) {
       if (DETERMINISTIC) {
         turns.await(tile, attention, step, warp);
         fence_async_global();
@@ -78,7 +79,7 @@ struct QueryGradient {
       fence_async_global();
       turns.pass();
     }
-    if (elect_one()) tma_store_wait<0>();
+    if (threadIdx.x % 32 == 0) tma_store_wait<0>();
     __syncwarp();
   }
 };
