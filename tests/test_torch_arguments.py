@@ -79,6 +79,25 @@ def test_a_compiled_function_reads_a_numpy_scalar_at_each_call(normal, fullgraph
         assert torch.equal(compiled(x, np.float64(eps)), norm(x, eps))
 
 
+def test_a_compiled_scalar_does_not_depend_on_what_is_imported(normal):
+    """Dynamo walks a dictionary that it reads, and fails if that imports a module meanwhile."""
+    guarded = []
+
+    def keep_all(guards):
+        guarded.extend(guard.name for guard in guards)
+        return [True] * len(guards)
+
+    def norm(x, eps):
+        return ours.rms_norm(x, (16,), eps=eps)
+
+    torch.compiler.reset()
+    options = {"guard_filter_fn": keep_all}
+    compiled = torch.compile(norm, fullgraph=True, backend="eager", options=options)
+    compiled(normal(8, 16), np.float64(0.5))
+    assert guarded
+    assert [name for name in guarded if "sys.modules" in name] == []
+
+
 def test_what_is_no_such_number_is_refused(normal):
     x = normal(1, 8, 8, 16)
     learnt = torch.tensor(0.5, requires_grad=True)

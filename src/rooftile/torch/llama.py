@@ -72,7 +72,7 @@ class Attention(llama.LlamaAttention):
         query = self.q_proj(hidden_states).unflatten(2, (-1, self.head_dim))
         key = self.k_proj(hidden_states).unflatten(2, (-1, self.head_dim))
         value = self.v_proj(hidden_states).unflatten(2, (-1, self.head_dim))
-        # The rotary embedding would refuse only in the backward pass.
+        # A converted model is only for inference.
         refuse_gradients("llama", query, key, value)
         query = ours.rotary_embedding(query, cos, sin).transpose(1, 2)
         key = ours.rotary_embedding(key, cos, sin).transpose(1, 2)
