@@ -32,7 +32,7 @@ MOST_SPILL_BYTES = {
     # Heads of 256 fill the registers with Q and the output, so what only the slow path needs waits on the stack.
     "attention_mma": 48,
     # Its producer has 24 registers. test_attention.py keeps spills out of the consumers' mainloop.
-    "attention_backward": 80,
+    "attention_backward": 32,
 }
 
 
