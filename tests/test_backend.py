@@ -376,7 +376,10 @@ def test_the_policy_leaves_the_known_cliffs():
     assert "few rows" in policy.norm(meta(32, 4096), **alone)
     heads = meta(4, 32, 2048, 64)
     assert policy.attention(heads, heads) is None
-    assert "queries" in policy.attention(meta(4, 32, 1, 64), heads)
+    assert "queries" in policy.attention(meta(512, 32, 128, 64), meta(512, 32, 128, 64))
+    wide = meta(4, 8, 2048, 256)
+    assert policy.attention(wide, wide) is None
+    assert "backward" in policy.attention(wide.requires_grad_(), wide)
     assert "padded to 256" in policy.attention(meta(4, 8, 2048, 160), meta(4, 8, 2048, 160))
     head = meta(128256, 2048).requires_grad_()
     assert policy.loss(meta(8192, 128256), head) is None

@@ -22,7 +22,9 @@ FEW_ROWS = 16
 LEAST_SIDE = 512
 # Copying this much takes about as long as the launches that joining the weights saves.
 MOST_COPIED_BYTES = 8 * 2**20
-LEAST_QUERIES = 128
+# cuDNN is faster on sequences of 128, and often in the backward pass of larger heads than this.
+LEAST_QUERIES = 192
+LARGEST_TRAINED_HEAD = 128
 # Attention takes as long as if its heads had the next of these sizes.
 HEAD_TILES = (64, 96, 128, 256)
 LEAST_HEAD_SHARE = 0.75
@@ -88,6 +90,10 @@ def attention(query: torch.Tensor, value: torch.Tensor) -> str | None:
     _, _, keys, value_dim = traced_shape(value)
     if queries < LEAST_QUERIES:
         return f"it has under {LEAST_QUERIES} queries"
+    if max(head_dim, value_dim) > LARGEST_TRAINED_HEAD and (
+        query.requires_grad or value.requires_grad
+    ):
+        return f"cuDNN's backward pass is often faster on heads of over {LARGEST_TRAINED_HEAD}"
     tile = min(each for each in HEAD_TILES if each >= max(head_dim, value_dim))
     if head_dim < LEAST_HEAD_SHARE * tile or head_dim % 8 or value_dim % 8:
         return f"its heads would be padded to {tile}"
