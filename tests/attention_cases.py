@@ -187,6 +187,25 @@ CASES |= {
         2,
     ),
     "backward wide": ("bwd_bf16_causal", sized(1, 140, 100, 2, 1, 256), "backward", 2),
+    "backward wide, split": ("bwd_f16_causal", sized(1, 260, 70, 3, 1, 200), "backward", 132),
+    "backward unequal": (
+        "bwd_bf16_causal",
+        {**sized(1, 200, 150, 2, 1, 192), "v_head_size": 128},
+        "backward",
+        1,
+    ),
+    "backward unequal, split": (
+        "bwd_f16_window has_sinks",
+        {**sized(1, 330, 100, 3, 1, 136), "v_head_size": 72},
+        "backward",
+        132,
+    ),
+    "backward unequal, packed in turns": (
+        "bwd_bf16_packed_causal",
+        {**sized(3, 140, 290, 1, 1, 176), "v_head_size": 128},
+        "deterministic",
+        2,
+    ),
     "backward wide with everything": (
         f"bwd_f16_causal u8 {EVERYTHING}",
         {**sized(3, 100, 140, 2, 1, 192), "v_head_size": 128},

@@ -1,15 +1,13 @@
 // Attention's backward pass for heads of up to 128: see steps.cuh. Each consumer has 64 of the
 // tile's keys, and TMA adds its part of dQ to the accumulators.
 
+#include "cluster_sums.cuh"
 #include "producer.cuh"
 
 // Each warp has two boxes of dQ.
 constexpr int BOX_BYTES = SMEM_DQ_BYTES / 2;
 static_assert(TILE_N == 128 && TILE_M * panels(HEAD_DIM) == 2 * 64, "a consumer has 64 x 64 of dQ");
-static_assert(V_DIM == HEAD_DIM && !(SPLIT && (RAGGED || DETERMINISTIC)));
-
-// The named barrier at which both consumers have written their halves of dS.
-constexpr int DS_BARRIER = 1;
+static_assert(V_DIM == HEAD_DIM);
 
 // Adds a warp's 16 x 64 of dQ to the accumulators in global memory.
 struct QueryGradient {
@@ -165,50 +163,7 @@ struct Consumer {
     wgmma_wait<EARLY_DK ? 0 : 1>();
     pin(dq.values);
   }
-
-  // Sums dK and dV over the blocks of the cluster. One block gets each warp's, and this says
-  // whether it is this one. They pass through the shared memory that K, V and the stages have left.
-  __device__ bool join(int splits) {
-    static_assert(SMEM_K == 0 && 32 * WARPS * (sizeof dk + sizeof dv) <= SMEM_DS);
-    const bool is_owner = warp % splits == cluster_rank();
-    const auto each_four = [&](auto take) {
-      const uint32_t first = dynamic_shared() + (threadIdx.x - 128) * 16;
-#pragma unroll
-      for (int column = 0; column < HEAD_DIM; column += 8) {
-        take(dk.group(column), first + column / 4 * 32 * WARPS * 16);
-        take(dv.group(column), first + (column / 4 + 1) * 32 * WARPS * 16);
-      }
-    };
-    named_sync(DS_BARRIER, 32 * WARPS);
-    if (!is_owner)
-      each_four([](const float (&four)[4], uint32_t address) {
-        *static_cast<float4*>(__cvta_shared_to_generic(address)) = {four[0], four[1], four[2],
-                                                                    four[3]};
-      });
-    cluster_publish();
-    cluster_wait();
-#pragma unroll 1
-    for (int other = 1; is_owner && other < splits; ++other)
-      each_four([&](float (&four)[4], uint32_t address) {
-        const auto theirs = __builtin_bit_cast(
-            Vector<float, 4>, load_from(address, (cluster_rank() + other) % splits));
-        for (int i = 0; i < 4; ++i) four[i] += theirs.at[i];
-      });
-    // No block may end while another reads its memory. The wait is at the kernel's end.
-    cluster_publish();
-    return is_owner;
-  }
 };
-
-// A copy in which what each step's TMA needs is known to be the same across the warp, and so takes
-// uniform registers.
-__device__ inline KeyTile for_steps(KeyTile tile, const Attention& attention) {
-  tile.batch = __shfl_sync(~0u, tile.batch, 0);
-  tile.kv_head = __shfl_sync(~0u, tile.kv_head, 0);
-  tile.first_query = RAGGED ? __shfl_sync(~0u, tile.first_query, 0) : 0;
-  tile.queries = RAGGED ? __shfl_sync(~0u, tile.queries, 0) : attention.queries;
-  return tile;
-}
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     attention_backward(const __grid_constant__ BackwardParams params) {
@@ -252,7 +207,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     });
     const KeyTile done = release_tile(keys);
     FiniteCheck check;
-    if (!SPLIT || consumer.join(splits)) {
+    if (!SPLIT || join_cluster(splits, warp, consumer.dk, consumer.dv)) {
       done.store(attention.out, row, attention.head_size, consumer.dk, attention.scale, check);
       done.store(dv, row, attention.v_head_size, consumer.dv, 1.f, check);
     }

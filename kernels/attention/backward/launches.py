@@ -1,6 +1,7 @@
 """The backward pass's launches: the row terms, the GEMMs, the rounding of dQ, and the sinks' gradient."""
 
 from collections.abc import Iterator
+from enum import Enum
 from functools import cache
 from pathlib import Path
 
@@ -35,15 +36,26 @@ L2_MISS_FACTOR = 1.3
 WALKED_BYTES = 8
 
 
-def _is_wide(dims: Dims) -> bool:
-    return dims.head > 128
+class Source(Enum):
+    """The kernels of the GEMMs, by their entry points."""
+
+    BACKWARD = "attention_backward"
+    UNEQUAL = "attention_backward_unequal"
+    WIDE = "attention_backward_wide"
 
 
-def _tiling(dims: Dims) -> Tiling:
-    if _is_wide(dims):
-        return Tiling(queries=64, keys=64, keeps_keys=True)
-    # Each of the two consumers makes 64 x 64 of dQ.
-    return Tiling(queries=2 * 64 * 64 // dims.stored.head, keys=128, keeps_keys=True)
+def _source(form: Form) -> Source:
+    if form.dims.head <= 128:
+        return Source.BACKWARD
+    if form.dims == Dims(192, 128) and not (form.is_capped or form.mask):
+        return Source.UNEQUAL
+    return Source.WIDE
+
+
+def _tiling(form: Form) -> Tiling:
+    queries = 128 if form.dims.head == 64 else 64
+    keys = 64 if _source(form) is Source.WIDE else 128
+    return Tiling(queries, keys, keeps_keys=True)
 
 
 def _mask_stages(dims: Dims) -> int:
@@ -54,7 +66,7 @@ def _mask_stages(dims: Dims) -> int:
 @cache
 def _shared_memory(form: Form) -> SharedMemory:
     dims = form.dims.stored
-    tiling = _tiling(dims)
+    tiling = _tiling(form)
     scores = tiling.queries * tiling.keys
     mask_stages = _mask_stages(dims) if form.mask == MaskPath.STAGED else 0
     shared = SharedMemory()
@@ -62,11 +74,12 @@ def _shared_memory(form: Form) -> SharedMemory:
     shared.add("V", 2 * tiling.keys * dims.v)
     # Q, the output's gradient, and 1 KiB for each query's lse and row term.
     shared.add("STAGES", 2 * tiling.queries * sum(dims) + 1024, STAGES)
-    if _is_wide(dims):
+    if _source(form) is Source.WIDE:
         shared.add("DS", 2 * scores)
         shared.add("P", 4 * scores)
     else:
         shared.add("DS", 2 * scores, count=2)
+    if _source(form) is Source.BACKWARD:
         # A warp's 16 x 64 of dQ, in FP32.
         shared.add("DQ", 4 * 16 * 64, CONSUMER_WARPS)
     shared.add("MASK", 2 * scores, mask_stages)
@@ -78,7 +91,7 @@ def _shared_memory(form: Form) -> SharedMemory:
 
 def _can_split(form: Form, deterministic: bool) -> bool:
     is_plain = not (form.is_ragged or form.is_capped or form.mask)
-    return is_plain and not deterministic and not _is_wide(form.dims)
+    return is_plain and not deterministic
 
 
 @cache
@@ -88,11 +101,11 @@ def _rows_function(form: Form, symbol: str) -> Function:
 
 @cache
 def _gemms_function(form: Form, deterministic: bool, is_split: bool) -> Function:
-    tiling = _tiling(form.dims)
-    is_wide = _is_wide(form.dims)
+    tiling = _tiling(form)
+    source = _source(form)
     return form.function(
-        "attention_backward_wide" if is_wide else "attention_backward",
-        HERE / ("wide.cu" if is_wide else "backward.cu"),
+        source.value,
+        HERE / f"{source.name.lower()}.cu",
         f"HGMMA.64x{tiling.queries}x16.F32",
         TILE_M=tiling.queries,
         TILE_N=tiling.keys,
@@ -116,7 +129,7 @@ def backward_variants(
 ) -> Iterator[Function]:
     if target != "sm_90a":
         return
-    yield from preparation_variants(form, _tiling(form.dims))
+    yield from preparation_variants(form, _tiling(form))
     yield _rows_function(form, "attention_row_terms")
     yield _gemms_function(form, deterministic, False)
     if _can_split(form, deterministic):
@@ -128,7 +141,7 @@ def backward_variants(
 
 def _splits(work: Work, tiles: int) -> int:
     """With few KV heads, a block for each tile would leave SMs idle, or waiting for the longest tiles."""
-    longest = work.group * ceil_div(work.case["queries"], _tiling(work.form.dims).queries)
+    longest = work.group * ceil_div(work.case["queries"], _tiling(work.form).queries)
     # A causal mask cuts the tiles that its diagonal crosses, by half in the mean.
     cut_share = 0.0
     if work.problem.corner != "none":
@@ -140,7 +153,7 @@ def _splits(work: Work, tiles: int) -> int:
             return 1.0
         if tiles <= WAVES_IN_STEP * work.hardware.sm_count:
             return 1.0
-        tiles_of_head = ceil_div(work.case["keys"], _tiling(work.form.dims).keys)
+        tiles_of_head = ceil_div(work.case["keys"], _tiling(work.form).keys)
         kv_heads = max(1, work.hardware.resident_clusters(splits) / tiles_of_head)
         of_head = work.group * work.case["queries"] * work.case["head_size"] * WALKED_BYTES
         return L2_MISS_FACTOR if kv_heads * of_head > work.hardware.l2_bytes else 1.0
@@ -161,10 +174,10 @@ def _splits(work: Work, tiles: int) -> int:
 def _stores_dq(work: Work) -> bool:
     """Whether one tile has all of a head's keys, and every query sees some of them."""
     form = work.form
-    if form.is_ragged or form.is_general or _is_wide(form.dims):
+    if form.is_ragged or form.is_general or _source(form) is not Source.BACKWARD:
         return False
     all_see = work.problem.corner != "bottom_right" or work.case["queries"] <= work.case["keys"]
-    return all_see and work.case["keys"] <= _tiling(form.dims).keys
+    return all_see and work.case["keys"] <= _tiling(form).keys
 
 
 class _Backward:
@@ -173,7 +186,7 @@ class _Backward:
     def __init__(self, work: Work, deterministic: bool) -> None:
         self._work = work
         self._deterministic = deterministic
-        self._tiling = _tiling(work.form.dims)
+        self._tiling = _tiling(work.form)
         self._rows = work.batches * work.case["heads"] * work.case["queries"]
         self._before = Preparation(work, work.form, self._tiling)
         self._stores_dq = _stores_dq(work)

@@ -101,7 +101,7 @@ __device__ inline Vector<float, 8> load_sums(const float* dq_sums, const Attenti
   if (row >= rows || 8 * lane >= attention.head_size) return sums;
   dq_sums += int64_t(row) * HEAD_DIM;
   if constexpr (HEAD_DIM > 128) {
-    // wide.cu leaves the pairs of every two groups of 8 columns interleaved.
+    // dq_rows.cuh leaves the pairs of every two groups of 8 columns interleaved.
     const float* first = dq_sums + lane / 2 * 16 + lane % 2 * 2;
     for (int i = 0; i < 8; i += 2) {
       const Vector<float, 2> pair = load_vector<2>(first + 2 * i);

@@ -1,4 +1,4 @@
-// What the two backward kernels share. A block keeps TILE_N keys, and walks the queries that see
+// What the backward kernels share. A block keeps TILE_N keys, and walks the queries that see
 // them, in every head of their group. One warp loads, and two warpgroups consume. Unless SPLIT, a
 // block then goes on to another tile of keys.
 //
@@ -31,6 +31,12 @@ static_assert(QUERIES_BYTES + GRAD_BYTES + 2 * TILE_M * sizeof(float) <= SMEM_ST
 constexpr int PANEL_BYTES = 128 * TILE_N;
 // Below this, rounding lse loses no more than rounding the logits does.
 constexpr float LEAST_COARSE_LSE = 0x1p12f;
+
+static_assert(!(SPLIT && (RAGGED || DETERMINISTIC)));
+
+// The consumers meet at these: when dS is in shared memory, when P is in wide.cu, and before a
+// cluster adds its sums.
+enum NamedBarrier { DS_BARRIER = 1, P_BARRIER, JOIN_BARRIER };
 
 using ScoreFragment = AccumulatorFragment<TILE_M>;
 using DqFragment = AccumulatorFragment<64>;
@@ -97,6 +103,16 @@ __device__ inline KeyTile release_tile(KeysStage& keys) {
   return tile;
 }
 
+// A copy in which what each step's TMA needs is known to be the same across the warp, and so takes
+// uniform registers.
+__device__ inline KeyTile for_steps(KeyTile tile, const Attention& attention) {
+  tile.batch = __shfl_sync(~0u, tile.batch, 0);
+  tile.kv_head = __shfl_sync(~0u, tile.kv_head, 0);
+  tile.first_query = RAGGED ? __shfl_sync(~0u, tile.first_query, 0) : 0;
+  tile.queries = RAGGED ? __shfl_sync(~0u, tile.queries, 0) : attention.queries;
+  return tile;
+}
+
 // A block's share of a tile's steps. A whole warp calls this.
 __device__ void each_own_step(const KeyTile& tile, int group, int splits, auto take) {
   tile.each_step(group, SPLIT ? cluster_rank() : 0, SPLIT ? splits : 1, take);
@@ -140,8 +156,8 @@ __device__ inline void start_block(const BackwardParams& params) {
 }
 
 // S or dP, for 64 keys. `own` is their K or V, and `other` is a stage's Q or gradient.
-template <int Dim>
-__device__ void start_scores(ScoreFragment& scores, uint32_t own, uint32_t other) {
+template <int Dim, int Queries>
+__device__ void start_scores(AccumulatorFragment<Queries>& scores, uint32_t own, uint32_t other) {
   const uint64_t a = swizzled_descriptor(own);
   const uint64_t b = swizzled_descriptor(other);
   wgmma_fence();
@@ -153,20 +169,21 @@ __device__ void start_scores(ScoreFragment& scores, uint32_t own, uint32_t other
 }
 
 // dV from P and a stage's gradient, or dK from dS and its Q.
-template <int Dim>
-__device__ void start_gradient(AccumulatorFragment<Dim>& gradient, Weights<TILE_M>& weights,
+template <int Dim, int Queries>
+__device__ void start_gradient(AccumulatorFragment<Dim>& gradient, Weights<Queries>& weights,
                                uint32_t other) {
   const uint64_t b = swizzled_descriptor(other, TILE_M * 128);
   wgmma_fence();
 #pragma unroll
-  for (int step = 0; step < TILE_M / 16; ++step)
+  for (int step = 0; step < Queries / 16; ++step)
     wgmma<WgmmaForm{.a = INPUT, .b = INPUT, .b_major = SmemMajor::MN}>(
         gradient.values, weights.steps[step], b + step * 128, 1);
   wgmma_commit();
 }
 
-// 64 x 64 of dQ, from a panel of dS and one of K.
-__device__ inline void start_dq(DqFragment& dq, uint32_t ds, uint32_t k) {
+// 64 queries of dQ, from a panel of dS and up to a panel of K.
+template <int Columns>
+__device__ void start_dq(AccumulatorFragment<Columns>& dq, uint32_t ds, uint32_t k) {
   const uint64_t a = swizzled_descriptor(ds, PANEL_BYTES);
   const uint64_t b = swizzled_descriptor(k, PANEL_BYTES);
   wgmma_fence();
@@ -178,14 +195,18 @@ __device__ inline void start_dq(DqFragment& dq, uint32_t ds, uint32_t k) {
 }
 
 // Writes the dS of the tile's 16 keys from `first_row` on, for `start_dq`.
-__device__ inline void share_ds(const Weights<TILE_M>& ds, uint32_t to, int first_row) {
+template <int Queries>
+__device__ void share_ds(const Weights<Queries>& ds, uint32_t to, int first_row,
+                         int first_query = 0) {
   const int lane = threadIdx.x % 32;
   to += (first_row + lane % 16) * 128;
 #pragma unroll
-  for (int step = 0; step < TILE_M / 16; ++step)
+  for (int i = 0; i < Queries / 16; ++i) {
+    const int step = first_query / 16 + i;
     stmatrix_x4(to + step / 4 * PANEL_BYTES + ((step % 4 * 2 + lane / 16) ^ lane % 8) * 16,
-                ds.steps[step]);
-  fence_async_shared();
+                ds.steps[i]);
+  }
+  if (first_query + Queries == TILE_M) fence_async_shared();
 }
 
 // Turns a thread's scores, which have been capped, into P.

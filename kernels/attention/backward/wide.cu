@@ -4,16 +4,13 @@
 //   The consumer of V makes S, P and dV, and hands P over in shared memory.
 //   The consumer of K makes dP, dS and dK, and leaves dS there.
 //
-// Each then makes some of dQ's columns. No shared memory is left for those, so threads add them to
-// the accumulators straight from their registers.
+// Each then makes some of dQ's columns.
 
+#include "cluster_sums.cuh"
+#include "dq_rows.cuh"
 #include "producer.cuh"
 
-// The elements in a row of dQ's accumulators.
-constexpr int SUMS_PITCH = 256;
-static_assert(TILE_N == 64 && TILE_M == 64 && !SPLIT && !STAGED_MASK);
-
-enum NamedBarrier { P_BARRIER = 1, DS_BARRIER };
+static_assert(TILE_N == 64 && TILE_M == 64 && !STAGED_MASK);
 
 // Both consumers have the same layout of P, so each thread's values go to its twin as they are.
 __device__ inline Vector<float, 4>& shared_p(int group) {
@@ -40,45 +37,14 @@ struct QueryGradient {
   template <int Pending>
   __device__ void add(const BackwardParams& params, const Attention& attention, const KeyTile& tile,
                       Step step, int warp) {
-    Turns turns{params.turns};
-    if (DETERMINISTIC) {
-      if (threadIdx.x % 32 == 0) turns.await(tile, attention, step, warp);
-      __syncwarp();
-    }
-    const TokenRange queries = tile.queries_from(step.block, warp % 4 * 16 + fragment_first_row());
-    float* sums = params.dq_sums +
-                  attention.row(tile.batch, queries.first, step.head) * SUMS_PITCH +
-                  64 * FirstPanel + threadIdx.x % 4 * 4;
+    const DqRows rows(params, attention, tile, step, warp);
     wgmma_wait<Pending + PANELS - 1>();
-    add_panel(parts[0], sums, queries);
+    rows.add(parts[0], 64 * FirstPanel);
     if constexpr (PANELS == 2) {
       wgmma_wait<Pending>();
-      add_panel(parts[1], sums + 64, queries);
+      rows.add(parts[1], 64 * FirstPanel + 64);
     }
-    if (DETERMINISTIC) {
-      __threadfence();
-      __syncwarp();
-      if (threadIdx.x % 32 == 0) turns.pass();
-      __syncwarp();
-    }
-  }
-
-  // A lane's two pairs of every 16 columns lie together there, so that a row's four lanes fill
-  // whole sectors.
-  __device__ static void add_panel(DqFragment& part, float* sums, TokenRange queries) {
-    pin(part.values);
-#pragma unroll
-    for (int half = 0; half < 2; ++half)
-#pragma unroll
-      for (int column = 0; column < 64; column += 16) {
-        const float* left = part.pair(half, column);
-        const float* right = part.pair(half, column + 8);
-        if (queries.first + 8 * half < queries.end)
-          asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(
-                           sums + 8 * half * SUMS_PITCH + column),
-                       "f"(left[0]), "f"(left[1]), "f"(right[0]), "f"(right[1])
-                       : "memory");
-      }
+    rows.finish();
   }
 };
 
@@ -97,8 +63,10 @@ class Consumer {
       each_step(tile, dv, [&](Step step) { step_of_v(dv, tile, step, probabilities); });
       const KeyTile done = release_tile(keys_);
       FiniteCheck check;
-      done.store(params_.dv, row(), attention_.v_head_size, dv, 1.f, check);
+      if (!SPLIT || join_cluster(params_.splits, warp_, dv))
+        done.store(params_.dv, row(), attention_.v_head_size, dv, 1.f, check);
       repair_keys<false, true>(params_, done, first_row(), check);
+      if (SPLIT) break;
     }
   }
 
@@ -110,8 +78,10 @@ class Consumer {
       each_step(tile, dk, [&](Step step) { step_of_k(dk, tile, step); });
       const KeyTile done = release_tile(keys_);
       FiniteCheck check;
-      done.store(attention_.out, row(), attention_.head_size, dk, attention_.scale, check);
+      if (!SPLIT || join_cluster(params_.splits, warp_, dk))
+        done.store(attention_.out, row(), attention_.head_size, dk, attention_.scale, check);
       repair_keys<true, false>(params_, done, first_row(), check);
+      if (SPLIT) break;
     }
   }
 
@@ -120,7 +90,7 @@ class Consumer {
   __device__ int row() const { return first_row() + fragment_first_row(); }
 
   __device__ __forceinline__ void each_step(const KeyTile& tile, auto& gradient, auto take) {
-    each_own_step(tile, attention_.group, 1, [&](Step step) {
+    each_own_step(tile, attention_.group, params_.splits, [&](Step step) {
       stages_.consumer_wait();
       take(step);
       wgmma_wait<0>();
@@ -206,5 +176,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     Consumer(params, warp).make_dv();
   else
     Consumer(params, warp).make_dk();
+  if (SPLIT) cluster_wait();
 }
 ROOFTILE_EXPORT_PARAMS(attention_backward_wide);
