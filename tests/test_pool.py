@@ -69,6 +69,20 @@ def test_three_probe_at_once_and_the_lead_takes_the_large_cases():
     assert not any(worker.is_running for worker in (lead, *lead.twins))
 
 
+def test_a_case_is_probed_by_the_worker_that_tuned_it_unless_that_has_stopped():
+    lead = Worker()
+    pool = WorkerPool(lead)
+    pool.grow(3)
+    first, second = lead.twins
+    second._opens = False
+    done = {}
+    owners = {1: first, 2: second, 5: first, 6: lead}
+    pool.share(80 * GIB, range(8), (), lambda worker, n: done.update({n: worker}), owners)
+    pool.stop()
+    assert sorted(done) == list(range(8))
+    assert {number: done[number] for number in owners} == owners | {2: lead}
+
+
 @pytest.mark.parametrize(("twins_open", "gpu_gib"), [(False, 80), (True, 16)])
 def test_the_lead_works_alone_on_an_exclusive_or_a_small_gpu(twins_open, gpu_gib):
     lead = Worker(twins_open=twins_open)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from rooftile.baselines.pytorch import MOST_COMPILED_SHAPES
+from rooftile.baselines.pytorch import MOST_COMPILED_SHAPES, autotuning_in_turns
 from rooftile.formats import public_name
 from rooftile.spec import OUTPUT, Case, Kernel, inputs_of
 
@@ -91,6 +91,7 @@ def _attention(problem: Forward, case: Case) -> Callable[..., tuple["Tensor", "T
     return attend
 
 
+@autotuning_in_turns()
 def _prepare(problem: Forward, case: Case) -> Run:
     import torch
     import torch._functorch.config
@@ -167,4 +168,5 @@ def _declines(problem: Forward, case: Case) -> str | None:
 
 
 def flex_baseline(problem: Forward) -> Kernel:
-    return torch_rival("flex", problem, _prepare, _declines, assumes="the timed scalars and mask")
+    assumes = "the timed scalars and mask"
+    return torch_rival("flex", problem, _prepare, _declines, assumes, autotunes=True)

@@ -100,6 +100,7 @@ def torch_rival(
     declines: Callable[[Forward, Case], str | None],
     assumes: str | None = None,
     version: Callable[[], str] | None = None,
+    autotunes: bool = False,
 ) -> Kernel:
     """`prepare` is called once for each case that it does not decline, and may compile."""
 
@@ -126,5 +127,6 @@ def torch_rival(
 
     kernel = entered(call)
     version = version or library_of(kernel).version
-    library = Library(variants, version, compiles=True, assumes=assumes or assumed(problem))
+    assumes = assumes or assumed(problem)
+    library = Library(variants, version, compiles=True, assumes=assumes, autotunes=autotunes)
     return only_on(targets_from("sm_80"), replace(kernel, library=library))

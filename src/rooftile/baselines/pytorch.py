@@ -1,10 +1,15 @@
 """PyTorch as a baseline, eager and compiled, where it can be imported."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
+from unittest.mock import patch
+
+from filelock import FileLock
 
 from rooftile.errors import install_hint
 from rooftile.spec import Case, Kernel, Problem, outputs_of, python_kernel, targets_from
@@ -17,6 +22,17 @@ if TYPE_CHECKING:
 
 # Past PyTorch's own limit of 8, further shapes would not be compiled.
 MOST_COMPILED_SHAPES = 1024
+
+
+@contextmanager
+def autotuning_in_turns() -> Iterator[None]:
+    """Several workers compile at once, and Inductor must have the GPU alone while it times a candidate."""
+    from torch._inductor.runtime.benchmarking import benchmarker
+    from torch._inductor.runtime.cache_dir_utils import cache_dir
+
+    lock = FileLock(Path(cache_dir()) / "rooftile_autotuning.lock")
+    with patch.object(benchmarker, "benchmark_gpu", lock(benchmarker.benchmark_gpu)):
+        yield
 
 
 def pytorch_baselines(

@@ -44,7 +44,7 @@ from rooftile.runs import store
 from rooftile.runs.provenance import provenance
 from rooftile.runs.store import FAILURES, Row, Run
 from rooftile.settings.config import VARIANTS, Settings, build_caches
-from rooftile.spec import Case, Function, Problem, case_label
+from rooftile.spec import Case, Function, Library, Problem, case_label
 
 
 class _TimedCase(NamedTuple):
@@ -57,6 +57,11 @@ class _TimedCase(NamedTuple):
 
 def _ids(entrants: Iterable[Entrant]) -> set[tuple[str, str]]:
     return {(entrant.id, entrant.kernel.problem.name) for entrant in entrants}
+
+
+def _autotunes(entrant: Entrant) -> bool:
+    library = entrant.kernel.library
+    return isinstance(library, Library) and library.autotunes
 
 
 def _work(stage: str, problem: str, case: Case) -> str:
@@ -231,19 +236,46 @@ class Job:
             step = f"{len(results)}/{len(cases)} probe"
             self._progress.case_done(step, problem, case, results[number])
 
-        self._pool.share(
-            self._device.memory_bytes, range(len(small)), range(len(small), len(cases)), probe
-        )
+        small_numbers = range(len(small))
+        large_numbers = range(len(small), len(cases))
+        owners = self._autotune_all(cases)
+        self._pool.share(self._device.memory_bytes, small_numbers, large_numbers, probe, owners)
         for number, (problem, case) in enumerate(cases):
             for entrant in self._entrants(problem):
                 self._recorder.add_probes(entrant, case, results[number][entrant.id])
+
+    def _autotune_all(self, cases: Sequence[tuple[Problem, Case]]) -> dict[int, Worker]:
+        """Gives the worker that has tuned each case. Beside the probes, a library could choose a slow kernel."""
+        requests = {}
+        for number, (problem, case) in enumerate(cases):
+            kernels = {each.id: () for each in self._entrants(problem) if _autotunes(each)}
+            if kernels and self._is_still_to_time(problem, case):
+                requests[number] = RunCase("autotune", problem.name, case, kernels)
+        owners: dict[int, Worker] = {}
+
+        def autotune(worker: Worker, number: int) -> None:
+            # The probe meets any failure again, and reports it.
+            worker.ask(requests[number])
+            owners[number] = worker
+            problem, case = cases[number]
+            step = f"{len(owners)}/{len(requests)} autotune"
+            self._progress.line(f"{step} {problem.name} {case_label(case)}")
+
+        large = [number for number in requests if is_large(*cases[number])]
+        small = [number for number in requests if number not in large]
+        if requests:
+            self._pool.share(self._device.memory_bytes, small, large, autotune)
+        return owners
+
+    def _is_still_to_time(self, problem: Problem, case: Case) -> bool:
+        regimes = [regime for regime in REGIMES if case in self._timed(problem, regime)]
+        return any(_work(each, problem.name, case) not in self._checkpoint for each in regimes)
 
     def _probe_case(
         self, worker: Worker, problem: Problem, case: Case, repeats: int
     ) -> dict[str, list[Row]]:
         entrants = self._entrants(problem)
-        regimes = [regime for regime in REGIMES if case in self._timed(problem, regime)]
-        is_timed = bool(regimes)
+        is_timed = any(case in self._timed(problem, regime) for regime in REGIMES)
         left_out = {}
         for entrant in entrants:
             if row := self._eligibility.why_not_probed(entrant, case, is_timed=is_timed):
@@ -256,10 +288,8 @@ class Job:
             repeats=repeats if case in self._timed(problem, "cold") else 0,
         )
         # A library makes its plans anew in each process, and those that are timed must be validated.
-        is_finished = all(
-            _work(regime, problem.name, case) in self._checkpoint for regime in regimes
-        )
-        return self._run_case(worker, request, left_out, anew=not is_finished)
+        anew = self._is_still_to_time(problem, case)
+        return self._run_case(worker, request, left_out, anew=anew)
 
     # Timing.
 

@@ -36,7 +36,9 @@ class Library:
     `variants` gives each way to run a case, by name. All are probed, and the fastest is chosen
     before the timed rounds. `version` is recorded with every result. A call that needs scratch
     memory allocates it through CuPy each time, so that no two streams share it. If it
-    `compiles`, `variants` may take minutes, and is not held to a kernel's time limit.
+    `compiles`, `variants` may take minutes, and is not held to a kernel's time limit. If it
+    `autotunes`, `variants` times candidates on the GPU and remembers the best, so it is first called
+    while no kernel is being probed.
 
     `calls` gives the kernels that it runs through `rooftile.load` for a case, each with its own case.
     They are built with it, and a change to them makes its rows stale.
@@ -50,6 +52,7 @@ class Library:
     compiles: bool = False
     calls: Callable[[Case], Sequence[tuple["Kernel", Case]]] | None = None
     assumes: str | None = None
+    autotunes: bool = False
 
 
 @dataclass(frozen=True)

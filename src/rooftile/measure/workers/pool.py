@@ -5,9 +5,10 @@ Nothing is timed while they do. Afterwards only one is asked at a time, and the 
 
 import os
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import chain
 from threading import Lock
 
 import psutil
@@ -65,13 +66,17 @@ class WorkerPool:
         small: Sequence[int],
         large: Sequence[int],
         probe: Callable[[Worker, int], None],
+        owners: Mapping[int, Worker] | None = None,
     ) -> None:
-        """Has each case probed, by its number. Those of each kind start in order."""
+        """Has each case probed, by its number. Those of each kind start in order.
+
+        A small case that is in `owners` is left to that worker, for as long as it runs.
+        """
         again: Sequence[int] = [*small, *large]
         while len(self._helpers) >= max(1, gpu_bytes // _GPU_BYTES):
             self._helpers.pop().stop()
         if self._helpers:
-            again = self._side_by_side(small, large, probe)
+            again = self._side_by_side(small, large, probe, owners or {})
         for number in again:
             probe(self._lead, number)
         # A helper may be the first to time its cases, and then needs the memory.
@@ -79,17 +84,26 @@ class WorkerPool:
             self._lead.ask(Release())
 
     def _side_by_side(
-        self, small: Sequence[int], large: Sequence[int], probe: Callable[[Worker, int], None]
+        self,
+        small: Sequence[int],
+        large: Sequence[int],
+        probe: Callable[[Worker, int], None],
+        owners: Mapping[int, Worker],
     ) -> list[int]:
         """Gives the cases that must be probed again, alone."""
-        for_any = deque(small)
-        for_lead = deque(large)
+        workers = [self._lead, *self._helpers]
+        for_any: deque[int] = deque()
+        own: dict[Worker | None, deque[int]] = {worker: deque() for worker in workers}
+        own[self._lead].extend(large)
+        for number in small:
+            own.get(owners.get(number), for_any).append(number)
+        queues = [for_any, *own.values()]
         crowded: list[int] = []
         lock = Lock()
 
         def take(worker: Worker) -> int | None:
             with lock:
-                queue = for_lead if worker is self._lead and for_lead else for_any
+                queue = own[worker] or for_any
                 return queue.popleft() if queue else None
 
         def work(worker: Worker) -> None:
@@ -110,15 +124,14 @@ class WorkerPool:
 
         self._is_sharing = True
         try:
-            workers = [self._lead, *self._helpers]
             futures = [self._threads.submit(work, worker) for worker in workers]
             for future in futures:
                 future.result()
-            return sorted([*crowded, *for_any, *for_lead])
+            return sorted(chain(crowded, *queues))
         finally:
             self._is_sharing = False
-            for_any.clear()
-            for_lead.clear()
+            for queue in queues:
+                queue.clear()
 
     def check_room(self, failure: Failure) -> None:
         """Raises Crowded if the other workers may have caused this failure."""

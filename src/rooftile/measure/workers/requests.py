@@ -9,6 +9,7 @@ from rooftile.build.manifest import Manifest
 from rooftile.catalogue.families import Catalogue
 from rooftile.gpu.device import backend
 from rooftile.gpu.discovery import VisibleGpu
+from rooftile.measure.cases import REGIMES
 from rooftile.measure.experiments import observe
 from rooftile.measure.probe import CaseRunner
 from rooftile.measure.timing.attached_tools import why_times_are_invalid
@@ -44,7 +45,7 @@ class Release:
 
 @dataclass(frozen=True)
 class RunCase:
-    """`stage` is probe, or a regime. `kernels` maps ids to their validated variants.
+    """`stage` is autotune, probe or a regime. `kernels` maps ids to their validated variants.
 
     A probe makes `repeats` more calls. A timing that `inspects` also reads what Python's kernels launch.
     """
@@ -112,10 +113,13 @@ class RequestHandler(GpuHandler):
             if entrant.id in request.kernels and entrant.kernel.problem.name == request.problem
         ]
         case_bytes = entrants[0].kernel.problem.bytes(request.case)
-        self._runtime.device.release_memory(case_bytes, alone=request.stage != "probe")
+        self._runtime.device.release_memory(case_bytes, alone=request.stage in REGIMES)
         runner = CaseRunner(
             self._runtime, entrants, request.case, self._settings.seed, self._heartbeat.watch
         )
+        if request.stage == "autotune":
+            # A library does that as it makes its variants.
+            return {}
         if request.stage == "probe":
             return runner.probe(request.repeats)
         rows = runner.time(request.stage, EFFORTS[self._settings.preset], request.kernels)
