@@ -118,6 +118,28 @@ def test_the_sanitizers_leave_out_a_small_view_that_spans_gigabytes(catalogue):
     assert not any(case in chosen for case in far)
 
 
+def test_the_sanitizers_run_code_that_two_problems_share_on_the_smaller_case(catalogue):
+    from standin import HARDWARE
+
+    from rooftile.measure.profile.isolated_call import Exercise
+    from rooftile.measure.profile.sanitizer import without_large_repeats
+
+    kernels = {e.kernel.problem.name: e.kernel for e in catalogue.matching(["gemm/auto"])}
+
+    def call(problem, m, k):
+        return kernels[problem], Exercise(None, "gemm/auto", problem, {"m": m, "n": 4096, "k": k})
+
+    calls = [
+        call("gemm_models", 4096, 8192),
+        call("gemm_bf16", 4096, 4096),
+        call("gemm_f16", 4096, 8192),
+        call("gemm_bf16", 1, 64),
+        call("gemm_models", 1, 64),
+    ]
+    kept = without_large_repeats(calls, HARDWARE)
+    assert [each in kept for _, each in calls] == [False, True, True, True, True]
+
+
 def test_a_sanitizers_case_shrinks_and_keeps_its_code_and_its_ragged_edge(catalogue):
     from standin import HARDWARE
 

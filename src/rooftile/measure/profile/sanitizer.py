@@ -51,6 +51,10 @@ def _code(kernel: Kernel, case: Case, hardware: Hardware) -> str:
     return repr([launch.function for launch in plan.launches] if isinstance(plan, Plan) else None)
 
 
+def _size(problem: Problem, case: Case) -> int:
+    return problem.ops(case) + problem.bytes(case)
+
+
 def _is_small(problem: Problem, case: Case) -> bool:
     return problem.ops(case) <= _SMALL_OPS and problem.bytes(case) <= _SMALL_BYTES
 
@@ -76,7 +80,7 @@ def small_cases(kernel: Kernel, cases: Sequence[Case], hardware: Hardware) -> li
     problem = kernel.problem
     chosen: list[Case] = []
     seen = set()
-    for case in sorted(cases, key=lambda case: problem.ops(case) + problem.bytes(case)):
+    for case in sorted(cases, key=lambda case: _size(problem, case)):
         # The inputs pass through a file, with all the padding of a view.
         if chosen and _spanned_bytes(problem, case) > _MOST_BYTES:
             continue
@@ -85,6 +89,20 @@ def small_cases(kernel: Kernel, cases: Sequence[Case], hardware: Hardware) -> li
             chosen.append(_shrunk(kernel, case, hardware))
             seen.add(code)
     return chosen
+
+
+def without_large_repeats(
+    calls: Sequence[tuple[Kernel, Exercise]], hardware: Hardware
+) -> list[Exercise]:
+    """Problems share functions, so a large case may have no code that another problem's smaller one lacks."""
+    kept = []
+    seen = set()
+    for kernel, call in sorted(calls, key=lambda each: _size(each[0].problem, each[1].case)):
+        code = _code(kernel, call.case, hardware)
+        if not kernel.plan or code not in seen or _is_small(kernel.problem, call.case):
+            kept.append(call)
+            seen.add(code)
+    return kept
 
 
 def sanitize(
@@ -97,7 +115,7 @@ def sanitize(
 ) -> dict[str, str]:
     """Each tool's report, which is empty if it is clean. Cases that hung or were unsupported are left out."""
     hardware = Hardware(**probed[0].info["device"]["hardware"])
-    calls = []
+    wanted = []
     for lineup, run in zip(benchmark.lineups(rivals=False), probed, strict=True):
         folder = benchmark.build(lineup, hardware.target, scratch, say, hardware).folder
         ran = [row for row in run.rows("probes") if row["status"] in ("ok", "wrong", "crashed")]
@@ -109,7 +127,10 @@ def sanitize(
                 if row["kernel"] == entrant.id and row["problem"] == problem
             )
             cases = small_cases(entrant.kernel, [parse_case(label) for label in labels], hardware)
-            calls += [Exercise(folder, entrant.id, problem, case) for case in cases]
+            wanted += [
+                (entrant.kernel, Exercise(folder, entrant.id, problem, each)) for each in cases
+            ]
+    calls = without_large_repeats(wanted, hardware)
     request = Request(benchmark.settings, gpu, hardware.target, calls)
     say(f"running {len(calls)} calls under {', '.join(TOOLS)}")
     with exclusive(gpu, say), ThreadPoolExecutor(len(TOOLS)) as pool:
