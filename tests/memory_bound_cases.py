@@ -86,6 +86,7 @@ CASES = {
 CASES |= probes("broadcast", "broadcast_sub_bf16", huge=2)
 CASES |= probes("rotary", "rotary_bf16", huge=1)
 CASES |= probes("rotary into a cache", "rotary_cache_f16", huge=1)
+CASES |= probes("rotary after a norm", "rotary_cache_bf16_normed", huge=1)
 for operation in OPERATIONS:
     CASES[f"{operation.name} in part of a warp"] = (f"{operation.name}_bf16", rows(70, 104))
     CASES[f"{operation.name} in two warps"] = (f"{operation.name}_bf16", rows(19, 1304))

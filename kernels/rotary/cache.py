@@ -1,18 +1,21 @@
 """The rotary embedding of a fused projection, which also stores its keys and values in a cache."""
 
 from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 import numpy as np
 
-from rooftile import datasets
+from rooftile import accuracy, datasets
 from rooftile.formats import Array, ArrayModule, Rng, decode, encode, to_host
 from rooftile.spec import OUTPUT, Answer, Case, Tensor
 from rooftile.spec.problem import Shape
+from rooftile.spec.variants import power_of_two
 from rooftile.spec.views import spread_out, view_sizes, viewed
 
 from .problems import INPUTS, Rotary, sized
 
 CACHES = ("k", "v")
+NORM_WEIGHTS = ("q_weight", "k_weight")
 
 
 def cached(batch: int, tokens: int, heads: int, kv_heads: int, head_size: int, keys: int) -> Case:
@@ -116,6 +119,48 @@ class RotaryIntoCache(Rotary):
         return ()
 
 
+class NormedIntoCache(RotaryIntoCache):
+    """The same, where each head of the queries and the keys first goes through an RMSNorm, as in Qwen3.
+
+    The norms' weights are `q_weight + offset` and `k_weight + offset`.
+    """
+
+    roundings: ClassVar[float] = accuracy.chain_roundings(512)
+
+    @property
+    def scalars(self) -> Sequence[str]:
+        return ("eps", "offset")
+
+    def tensors(self, case: Case) -> Mapping[str, Tensor]:
+        weight = Tensor(self.dtype, (case["head_size"],))
+        return {**super().tensors(case), **viewed(dict.fromkeys(NORM_WEIGHTS, weight), case)}
+
+    def inputs(self, xp: ArrayModule, rng: Rng, case: Case, dataset: str) -> Mapping[str, Array]:
+        inputs = dict(super().inputs(xp, rng, case, dataset))
+        for name in NORM_WEIGHTS:
+            inputs[name] = datasets.draw(xp, rng, (case["head_size"],), self.dtype, "random")
+        # An eps this large shows in every head.
+        return inputs | {"eps": 0.125, "offset": 0.0 if dataset == "random" else 1.0}
+
+    def heads(self, xp: ArrayModule, inputs: Mapping[str, Array]) -> Array:
+        x = super().heads(xp, inputs)
+        queries = x.shape[2] - 2 * inputs["k"].shape[2]
+        q_weight, k_weight = (decode(xp, inputs[name], self.dtype) for name in NORM_WEIGHTS)
+        is_query = xp.arange(x.shape[2])[:, None] < queries
+        weights = xp.where(is_query, q_weight, k_weight) + inputs["offset"]
+        with np.errstate(invalid="ignore"):
+            return x / xp.sqrt((x * x).mean(axis=3, keepdims=True) + inputs["eps"]) * weights
+
+    def probe_cases(self, preset: str) -> Sequence[Case]:
+        """Its heads are powers of two."""
+        cases = super().probe_cases(preset)
+        return [{**case, "head_size": power_of_two(case["head_size"])} for case in cases]
+
+
 PROBLEMS = {
     dtype: RotaryIntoCache(f"rotary_cache_{dtype}", dtype, "scalar") for dtype in ("bf16", "f16")
+}
+NORMED = {
+    dtype: NormedIntoCache(f"rotary_cache_{dtype}_normed", dtype, "scalar")
+    for dtype in ("bf16", "f16")
 }

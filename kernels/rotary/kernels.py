@@ -13,6 +13,7 @@ from rooftile.spec import (
     Launch,
     Plan,
     Pointer,
+    Scalar,
     Struct,
     Tensor,
     Unsupported,
@@ -32,6 +33,8 @@ HEADS_PER_THREAD = 2
 # The elements of a 16-byte vector. A thread has one in each half of a head.
 WIDTH = 8
 MOST_THREADS = 2**31
+# A head's threads add its squares by shuffles.
+NORMED_HEAD_SIZES = (16, 32, 64, 128, 256, 512)
 
 
 def _heads(tensors: Mapping[str, Tensor], name: str) -> Struct:
@@ -51,6 +54,17 @@ def _angles(tensors: Mapping[str, Tensor], name: str) -> Struct:
     return Struct(first=Pointer(name), batch_stride=batch_stride, token_stride=token_stride)
 
 
+def _norm(problem: Rotary) -> Struct:
+    if not isinstance(problem, cache.NormedIntoCache):
+        return Struct(q_weight=None, k_weight=None, eps=0.0, offset=0.0)
+    return Struct(
+        q_weight=Pointer("q_weight"),
+        k_weight=Pointer("k_weight"),
+        eps=Scalar("f32", "eps"),
+        offset=Scalar("f32", "offset"),
+    )
+
+
 def variants(problem: Rotary, _target: str) -> list[Function]:
     function = variant(
         "rotary",
@@ -61,6 +75,7 @@ def variants(problem: Rotary, _target: str) -> list[Function]:
         THREADS=THREADS,
         HEADS=HEADS_PER_THREAD,
         CACHED=int(isinstance(problem, cache.RotaryIntoCache)),
+        NORMED=int(isinstance(problem, cache.NormedIntoCache)),
     )
     return [function]
 
@@ -74,6 +89,8 @@ def plan(problem: Rotary, case: Case, hardware: Hardware) -> Plan | Unsupported:
         return Unsupported(f"a head must be contiguous, and a multiple of {2 * WIDTH} elements")
     if vector_width(each for each in tensors.values() if each.dtype == problem.dtype) < WIDTH:
         return Unsupported("every head must be aligned to 16 bytes; pass a copy")
+    if isinstance(problem, cache.NormedIntoCache) and head_size not in NORMED_HEAD_SIZES:
+        return Unsupported("a normalised head must be a power of two from 16 to 512")
     threads = batch * tokens * ceil_div(heads, HEADS_PER_THREAD) * head_size // (2 * WIDTH)
     if threads > MOST_THREADS:
         return Unsupported("there are too many elements for one launch")
@@ -94,6 +111,7 @@ def plan(problem: Rotary, case: Case, hardware: Hardware) -> Plan | Unsupported:
         v=_heads(tensors, "v"),
         kv_heads=case.get("kv_heads", 0),
         keys=case.get("keys", 0),
+        norm=_norm(problem),
     )
     launch = Launch(
         function,
@@ -107,5 +125,5 @@ def plan(problem: Rotary, case: Case, hardware: Hardware) -> Plan | Unsupported:
 
 KERNELS = [
     planned_kernel("auto", problem, partial(plan, problem), variants=partial(variants, problem))
-    for problem in (*PROBLEMS.values(), *cache.PROBLEMS.values())
+    for problem in (*PROBLEMS.values(), *cache.PROBLEMS.values(), *cache.NORMED.values())
 ]

@@ -25,6 +25,12 @@ CACHE_FAULTS = {
     "first_length": "Stores every sequence's tokens at the first one's place.",
     "one_place_early": "Stores the tokens one place before their own.",
 }
+NORMED = cache.NORMED["f16"]
+NORM_FAULTS = {
+    "queries_weight": "Normalises the keys with the queries' weight.",
+    "normed_values": "Normalises the values too.",
+    "half_squares": "Adds the squares of only the first half of a head.",
+}
 
 
 def rotate(fault: str, x: Array, cos: Array, sin: Array, out: Array) -> None:
@@ -63,6 +69,26 @@ def rotate_into_cache(
     v[sequences, places] = values[:, :, -kv_heads:]
 
 
+def normalise_into_cache(
+    fault: str,
+    x: Array,
+    q_weight: Array,
+    k_weight: Array,
+    eps: float,
+    offset: float,
+    **others: Array,
+) -> None:
+    queries = others["out"].shape[2]
+    end = x.shape[2] - (0 if fault == "normed_values" else others["k"].shape[2])
+    x = x.astype("f4")
+    counted = x[..., : x.shape[3] // 2] if fault == "half_squares" else x
+    normed = x * ((counted * counted).mean(axis=3, keepdims=True) + eps) ** -0.5
+    of_keys = q_weight if fault == "queries_weight" else k_weight
+    x[:, :, :queries] = normed[:, :, :queries] * (q_weight.astype("f4") + offset)
+    x[:, :, queries:end] = normed[:, :, queries:end] * (of_keys.astype("f4") + offset)
+    rotate_into_cache("", x, **others)
+
+
 def _mutants(
     body: Callable[..., None], problem: Problem, case: Case, faults: Mapping[str, str]
 ) -> list[Mutant]:
@@ -76,9 +102,11 @@ MUTANTS = Mutants(
     mutants=[
         *_mutants(rotate, PROBLEM, CASE, FAULTS),
         *_mutants(rotate_into_cache, CACHED, CACHED_CASE, CACHE_FAULTS),
+        *_mutants(normalise_into_cache, NORMED, CACHED_CASE, NORM_FAULTS),
     ],
     honest=[
         (python_kernel("turning", PROBLEM, partial(rotate, "")), CASE),
         (python_kernel("caching", CACHED, partial(rotate_into_cache, "")), CACHED_CASE),
+        (python_kernel("normalising", NORMED, partial(normalise_into_cache, "")), CACHED_CASE),
     ],
 )

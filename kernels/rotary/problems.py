@@ -1,6 +1,7 @@
 """The rotary embedding of queries and keys, as in Llama."""
 
 from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -22,6 +23,9 @@ class Rotary(Problem):
 
     x is (batch, seqlen, heads, head_dim). cos and sin are (batch, seqlen, head_dim).
     """
+
+    # The ulps of FP32 that a kernel may lose.
+    roundings: ClassVar[float] = 2
 
     def tensors(self, case: Case) -> Mapping[str, Tensor]:
         x = Tensor(self.dtype, (case["batch"], case["tokens"], case["heads"], case["head_size"]))
@@ -61,11 +65,17 @@ class Rotary(Problem):
 
     def rounded(self, xp: ArrayModule, exact: Array, size: Array) -> Answer:
         with np.errstate(invalid="ignore"):
-            return accuracy.rounded(xp, exact, self.dtype, 2, size)
+            return accuracy.rounded(xp, exact, self.dtype, self.roundings, size)
+
+    def heads(self, xp: ArrayModule, inputs: Mapping[str, Array]) -> Array:
+        """What is rotated, in float64."""
+        return decode(xp, inputs["x"], self.dtype)
 
     def rotated(self, xp: ArrayModule, inputs: Mapping[str, Array]) -> tuple[Array, Array]:
         """Every head in float64, and the size of the two terms of each element."""
-        x, cos, sin = (decode(xp, inputs[name], self.dtype) for name in INPUTS)
+        x = self.heads(xp, inputs)
+        cos = decode(xp, inputs["cos"], self.dtype)
+        sin = decode(xp, inputs["sin"], self.dtype)
         first, second = xp.split(x, 2, axis=3)
         with np.errstate(invalid="ignore"):
             along = x * cos[:, :, None]

@@ -3,7 +3,8 @@
 // A thread takes one vector of each half, in HEADS heads, which share its cosines and sines.
 //
 // If CACHED, x ends in `kv_heads` heads of keys and as many of values, which go to the end of each
-// sequence in k and v. The values are not rotated.
+// sequence in k and v. The values are not rotated. If NORMED too, each head of the queries and the
+// keys first goes through an RMSNorm.
 
 #include <rooftile/element.cuh>
 #include <rooftile/grid.cuh>
@@ -27,6 +28,15 @@ struct Angles {
   }
 };
 
+// Used only if NORMED. `offset` is added to each weight.
+struct HeadNorm {
+  const Element* q_weight;
+  const Element* k_weight;
+  float eps;
+  float offset;
+  ROOFTILE_MEMBERS(q_weight, k_weight, eps, offset)
+};
+
 struct RotaryParams {
   Heads<const Element> x;
   Angles cos;
@@ -46,15 +56,30 @@ struct RotaryParams {
   Heads<Element> v;
   unsigned kv_heads;
   unsigned keys;
-  ROOFTILE_MEMBERS(x, cos, sin, out, tokens, heads, half, count, lengths, k, v, kv_heads, keys)
+  HeadNorm norm;
+  ROOFTILE_MEMBERS(x, cos, sin, out, tokens, heads, half, count, lengths, k, v, kv_heads, keys,
+                   norm)
 };
+
+// The factor for a head, of which each of `lanes` neighbouring lanes has two vectors. That is a
+// power of two, so they lie in one warp.
+__device__ inline float rstd_of(const Eight (&own)[2], unsigned lanes, float eps) {
+  float squares = 0.f;
+  for (const Eight& vector : own)
+    for (int j = 0; j < 8; ++j) squares = fmaf(vector.number(j), vector.number(j), squares);
+  for (unsigned apart = 1; apart < lanes; apart *= 2)
+    squares += __shfl_xor_sync(~0u, squares, apart);
+  return rsqrtf(squares / (16 * lanes) + eps);
+}
 
 extern "C" __global__ void __launch_bounds__(THREADS) rotary(const RotaryParams params) {
   const unsigned tokens = params.tokens;
   const unsigned heads = params.heads;
   const unsigned half = params.half;
   const unsigned kv_heads = params.kv_heads;
-  const unsigned thread = blockIdx.x * THREADS + threadIdx.x;
+  const bool has_work = blockIdx.x * THREADS + threadIdx.x < params.count;
+  // The others repeat the first thread's loads, so that a norm's shuffles have whole warps.
+  const unsigned thread = has_work ? blockIdx.x * THREADS + threadIdx.x : 0;
   const unsigned vectors = half / 8;
   const unsigned groups = (heads + HEADS - 1) / HEADS;
   const unsigned row = thread / vectors / groups;
@@ -64,7 +89,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) rotary(const RotaryParams 
   const unsigned token = row % tokens;
   grid_dependency_wait();
   grid_launch_dependents();
-  if (thread >= params.count) return;
+  if (!NORMED && !has_work) return;
 
   const Element* x =
       params.x.first + (batch * params.x.batch_stride + token * params.x.token_stride +
@@ -78,7 +103,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) rotary(const RotaryParams 
   Element* v =
       params.v.first + (batch * params.v.batch_stride + place * params.v.token_stride + column);
 
-  Eight values[HEADS][2];
+  Eight values[HEADS][2] = {};
+  Eight weights[HEADS][2];
   Eight cosines[2];
   Eight sines[2];
 #pragma unroll
@@ -87,6 +113,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) rotary(const RotaryParams 
     for (int i = 0; i < HEADS; ++i)
       if (head + i < heads)
         values[i][side] = Eight::load(x + i * params.x.head_stride + side * half);
+#pragma unroll
+    for (int i = 0; NORMED && i < HEADS; ++i) {
+      const Element* weight = head + i < queries ? params.norm.q_weight : params.norm.k_weight;
+      weights[i][side] = Eight::load(weight + side * half + column);
+    }
     cosines[side] = Eight::load(params.cos.at(batch, token) + side * half + column);
     sines[side] = Eight::load(params.sin.at(batch, token) + side * half + column);
   }
@@ -96,6 +127,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) rotary(const RotaryParams 
                      "rotary_into_cache: a length is more than the cache holds");
     ROOFTILE_REQUIRE(length >= tokens, "rotary_into_cache: a length must count the new tokens too");
   }
+  float rstds[HEADS];
+#pragma unroll
+  for (int i = 0; NORMED && i < HEADS; ++i) rstds[i] = rstd_of(values[i], vectors, params.norm.eps);
+  if (!has_work) return;
+  const auto element = [&](int i, int side, int j) {
+    const float value = values[i][side].number(j);
+    return NORMED ? value * rstds[i] * (weights[i][side].number(j) + params.norm.offset) : value;
+  };
 #pragma unroll
   for (int i = 0; i < HEADS; ++i)
 #pragma unroll
@@ -103,9 +142,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) rotary(const RotaryParams 
       Vector<float, 8> rotated;
 #pragma unroll
       for (int j = 0; j < 8; ++j) {
-        const float across = values[i][1 - side].number(j) * sines[side].number(j);
-        rotated.at[j] =
-            fmaf(values[i][side].number(j), cosines[side].number(j), side ? across : -across);
+        const float across = element(i, 1 - side, j) * sines[side].number(j);
+        rotated.at[j] = fmaf(element(i, side, j), cosines[side].number(j), side ? across : -across);
       }
       const unsigned key = head + i - queries;
       const unsigned value = key - kv_heads;
