@@ -328,7 +328,7 @@ def decisions_at(function, *shapes, **settings):
 def test_by_default_only_the_gemms_that_we_are_no_slower_on_are_taken():
     weight = (4096, 4096)
     assert decisions_at(F.linear, (4096, 4096), weight) == {"linear"}
-    assert decisions_at(F.linear, (8, 4096), weight, has_cuda_graphs=True) == {"linear"}
+    assert decisions_at(F.linear, (8, 4096), weight, has_cuda_graphs=True) == {"gemv"}
     for shapes, settings, reason in (
         ([(8, 4096), weight], {}, "too little work"),
         ([(200, 4096), weight], {"has_cuda_graphs": True}, "cuBLAS is often faster"),

@@ -175,8 +175,10 @@ def assert_same_logits(model, reference, tokens, **options):
     assert (model(tokens, **options).logits - expected).norm() <= 0.05 * expected.norm()
 
 
-@pytest.mark.parametrize("implementation", ["sdpa", "eager"])
-def test_another_attention_can_be_chosen_afterwards(stock, tokens, implementation):
+@pytest.mark.parametrize("implementation", ["rooftile", "sdpa", "eager"])
+def test_it_pads_and_trains_on_whichever_attention_is_chosen_afterwards(
+    stock, tokens, implementation
+):
     model = convert(copy.deepcopy(stock))
     model.set_attn_implementation(implementation)
     past = transformers.StaticCache(model.config, 40)
@@ -320,18 +322,9 @@ def test_a_step_on_a_static_cache_replays_in_a_graph(stock, tokens, step):
         assert (logits - its_logits).norm() <= 0.05 * its_logits.norm()
 
 
-def test_what_cannot_be_done_is_named(stock, tokens):
-    model = convert(copy.deepcopy(stock))
-    tokens = tokens[:, :10]
-    odd = copy.deepcopy(stock)
-    odd.config.head_dim = 100
-    for attempt, message in (
-        (lambda: convert(odd), "a multiple of 16 up to 256, not 100"),
-        (lambda: convert(copy.deepcopy(stock).half()), "in bfloat16, not a llama in torch.float16"),
-        (lambda: model.requires_grad_()(tokens), "no gradient"),
-    ):
-        with pytest.raises(NotImplementedError, match=message):
-            attempt()
+def test_a_model_in_fp32_is_refused_by_name(stock):
+    with pytest.raises(NotImplementedError, match=r"bfloat16 or float16, not in torch\.float32"):
+        convert(copy.deepcopy(stock).float())
 
 
 @pytest.mark.parametrize("device", ["cpu"], indirect=True)

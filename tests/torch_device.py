@@ -73,7 +73,9 @@ class Answered(Loaded):
             answers = {OUTPUT: answers}
         for name, answer in answers.items():
             tensor = prepared.tensors[name]
-            operands[name][...] = encode(np, answer.expected, tensor.dtype).reshape(tensor.shape)
+            is_stored = answer.bound is None
+            stored = answer.expected if is_stored else encode(np, answer.expected, tensor.dtype)
+            operands[name][...] = stored.reshape(tensor.shape)
 
 
 def assert_bounds_fit(operands, case):

@@ -13,7 +13,6 @@ KERNEL_IDS = {
     "attention_fwd_bf16_causal": "attention/auto",
     "gemm_bf16": "gemm/auto",
     "rmsnorm_bf16": "rows/auto",
-    "rotary_bf16": "rotary/auto",
 }
 # Looked up while this family is imported, which is when the library records what it depends on.
 AUTOS = {problem: importing.kernel(kernel_id, problem) for problem, kernel_id in KERNEL_IDS.items()}
@@ -27,15 +26,6 @@ def _cache(keys: int) -> Case:
     """Transformers keeps each head's tokens together."""
     strides = KV_HEADS * keys * HEAD_SIZE, HEAD_SIZE, keys * HEAD_SIZE, 1
     return {**_strides("k", *strides), **_strides("v", *strides)}
-
-
-def _rotary(batch: int, tokens: int, heads: int) -> tuple[str, Case]:
-    case = {"batch": batch, "tokens": tokens, "heads": heads, "head_size": HEAD_SIZE}
-    if batch > 1:
-        # The sequences share their angles.
-        case |= _strides("cos", 0, HEAD_SIZE, 1)
-        case |= _strides("sin", 0, HEAD_SIZE, 1)
-    return "rotary_bf16", case
 
 
 def _attention(batch: int, tokens: int, context: int) -> tuple[str, Case]:
@@ -64,8 +54,6 @@ def calls(case: Case) -> list[tuple[Kernel, Case]]:
         # The queries' projection and the output's, which have one shape.
         _linear(batch, tokens, HIDDEN, HEADS * HEAD_SIZE),
         _linear(batch, tokens, HIDDEN, KV_HEADS * HEAD_SIZE),
-        _rotary(batch, tokens, HEADS),
-        _rotary(batch, tokens, KV_HEADS),
         _attention(batch, tokens, case.get("context", 0)),
         _linear(batch, tokens, HIDDEN, INTERMEDIATE),
         _linear(batch, tokens, INTERMEDIATE, HIDDEN),

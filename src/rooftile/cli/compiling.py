@@ -108,17 +108,17 @@ def _with_fields(kernels: list["Kernel"], text: str) -> list["Kernel"]:
 
 
 def _kernels(name: str, dtypes: list[str], gradients: bool, settings: "Settings") -> list["Kernel"]:
-    from rooftile.runtime.operator_sets import OPERATORS, kernels_of, llama_kernels
+    from rooftile.runtime.operator_sets import OPERATORS, SIXTEEN_BIT, kernels_of, llama_kernels
 
-    if name == "llama":
-        return llama_kernels(settings)
-    if name not in OPERATORS:
+    if name != "llama" and name not in OPERATORS:
         return [_loadable(name, settings)]
+    known = SIXTEEN_BIT if name == "llama" else OPERATORS[name].dtypes
+    taken = [dtype for dtype in dtypes if dtype in known]
+    if not taken:
+        raise RooftileError(f"{name} takes {' and '.join(known)}, not {' or '.join(dtypes)}")
+    if name == "llama":
+        return [kernel for dtype in taken for kernel in llama_kernels(dtype, settings)]
     operator = OPERATORS[name]
-    if not set(dtypes) & set(operator.dtypes):
-        raise RooftileError(
-            f"{name} takes {' and '.join(operator.dtypes)}, not {' or '.join(dtypes)}"
-        )
     sets = [name, operator.gradient] if gradients and operator.gradient else [name]
     return [kernel for dtype in dtypes for kernel in kernels_of(sets, dtype, settings)]
 

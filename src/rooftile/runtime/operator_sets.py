@@ -96,14 +96,19 @@ SETS = OPERATORS | {
     "rms_norm's gradient": _rows("rmsnorm_backward_{}"),
     "rms_norm and its gradient": OperatorSet((), (), shares=("rms_norm", "rms_norm's gradient")),
     "layer_norm's gradient": _rows("layernorm_backward_{}"),
+    "gemv": OperatorSet(("gemv/auto",), ("gemv_{}",)),
+    "a decoding step": OperatorSet(
+        ("rotary/auto",), ("rotary_cache_{}_normed",), shares=("gemv", "rotary_into_cache")
+    ),
 }
-# What rooftile.torch.llama calls.
-LLAMA = ("cached_attention", "linear", "rms_norm", "rotary_embedding")
+# What a model calls after rooftile.torch.llama's `convert`.
+LLAMA = ("cached_attention", "linear", "rms_norm", "a decoding step")
 # The problems and fields that its attention has with an attention_mask, or with a static cache.
 LLAMA_PADDING: tuple[tuple[str, dict[str, Any]], ...] = (
-    ("attention_fwd_bf16_causal", {"padded": True}),
-    ("attention_fwd_bf16_causal", {"padded": True, "mask_type": "u8"}),
-    ("attention_decode_bf16", {"padded": True, "mask_type": "u8"}),
+    ("attention_fwd_{}_causal", {"padded": True}),
+    ("attention_fwd_{}_causal", {"padded": True, "mask_type": "u8"}),
+    ("attention_decode_{}", {"padded": True}),
+    ("attention_decode_{}", {"padded": True, "mask_type": "u8"}),
 )
 # The set and the type, by kernel and problem.
 HOMES = {
@@ -123,10 +128,12 @@ def kernels_of(names: Iterable[str], dtype: str, settings: Settings) -> Iterator
         yield from kernels_of(SETS[name].shares, dtype, settings)
 
 
-def llama_kernels(settings: Settings) -> list[Kernel]:
+def llama_kernels(dtype: str, settings: Settings) -> list[Kernel]:
     folders = family_folders(settings.kernel_paths)
-    padded = [find_kernel(folders, name, None, fields).kernel for name, fields in LLAMA_PADDING]
-    return [*kernels_of(LLAMA, "bf16", settings), *padded]
+    kernels = list(kernels_of(LLAMA, dtype, settings))
+    for problem, fields in LLAMA_PADDING:
+        kernels.append(find_kernel(folders, problem.format(dtype), None, fields).kernel)
+    return kernels
 
 
 def load_for_operator(
@@ -155,10 +162,10 @@ def compile_ahead(kernel_set: KernelSet, target: str, settings: Settings) -> Seq
     return functions
 
 
-def compile_llama() -> None:
+def compile_llama(dtype: str) -> None:
     """For this machine's GPUs. One batch keeps all the cores busy, where four in turn would not."""
     settings = load_settings()
-    kernel_set = KernelSet("Llama", llama_kernels(settings))
+    kernel_set = KernelSet(f"a decoder in {dtype}", llama_kernels(dtype, settings))
     gpus = usable_gpus(settings.targets, needs_baselines=False)
     for target in {target for _, target in gpus.values()}:
         compile_ahead(kernel_set, target, settings)

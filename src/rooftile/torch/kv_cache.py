@@ -1,5 +1,7 @@
 """Decoding with a cache of keys and values: `rotary_into_cache` and `cached_attention`."""
 
+from typing import Any
+
 import torch
 
 from rooftile.runtime.overlap import overlap
@@ -21,6 +23,8 @@ from rooftile.torch.replay import launch
 from rooftile.torch.scalars import as_float
 
 NAME = "cached_attention"
+# Those that the rotary kernel can normalise.
+NORMED_HEAD_SIZES = (16, 32, 64, 128, 256)
 
 
 def cached_attention(
@@ -127,6 +131,7 @@ def _fake_storing(
     lengths: torch.Tensor,
     key: torch.Tensor,
     value: torch.Tensor,
+    *_norm: Any,
 ) -> torch.Tensor:
     dtype_of("rotary_into_cache", input=input, cos=cos, sin=sin, key=key, value=value)
     if not _fits_cache(input, key, value) or input.shape[2] <= 2 * key.shape[2]:
@@ -150,18 +155,32 @@ def _run_storing(
     lengths: torch.Tensor,
     key: torch.Tensor,
     value: torch.Tensor,
+    *norm: Any,
 ) -> torch.Tensor:
+    """`norm` is empty, or has the weights of the queries' and the keys' RMSNorms, their eps and their offset."""
     out = _fake_storing(input, cos, sin, lengths, key, value)
     cos = angles_for(input, cos)
     sin = angles_for(input, sin)
     problem = f"rotary_cache_{dtype_of('rotary_into_cache', input=input)}"
-    launch("rotary/auto", problem, readable(input), cos, sin, aligned(lengths), key, value, out=out)
+    operands = [readable(input), cos, sin, aligned(lengths), key, value]
+    if norm:
+        q_weight, k_weight, *numbers = norm
+        operands += [aligned(q_weight), aligned(k_weight), *numbers]
+        problem += "_normed"
+    launch("rotary/auto", problem, *operands, out=out)
     return out
 
 
 _STORING = Operator(
     "rotary_into_cache(Tensor input, Tensor cos, Tensor sin, Tensor lengths, Tensor(a!) key, "
     "Tensor(b!) value) -> Tensor",
+    _run_storing,
+    _fake_storing,
+)
+# Only a converted model's decoding steps call it.
+Operator(
+    "normed_rotary_into_cache(Tensor input, Tensor cos, Tensor sin, Tensor lengths, Tensor(a!) key, "
+    "Tensor(b!) value, Tensor q_weight, Tensor k_weight, float eps, float offset) -> Tensor",
     _run_storing,
     _fake_storing,
 )

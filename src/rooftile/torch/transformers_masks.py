@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch.utils._pytree import tree_map_only
@@ -16,6 +16,14 @@ from rooftile.torch.mask_rules import Rule, rule_of
 TENSORS = ("seen", "starts", "lengths", "q_ranges", "k_ranges", "sequence_starts")
 ARITHMETIC = ("add", "radd", "sub", "rsub", "mul", "rmul", "truediv", "neg")
 OPERATORS = (*ARITHMETIC, "eq", "ne", "lt", "le", "gt", "ge", "getitem")
+
+
+class CachedKeys(NamedTuple):
+    """What a `Mask` has of the same names, for a cache that keeps them itself. It stands for the cache's length."""
+
+    lengths: torch.Tensor
+    starts: torch.Tensor | None = None
+    seen: torch.Tensor | None = None
 
 
 class Mask:
@@ -83,7 +91,7 @@ def make_mask(
     batch_size: int,
     q_length: int,
     kv_length: int,
-    q_offset: int | torch.Tensor = 0,
+    q_offset: int | torch.Tensor | CachedKeys = 0,
     kv_offset: int = 0,
     mask_function: Callable[..., Any] = masking_utils.causal_mask_function,
     attention_mask: torch.Tensor | Mask | None = None,
@@ -96,6 +104,9 @@ def make_mask(
     """For `AttentionMaskInterface`. The offsets are the positions of the first query and the first key."""
     if isinstance(attention_mask, Mask):
         return attention_mask
+    if isinstance(q_offset, CachedKeys):
+        rule = None if use_vmap else rule_of(mask_function)
+        return _of_cached_keys((batch_size, 1, q_length, kv_length), q_offset, rule)
     hides_nothing = mask_function is masking_utils.bidirectional_mask_function
     if hides_nothing and attention_mask is None and allow_is_bidirectional_skip:
         return None
@@ -132,6 +143,22 @@ def make_mask(
         mask.seen = padded[:, None, None, kv_offset : kv_offset + mask.key_count].bool()
     if rule.ahead == 0 and (attention_mask is not None or torch.is_tensor(end)):
         _add_ranges(mask, end, device)
+    return mask
+
+
+def _of_cached_keys(
+    shape: tuple[int, int, int, int], cached: CachedKeys, rule: Rule | None
+) -> Mask:
+    def refuse() -> NoReturn:
+        raise NotImplementedError("a mask other than a causal one or a window")
+
+    if rule is None or rule.ahead != 0 or rule.sequences is not None:
+        # A model may make a mask and never use it. No layer has this shape, so any use asks for the dense one.
+        return Mask((*shape[:3], 0), refuse)
+    mask = Mask(shape, refuse)
+    mask.window = rule.window
+    mask.ahead = 0
+    mask.lengths, mask.starts, mask.seen = cached
     return mask
 
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 import torch
 from torch.fx import Graph, Node
 
-from rooftile.torch.backend import epilogues, policy
+from rooftile.torch.backend import epilogues, gemv, policy
 from rooftile.torch.backend.decisions import note_left, note_taken
 from rooftile.torch.backend.joining import join_projections
 from rooftile.torch.backend.nodes import aten, calls, insert, replace, value
 from rooftile.torch.backend.options import Options
-from rooftile.torch.backend.projections import Projection
+from rooftile.torch.backend.projections import Projection, remaining
 
 OPERATION = "gemm"
 
@@ -23,6 +23,7 @@ def rewrite(graph: Graph, options: Options) -> None:
             note_left(OPERATION, projection.tensors, reason)
         else:
             projections[node] = projection
+    gemv.rewrite(projections, options)
     for each in _open_to_epilogues(projections, options):
         epilogues.fuse_gated(each, projections)
     for each in _open_to_epilogues(projections, options):
@@ -31,23 +32,18 @@ def rewrite(graph: Graph, options: Options) -> None:
         epilogues.fuse_activation(each, options)
     for each in _open_to_epilogues(projections, options):
         epilogues.fuse_residual(each, options)
-    join_projections(_remaining(projections), options)
-    for each in _remaining(projections):
+    join_projections(remaining(projections), options)
+    for each in remaining(projections):
         _replace_alone(each, options)
     for node in calls(graph, aten.bmm.default, aten.baddbmm.default):
         tensors = [value(each) for each in node.args[-2:]]
         note_left(OPERATION, tensors, "it is batched, where we tie at best")
 
 
-def _remaining(projections: Mapping[Node, Projection]) -> Iterator[Projection]:
-    """A fusion erases its GEMMs from the graph."""
-    return (each for node, each in projections.items() if not node._erased)
-
-
 def _open_to_epilogues(
     projections: Mapping[Node, Projection], options: Options
 ) -> Iterator[Projection]:
-    for each in _remaining(projections):
+    for each in remaining(projections):
         if each.is_bf16 and not options.unless_forced(policy.fused_gemm(each.columns, each.depth)):
             yield each
 

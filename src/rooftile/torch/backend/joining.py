@@ -1,7 +1,7 @@
 """Makes one launch of two or three projections of one input, such as Q, K and V."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 
 import torch
 from torch.fx import Node
@@ -11,10 +11,9 @@ from rooftile.torch.backend import policy
 from rooftile.torch.backend.decisions import note_left, note_taken
 from rooftile.torch.backend.gemm_operators import JOINED_LINEAR
 from rooftile.torch.backend.nodes import (
-    CAST,
     aten,
     insert,
-    is_call,
+    is_constant,
     is_view,
     namespace,
     readers,
@@ -30,6 +29,12 @@ MOST_JOINED = 3
 
 
 def join_projections(projections: Iterable[Projection], options: Options) -> None:
+    for group in groups_of(projections):
+        _join(group, options)
+
+
+def groups_of(projections: Iterable[Projection]) -> Iterator[list[Projection]]:
+    """Those that can share a launch, in the graph's order."""
     groups: dict[Hashable, list[Projection]] = defaultdict(list)
     for each in projections:
         if _can_join(each):
@@ -38,7 +43,7 @@ def join_projections(projections: Iterable[Projection], options: Options) -> Non
         # An adapter's narrow projections have the same input.
         widest = sorted(group, key=lambda each: -each.columns)[:MOST_JOINED]
         if len(widest) > 1:
-            _join([each for each in group if each in widest], options)
+            yield [each for each in group if each in widest]
 
 
 def _can_join(projection: Projection) -> bool:
@@ -46,17 +51,9 @@ def _can_join(projection: Projection) -> bool:
     parameters = [each for each in (projection.transposed_weight, projection.bias) if each]
     return (
         projection.columns % LEAST_SEAM_STEP == 0
-        and all(_is_made_of_inputs(each) for each in parameters)
+        and all(is_constant(each, may_be_cast=True) for each in parameters)
         and all(_takes_any_strides(each) for each in readers(projection.node))
     )
-
-
-def _is_made_of_inputs(node: Node) -> bool:
-    """Whether it is only a view or a cast of the graph's inputs, which the graph does not write."""
-    if node.op in ("placeholder", "get_attr"):
-        return not any(each.op == "call_function" and each.is_impure() for each in node.users)
-    is_cheap = is_view(node) or is_call(node, CAST)
-    return is_cheap and all(_is_made_of_inputs(each) for each in node.all_input_nodes)
 
 
 def _takes_any_strides(reader: Node) -> bool:
@@ -77,7 +74,7 @@ def _join(group: list[Projection], options: Options) -> None:
         note_left("joining", tensors, reason)
         return
     place = first.node
-    weights = [_hoisted(each.weight(each.node), place) for each in group]
+    weights = [hoisted(each.weight(each.node), place) for each in group]
     if is_in_place:
         note_taken("gemm", tensors, "joined_linear")
         joined = insert(place, JOINED_LINEAR, first.input, *weights)
@@ -85,9 +82,14 @@ def _join(group: list[Projection], options: Options) -> None:
         note_taken("gemm", tensors, "linear on a joined copy of the weights")
         operands = [first.input, insert(place, aten.cat.default, weights)]
         if first.bias is not None:
-            biases = [_hoisted(each.bias, place) for each in group]
+            biases = [hoisted(each.bias, place) for each in group]
             operands.append(insert(place, aten.cat.default, biases))
         joined = insert(place, torch.ops.rooftile.linear.default, *operands)
+    share_out(joined, group)
+
+
+def share_out(joined: Node, group: list[Projection]) -> None:
+    """Each projection becomes its own columns of the joined result."""
     start = 0
     for each in group:
         end = start + each.columns
@@ -97,11 +99,11 @@ def _join(group: list[Projection], options: Options) -> None:
         start = end
 
 
-def _hoisted(node: Node, place: Node) -> Node:
+def hoisted(node: Node, place: Node) -> Node:
     """The node, moved with its inputs to before that place if it came later."""
     if node > place:
         for each in node.all_input_nodes:
-            _hoisted(each, place)
+            hoisted(each, place)
         place.prepend(node)
     return node
 

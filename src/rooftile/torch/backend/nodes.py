@@ -72,6 +72,15 @@ def readers(node: Node) -> Iterator[Node]:
             yield user
 
 
+def is_constant(node: Node, *, may_be_cast: bool = False) -> bool:
+    """Whether it is only a view of the graph's inputs, which the graph does not write."""
+    if node.op in ("placeholder", "get_attr"):
+        return not any(each.op == "call_function" and each.is_impure() for each in node.users)
+    is_cheap = is_view(node) or (may_be_cast and is_call(node, CAST))
+    inputs = node.all_input_nodes
+    return is_cheap and all(is_constant(each, may_be_cast=may_be_cast) for each in inputs)
+
+
 def _is_opaque(node: Node) -> bool:
     """Whether Inductor can fuse nothing across it."""
     is_at_an_end = node.op in ("placeholder", "get_attr", "output")

@@ -1,6 +1,6 @@
 """A linear layer as an ATen graph has it: `mm` or `addmm`, between reshapes."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -90,3 +90,8 @@ class Projection:
         if is_scaled or (self.bias and value(self.bias).shape != (self.columns,)):
             return "it is scaled, or adds a matrix"
         return None
+
+
+def remaining(projections: Mapping[Node, Projection]) -> Iterator[Projection]:
+    """A fusion erases its GEMMs from the graph."""
+    return (each for node, each in projections.items() if not node._erased)
