@@ -32,6 +32,7 @@ JOIN_STEPS = 1.5
 # do not fit in L2, a step takes so much longer.
 WAVES_IN_STEP = 3
 L2_MISS_FACTOR = 1.3
+WINDOW_MISS_FACTOR = 1.15
 # For each element of a query's head: Q, the output's gradient, and dQ in FP32.
 WALKED_BYTES = 8
 
@@ -148,9 +149,12 @@ def _splits(work: Work, tiles: int) -> int:
         cut_share = min(1.0, work.case["queries"] / work.case["keys"])
 
     def miss_factor(splits: int) -> float:
-        # Under a window, splitting does not win it back.
-        if work.group == 1 or work.problem.windowed:
+        if work.group == 1:
             return 1.0
+        # Under a window, splitting wins it back only for the kernel that adds the most to dQ.
+        if work.problem.windowed:
+            is_missing = _source(work.form) is Source.WIDE and splits == 1
+            return WINDOW_MISS_FACTOR if is_missing else 1.0
         if tiles <= WAVES_IN_STEP * work.hardware.sm_count:
             return 1.0
         tiles_of_head = ceil_div(work.case["keys"], _tiling(work.form).keys)
