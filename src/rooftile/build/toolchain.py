@@ -15,7 +15,7 @@ from rooftile.spec import CudaLibrary, Source, Tile
 
 _OLDEST_GCC = 10
 _NEWEST_GCC = 15
-_CUB_HEADER = re.compile(r"^#include <(cub/[^>]+)>", re.MULTILINE)
+_CUB_HEADER = re.compile(r"^#include <((?:cub|cuda)/[^>]+)>", re.MULTILINE)
 
 
 class CompilerError(VerdictError):
