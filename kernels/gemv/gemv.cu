@@ -46,9 +46,9 @@ struct GemvParams {
   int handover;
   // Unless it is NONE, the first matrix's columns go through it, and multiply the second's.
   Activation gate;
-  int is_normed;
+  // If NORMED: the warps that add one token's squares, and what is added to the norm's weight.
+  int parts;
   float eps;
-  // It is added to the norm's weight.
   float offset;
   const Element* x;
   int64_t x_pitch;
@@ -59,7 +59,7 @@ struct GemvParams {
   Element* out;
   int64_t out_pitch;
   ROOFTILE_MEMBERS(weights, x_map, norm_map, first_columns, tokens, columns, depth, tiles, stages,
-                   lookahead, handover, gate, is_normed, eps, offset, x, x_pitch, biases, residual,
+                   lookahead, handover, gate, parts, eps, offset, x, x_pitch, biases, residual,
                    residual_pitch, out, out_pitch)
 
   __device__ bool is_gated() const { return gate != Activation::NONE; }
@@ -75,23 +75,24 @@ class Stages {
  public:
   __device__ explicit Stages(const GemvParams& params)
       : count_(params.stages), tokens_(params.tokens) {
-    bytes = (TILE_ROWS + params.tokens + params.is_normed) * ROW_BYTES;
+    bytes = (TILE_ROWS + params.tokens + NORMED) * ROW_BYTES;
+    barriers_ = base_ + count_ * bytes + 4 * (sums() + 8 * GROUPS);
   }
 
   int bytes;
   int phase = 0;
 
-  __device__ uint32_t weights() const { return dynamic_shared() + stage_ * bytes; }
+  __device__ uint32_t weights() const { return base_ + stage_ * bytes; }
   __device__ uint32_t x() const { return weights() + TILE_ROWS * ROW_BYTES; }
   __device__ uint32_t norm() const { return x() + tokens_ * ROW_BYTES; }
-  __device__ uint32_t full() const { return barriers() + 16 * stage_; }
+  __device__ uint32_t full() const { return barriers_ + 16 * stage_; }
   __device__ uint32_t empty() const { return full() + 8; }
 
   // One warp's sums for a token and a row. Two tiles take turns.
   __device__ float& sum(int turn, int warp, int token, int row) const {
     return floats()[((turn * WARPS + warp) * tokens_ + token) * TILE_ROWS + row];
   }
-  __device__ float& rstd(int token) const { return floats()[sums() + token]; }
+  __device__ float& squares(int share) const { return floats()[sums() + share]; }
 
   __device__ void advance() {
     if (++stage_ == count_) {
@@ -110,14 +111,13 @@ class Stages {
  private:
   __device__ int sums() const { return 2 * WARPS * tokens_ * TILE_ROWS; }
   __device__ float* floats() const {
-    return static_cast<float*>(__cvta_shared_to_generic(dynamic_shared() + count_ * bytes));
-  }
-  __device__ uint32_t barriers() const {
-    return dynamic_shared() + count_ * bytes + 4 * (sums() + 8 * GROUPS);
+    return static_cast<float*>(__cvta_shared_to_generic(base_ + count_ * bytes));
   }
 
   int count_;
   int tokens_;
+  uint32_t base_ = dynamic_shared();
+  uint32_t barriers_;
   int stage_ = 0;
 };
 
@@ -152,7 +152,7 @@ struct Cursor {
     each_half([&](int half, const TensorMap& map, const int (&corner)[3]) {
       tma_load(stages.weights() + half * HALF_ROWS * ROW_BYTES, map, corner, stages.full());
     });
-    if (params.is_normed) tma_load(stages.norm(), params.norm_map, {panel, 0, 0}, stages.full());
+    if (NORMED) tma_load(stages.norm(), params.norm_map, {panel, 0, 0}, stages.full());
   }
 
   __device__ void load_x(const Stages& stages) const {
@@ -171,6 +171,7 @@ __device__ inline void produce(const GemvParams& params) {
   Stages stages(params);
   Cursor loads{params};
   prefetch(params.x_map);
+#pragma unroll 1
   for (int step = 0; step < first_steps; ++step) {
     loads.load_weights(stages);
     loads.advance();
@@ -179,6 +180,7 @@ __device__ inline void produce(const GemvParams& params) {
   Cursor prefetches = loads;
   int fetched = first_steps;
   const auto fetch_up_to = [&](int end) {
+#pragma unroll 1
     for (; fetched < min(count, end); ++fetched) {
       if (params.lookahead) prefetches.prefetch_weights();
       prefetches.advance();
@@ -190,6 +192,7 @@ __device__ inline void produce(const GemvParams& params) {
   grid_dependency_wait();
   Stages first_stages(params);
   Cursor first_loads{params};
+#pragma unroll 1
   for (int step = 0; step < first_steps; ++step) {
     first_loads.load_x(first_stages);
     first_loads.advance();
@@ -206,37 +209,72 @@ __device__ inline void produce(const GemvParams& params) {
   }
 }
 
-// Of this lane's row for ldmatrix_x4, in a box of `rows` rows by WARPS panels that TMA has
-// swizzled. `vector` counts the panel's eight vectors of 16 bytes.
+// Where a lane's row for ldmatrix_x4 lies in a box of `rows` rows by WARPS panels that TMA has
+// swizzled. `vector` counts the panel's eight vectors of 16 bytes, and so changes by XOR.
 __device__ inline uint32_t offset_in_box(int rows, int panel, int row, int vector) {
   const int line = panel * rows + row;
-  return line * 128 + (vector ^ line % 8) * 16;
+  // Opaque, or each step would work it out again.
+  return __shfl_sync(~0u, line * 128 + (vector ^ line % 8) * 16, threadIdx.x % 32);
 }
+
+// A norm's rstd, split so that the tokens' share of it takes no rounding. That share keeps their
+// products with the norm's weight within FP16's range. The rest multiplies the sums.
+struct Rstd {
+  float whole;
+
+  __device__ float power_of_two() const {
+    return __uint_as_float(__float_as_uint(fminf(fmaxf(whole, 0x1p-14f), 0x1p15f)) & 0xFF800000);
+  }
+  __device__ float rest() const { return __fdividef(whole, power_of_two()); }
+};
 
 class Consumer {
  public:
   __device__ Consumer(const GemvParams& params, int warp)
-      : params_(params), stages_(params), warp_(warp) {}
+      : params_(params), stages_(params), warp_(warp) {
+    const int lane = threadIdx.x % 32;
+    weights_offset_ =
+        lane / 8 % 2 * HALF_ROWS * ROW_BYTES + offset_in_box(HALF_ROWS, warp, lane % 8, lane / 16);
+    norm_offset_ = offset_in_box(1, warp, 0, lane / 8);
+    for (int group = 0; group < GROUPS; ++group)
+      x_offsets_[group] =
+          offset_in_box(params.tokens, warp, token_at(8 * group + lane % 8), lane / 8);
+  }
 
   __device__ void run() {
     grid_dependency_wait();
-    if (params_.is_normed) find_rstds();
+    float factor = 1.f;
+    if (NORMED) {
+      add_squares();
+      factor = rstd_of(token_at(threadIdx.x / TILE_ROWS)).rest();
+      for (int group = 0; group < GROUPS; ++group)
+        scales_[group] =
+            pair_of(rstd_of(token_at(8 * group + fragment_first_row())).power_of_two());
+    }
+    const int steps = params_.steps();
     int turn = 0;
 #pragma unroll 1
     for (int tile = blockIdx.x; tile < params_.tiles; tile += gridDim.x) {
       const Place place = place_in(tile);
-      // Loaded now, so that the epilogue does not wait for it.
-      const float addend = place.is_stored ? addend_at(place) : 0.f;
+      // Loaded now, so that the epilogue does not wait for them.
+      const Addends addends = addends_at(place);
       AccumulatorFragment<8 * GROUPS> sums = {};
 #pragma unroll 1
-      for (int step = 0; step < params_.steps(); ++step) add_step(sums);
+      for (int step = 0; step < steps; ++step) add_step(sums);
       share(sums, turn);
-      if (place.is_stored) store(place, addend, turn);
+      if (place.is_stored) store(place, factor, addends, turn);
       turn ^= 1;
     }
   }
 
  private:
+  using Pair = std::conditional_t<Output::DTYPE == Output::F16, __half2, __nv_bfloat162>;
+
+  struct Addends {
+    Element bias = 0.f;
+    Element residual = 0.f;
+  };
+
   // The element of a tile's output that this thread stores, if any.
   struct Place {
     int token;
@@ -253,82 +291,90 @@ class Consumer {
     return {token, row, column, token < params_.tokens && row < width && column < params_.columns};
   }
 
-  __device__ float addend_at(Place place) const {
+  __device__ Addends addends_at(Place place) const {
     const int matrix = params_.matrix_of(place.column);
-    float addend = 0.f;
-    if (const Element* bias = params_.biases[matrix])
-      addend = float(bias[place.column - params_.first_columns[matrix]]);
-    if (params_.residual)
-      addend += float(params_.residual[place.token * params_.residual_pitch + place.column]);
-    return addend;
+    const Element* bias = params_.biases[matrix];
+    Addends addends;
+    if (place.is_stored && bias) addends.bias = bias[place.column - params_.first_columns[matrix]];
+    if (place.is_stored && params_.residual)
+      addends.residual = params_.residual[place.token * params_.residual_pitch + place.column];
+    return addends;
   }
 
-  // Every block works them out for itself, which costs less than a launch would.
-  __device__ void find_rstds() {
+  // Every block does this for itself, which costs less than a launch would. Each token has `parts`
+  // warps.
+  __device__ void add_squares() {
+    constexpr int LOADS = 4;
+    const int stride = 256 * params_.parts;
 #pragma unroll 1
-    for (int token = warp_; token < params_.tokens; token += WARPS) {
-      const Element* x = params_.x + token * params_.x_pitch;
+    for (int share = warp_; share < params_.tokens * params_.parts; share += WARPS) {
+      const Element* x = params_.x + share / params_.parts * params_.x_pitch;
       float squares = 0.f;
 #pragma unroll 1
-      for (int first = threadIdx.x % 32 * 8; first < params_.depth; first += 8 * 256) {
-        Packed<Element, 8> vectors[8] = {};
+      for (int first = share % params_.parts * 256 + threadIdx.x % 32 * 8; first < params_.depth;
+           first += LOADS * stride) {
+        Packed<Element, 8> vectors[LOADS] = {};
 #pragma unroll
-        for (int i = 0; i < 8; ++i)
-          if (first + 256 * i < params_.depth) vectors[i] = vectors[i].load(x + first + 256 * i);
+        for (int i = 0; i < LOADS; ++i)
+          if (first + i * stride < params_.depth)
+            vectors[i] = vectors[i].load(x + first + i * stride);
 #pragma unroll
         for (const auto& vector : vectors)
           for (int i = 0; i < 8; ++i) squares = fmaf(vector.number(i), vector.number(i), squares);
       }
       for (int lanes = 1; lanes < 32; lanes *= 2) squares += __shfl_xor_sync(~0u, squares, lanes);
-      if (threadIdx.x % 32 == 0)
-        stages_.rstd(token) = rsqrtf(squares / params_.depth + params_.eps);
+      if (threadIdx.x % 32 == 0) stages_.squares(share) = squares;
     }
     named_sync(CONSUMERS_BARRIER, 32 * WARPS);
+  }
+
+  __device__ Rstd rstd_of(int token) const {
+    float squares = 0.f;
 #pragma unroll
-    for (int group = 0; group < GROUPS; ++group)
-      rstds_[group] = stages_.rstd(token_at(8 * group + fragment_first_row()));
+    for (int part = 0; part < WARPS; ++part)
+      if (part < params_.parts) squares += stages_.squares(token * params_.parts + part);
+    return {rsqrtf(__fdividef(squares, params_.depth) + params_.eps)};
   }
 
   // Past the last token, that one stands in.
   __device__ int token_at(int index) const { return min(index, params_.tokens - 1); }
 
-  __device__ uint32_t normalised(uint32_t x_pair, uint32_t weight_pair, float rstd) const {
-    const Packed<Element, 2> x{x_pair};
-    const Packed<Element, 2> weight{weight_pair};
-    Vector<float, 2> pair;
-    for (int i = 0; i < 2; ++i)
-      pair.at[i] = x.number(i) * rstd * (weight.number(i) + params_.offset);
-    return __builtin_bit_cast(uint32_t, rounded<Output::DTYPE>(pair));
+  __device__ static Pair pair_of(float number) { return {Element(number), Element(number)}; }
+
+  // The offset is 0 or 1, so this rounds once.
+  __device__ uint32_t normalised(uint32_t x, uint32_t weight, Pair scale) const {
+    const Pair scaled = __hmul2_rn(reinterpret_cast<const Pair&>(x), scale);
+    const Pair result =
+        __hfma2(scaled, reinterpret_cast<const Pair&>(weight), __hmul2_rn(scaled, offset_));
+    return reinterpret_cast<const uint32_t&>(result);
   }
 
   __device__ void add_step(AccumulatorFragment<8 * GROUPS>& sums) {
-    const int lane = threadIdx.x % 32;
+    uint32_t weights[4][4];
+    uint32_t norm[2][4];
+    uint32_t x[GROUPS][2][4];
     barrier_wait(stages_.full(), stages_.phase);
-    // Each pass has 32 elements of the warp's panel.
 #pragma unroll
-    for (int first = 0; first < 8; first += 4) {
-      uint32_t weights[2][4];
-      const uint32_t half = stages_.weights() + lane / 8 % 2 * HALF_ROWS * ROW_BYTES;
+    for (int i = 0; i < 4; ++i)
+      ldmatrix_x4(weights[i], stages_.weights() + (weights_offset_ ^ 32 * i));
 #pragma unroll
-      for (int i = 0; i < 2; ++i)
-        ldmatrix_x4(weights[i],
-                    half + offset_in_box(HALF_ROWS, warp_, lane % 8, first + 2 * i + lane / 16));
-      const int vector = first + lane / 8;
-      uint32_t norm[4];
-      if (params_.is_normed) ldmatrix_x4(norm, stages_.norm() + offset_in_box(1, warp_, 0, vector));
-#pragma unroll
-      for (int group = 0; group < GROUPS; ++group) {
-        const int token = token_at(8 * group + lane % 8);
-        uint32_t x[4];
-        ldmatrix_x4(x, stages_.x() + offset_in_box(params_.tokens, warp_, token, vector));
-        if (params_.is_normed)
-          for (int i = 0; i < 4; ++i) x[i] = normalised(x[i], norm[i], rstds_[group]);
-        multiply_add(sums.group(8 * group), weights[0], {x[0], x[1]});
-        multiply_add(sums.group(8 * group), weights[1], {x[2], x[3]});
-      }
+    for (int i = 0; i < 2; ++i) {
+      if (NORMED) ldmatrix_x4(norm[i], stages_.norm() + (norm_offset_ ^ 64 * i));
+      for (int group = 0; group < GROUPS; ++group)
+        ldmatrix_x4(x[group][i], stages_.x() + (x_offsets_[group] ^ 64 * i));
     }
     barrier_arrive(stages_.empty());
     stages_.advance();
+#pragma unroll
+    for (int i = 0; i < 2; ++i)
+#pragma unroll
+      for (int group = 0; group < GROUPS; ++group) {
+        uint32_t (&own)[4] = x[group][i];
+        for (int j = 0; NORMED && j < 4; ++j)
+          own[j] = normalised(own[j], norm[i][j], scales_[group]);
+        multiply_add(sums.group(8 * group), weights[2 * i], {own[0], own[1]});
+        multiply_add(sums.group(8 * group), weights[2 * i + 1], {own[2], own[3]});
+      }
   }
 
   __device__ static void multiply_add(float (&d)[4], const uint32_t (&a)[4],
@@ -349,25 +395,31 @@ class Consumer {
     named_sync(CONSUMERS_BARRIER, 32 * WARPS);
   }
 
-  __device__ void store(Place place, float addend, int turn) const {
+  __device__ void store(Place place, float factor, Addends addends, int turn) const {
     const auto total = [&](int row) {
       float sum = 0.f;
 #pragma unroll
       for (int warp = 0; warp < WARPS; ++warp) sum += stages_.sum(turn, warp, place.token, row);
-      return sum;
+      return sum * factor;
     };
     float value = total(place.row);
     if (params_.gate == Activation::SILU) value = activate<Activation::SILU>(value);
     if (params_.gate == Activation::GELU) value = activate<Activation::GELU>(value);
     if (params_.is_gated()) value *= total(place.row + HALF_ROWS);
-    params_.out[place.token * params_.out_pitch + place.column] = Element(value + addend);
+    value += float(addends.bias) + float(addends.residual);
+    params_.out[place.token * params_.out_pitch + place.column] = Element(value);
   }
 
   const GemvParams& params_;
   Stages stages_;
   const int warp_;
+  const Pair offset_ = pair_of(params_.offset);
+  // Of this lane's first rows for ldmatrix, in a stage's three parts.
+  uint32_t weights_offset_;
+  uint32_t x_offsets_[GROUPS];
+  uint32_t norm_offset_;
   // Of the tokens that this lane has in B.
-  float rstds_[GROUPS] = {};
+  Pair scales_[GROUPS];
 };
 
 // Three blocks have room on an SM, so that those of the next launches can wait beside this one's.

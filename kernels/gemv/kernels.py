@@ -48,6 +48,7 @@ class Schedule(NamedTuple):
     shared_bytes: int
     lookahead: int
     handover: int
+    block_steps: int = 10**9
 
 
 SCHEDULE = Schedule(shared_bytes=106 << 10, lookahead=0, handover=2)
@@ -55,7 +56,15 @@ SCHEDULE = Schedule(shared_bytes=106 << 10, lookahead=0, handover=2)
 
 def _function(problem: Gemv, groups: int) -> Function:
     opcode = "HMMA.16816.F32.BF16" if problem.dtype == "bf16" else "HMMA.16816.F32"
-    return variant("gemv", SOURCE, opcode, ("sm_90a",), DTYPE=problem.dtype.upper(), GROUPS=groups)
+    return variant(
+        "gemv",
+        SOURCE,
+        opcode,
+        ("sm_90a",),
+        DTYPE=problem.dtype.upper(),
+        GROUPS=groups,
+        NORMED=int(problem.normed),
+    )
 
 
 def variants(problem: Gemv, _target: str) -> list[Function]:
@@ -115,9 +124,10 @@ def plan(
 
     groups = ceil_div(tokens, 8)
     tiles = ceil_div(columns, HALF_ROWS if problem.gate else TILE_ROWS)
-    blocks = min(tiles, hardware.sm_count)
+    own_tiles = ceil_div(schedule.block_steps, ceil_div(case["k"], PANEL * WARPS))
+    blocks = max(min(tiles, hardware.sm_count), ceil_div(tiles, own_tiles))
     steps = ceil_div(tiles, blocks) * ceil_div(case["k"], PANEL * WARPS)
-    # Each stage has two barriers. The rest is two tiles' sums, and each token's rstd.
+    # Each stage has two barriers. The rest is two tiles' sums, and the tokens' squares.
     stage_bytes = (TILE_ROWS + tokens + int(problem.normed)) * ROW_BYTES + 16
     other_bytes = 4 * (2 * WARPS * tokens * TILE_ROWS + 8 * groups)
     stages = min(steps, (schedule.shared_bytes - other_bytes) // stage_bytes)
@@ -139,7 +149,7 @@ def plan(
         lookahead=schedule.lookahead,
         handover=schedule.handover,
         gate=ACTIVATIONS[problem.gate],
-        is_normed=int(problem.normed),
+        parts=max(1, WARPS // tokens),
         eps=Scalar("f32", "eps") if problem.normed else 0.0,
         offset=Scalar("f32", "offset") if problem.normed else 0.0,
         x=Pointer("x"),

@@ -31,7 +31,7 @@ def numbered(name: str, count: int) -> list[str]:
 class Gemv(Problem):
     """out = x @ weight.T, with the columns of all its `matrices` side by side. x is (tokens, K).
 
-    If `normed`, x goes through an RMSNorm whose weight is `norm_weight + offset`, and is rounded. If
+    If `normed`, x goes through an RMSNorm whose weight is `norm_weight + offset`, and may be rounded. If
     `biased`, each matrix has a bias. With a `gate`, the first of two matrices' columns go through that
     activation, and multiply the second's. If it `has_residual`, that is added last.
     """
@@ -111,6 +111,8 @@ class Gemv(Problem):
     def check_scalars(self, scalars: Mapping[str, float]) -> None:
         if self.normed and scalars["eps"] < 0:
             raise ValueError(f"eps must not be negative, and is {scalars['eps']}")
+        if self.normed and scalars["offset"] not in (0, 1):
+            raise ValueError(f"offset must be 0 or 1, not {scalars['offset']}")
 
     def ops(self, case: Case) -> int:
         return 2 * case["m"] * sum(self.widths(case)) * case["k"]
@@ -202,7 +204,7 @@ class Gemv(Problem):
                 cases.append(self.sized(1, hidden, mlp))
             elif self.has_residual:
                 cases += [self.sized(1, hidden, hidden), self.sized(1, mlp, hidden)]
-            elif self.normed:
+            elif self.matrices == MOST_MATRICES:
                 cases.append(self.sized(1, hidden, *attention))
         return cases
 
@@ -211,6 +213,7 @@ def _problems() -> Iterator[Gemv]:
     """Fields combine through `rooftile.load`. A combination has a name here so that it is probed."""
     for dtype in ("bf16", "f16"):
         yield Gemv(f"gemv_{dtype}", dtype, "tensor")
+        yield Gemv(f"gemv_{dtype}_normed", dtype, "tensor", normed=True)
     yield Gemv("gemv_bf16_qkv", "bf16", "tensor", matrices=3, normed=True)
     yield Gemv("gemv_bf16_swiglu", "bf16", "tensor", matrices=2, normed=True, gate="silu")
     yield Gemv("gemv_bf16_residual", "bf16", "tensor", has_residual=True)

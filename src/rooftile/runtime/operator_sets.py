@@ -96,7 +96,7 @@ SETS = OPERATORS | {
     "rms_norm's gradient": _rows("rmsnorm_backward_{}"),
     "rms_norm and its gradient": OperatorSet((), (), shares=("rms_norm", "rms_norm's gradient")),
     "layer_norm's gradient": _rows("layernorm_backward_{}"),
-    "gemv": OperatorSet(("gemv/auto",), ("gemv_{}",)),
+    "gemv": OperatorSet(("gemv/auto",), ("gemv_{}", "gemv_{}_normed")),
     "a decoding step": OperatorSet(
         ("rotary/auto",), ("rotary_cache_{}_normed",), shares=("gemv", "rotary_into_cache")
     ),

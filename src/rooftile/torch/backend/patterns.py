@@ -15,7 +15,7 @@ KEEPING_ORDER = (*RESHAPES, aten.unsqueeze.default, aten.squeeze.dim, aten.clone
 
 
 class RmsNorm(NamedTuple):
-    """Along the last axis, with `weight + offset` for its weight. All its tensors have one type."""
+    """Along the last axis, with `weight + offset` for its weight, where that is 0 or 1. Its tensors have one type."""
 
     input: Node
     weight: Node
@@ -124,6 +124,8 @@ def rms_norm_of(result: Node) -> RmsNorm | None:
     for scaled, factor in _either_way(_uncast(result, dtype), aten.mul.Tensor):
         weight, offset = _plus_number(factor) or (factor, 0.0)
         weight = _uncast(weight, dtype)
+        if offset not in (0, 1):
+            continue
         for wide, rstd in _either_way(_uncast(scaled, dtype), aten.mul.Tensor):
             input = _uncast(wide, dtype)
             eps = _eps_of(rstd, input)
