@@ -25,7 +25,8 @@ from rooftile.torch.llama import convert  # noqa: E402
 
 GROUPED = {"num_key_value_heads": 1, "head_dim": 64}
 ALTERNATING = {"sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]}
-EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
+# Every expert is chosen, since rounding could turn a near tie between two.
+EXPERTS = {"num_local_experts": 3, "num_experts_per_tok": 3}
 MODELS = {
     "Llama": GROUPED,
     "Qwen2": GROUPED,

@@ -43,15 +43,17 @@ PAST_EVERY_TILE = 2**31 - 1
 
 
 class Schedule(NamedTuple):
-    """The most shared memory of a block, and GemvParams' members of the same names."""
+    """A block's most shared memory, GemvParams' members of the same names, and the steps that a block is given."""
 
     shared_bytes: int
     lookahead: int
     handover: int
-    block_steps: int = 10**9
+    block_steps: int
 
 
-SCHEDULE = Schedule(shared_bytes=106 << 10, lookahead=0, handover=2)
+# Two blocks fit on an SM. Short blocks let the GPU balance the SMs, and free a place for the next launch as
+# each ends, so that one may start at once. Prefetching into L2 only made a step slower.
+SCHEDULE = Schedule(shared_bytes=106 << 10, lookahead=0, handover=MOST_SIDE, block_steps=8)
 
 
 def _function(problem: Gemv, groups: int) -> Function:
@@ -109,10 +111,7 @@ def _pitch(tensors: Mapping[str, Tensor], name: str) -> int:
     return tensors[name].element_strides[0] if name in tensors else 0
 
 
-def plan(
-    problem: Gemv, case: Case, hardware: Hardware, schedule: Schedule | None = None
-) -> Plan | Unsupported:
-    schedule = schedule or SCHEDULE
+def plan(problem: Gemv, case: Case, hardware: Hardware) -> Plan | Unsupported:
     tensors = problem.tensors(case)
     tokens, columns = tensors[OUTPUT].shape
     if hardware.target != "sm_90a":
@@ -124,13 +123,13 @@ def plan(
 
     groups = ceil_div(tokens, 8)
     tiles = ceil_div(columns, HALF_ROWS if problem.gate else TILE_ROWS)
-    own_tiles = ceil_div(schedule.block_steps, ceil_div(case["k"], PANEL * WARPS))
+    own_tiles = ceil_div(SCHEDULE.block_steps, ceil_div(case["k"], PANEL * WARPS))
     blocks = max(min(tiles, hardware.sm_count), ceil_div(tiles, own_tiles))
     steps = ceil_div(tiles, blocks) * ceil_div(case["k"], PANEL * WARPS)
     # Each stage has two barriers. The rest is two tiles' sums, and the tokens' squares.
     stage_bytes = (TILE_ROWS + tokens + int(problem.normed)) * ROW_BYTES + 16
     other_bytes = 4 * (2 * WARPS * tokens * TILE_ROWS + 8 * groups)
-    stages = min(steps, (schedule.shared_bytes - other_bytes) // stage_bytes)
+    stages = min(steps, (SCHEDULE.shared_bytes - other_bytes) // stage_bytes)
 
     absent = MOST_MATRICES - problem.matrices
     weights = [_in_panels(name, tensors[name], HALF_ROWS) for name in problem.weights]
@@ -146,8 +145,8 @@ def plan(
         depth=case["k"],
         tiles=tiles,
         stages=stages,
-        lookahead=schedule.lookahead,
-        handover=schedule.handover,
+        lookahead=SCHEDULE.lookahead,
+        handover=SCHEDULE.handover,
         gate=ACTIVATIONS[problem.gate],
         parts=max(1, WARPS // tokens),
         eps=Scalar("f32", "eps") if problem.normed else 0.0,
