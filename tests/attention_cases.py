@@ -14,7 +14,13 @@ from rooftile_kernels.attention.problems import BACKWARD, PROBLEMS  # noqa: E402
 from rooftile_kernels.attention.work import MASK_TYPES  # noqa: E402
 
 DETERMINISTIC, _ = rule.BACKWARD_STEPS["deterministic"]
-STEPS = rule.LADDER | {"backward": rule.backward, "deterministic": DETERMINISTIC, "auto": rule.auto}
+CYCLIC, _ = rule.BACKWARD_STEPS["cyclic"]
+STEPS = rule.LADDER | {
+    "backward": rule.backward,
+    "deterministic": DETERMINISTIC,
+    "cyclic": CYCLIC,
+    "auto": rule.auto,
+}
 HEADS_APART = {"q_stride1": 40, "q_stride2": 8000, "out_stride1": 40, "out_stride2": 8000}
 
 
@@ -187,6 +193,18 @@ CASES |= {
         2,
     ),
     "backward wide": ("bwd_bf16_causal", sized(1, 140, 100, 2, 1, 256), "backward", 2),
+    "backward in a cycle": (
+        "bwd_bf16_window",
+        {**sized(1, 530, 400, 2, 1, 128), "window": 100},
+        "cyclic",
+        2,
+    ),
+    "backward in a cycle, split": (
+        "bwd_bf16_window",
+        {**sized(1, 330, 390, 3, 1, 256), "window": 150},
+        "cyclic",
+        132,
+    ),
     "backward wide, split": ("bwd_f16_causal", sized(1, 260, 70, 3, 1, 200), "backward", 132),
     "backward unequal": (
         "bwd_bf16_causal",

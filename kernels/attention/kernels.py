@@ -17,6 +17,7 @@ MMA_LAYOUTS = ("fragments/m16n8k16_f16",)
 HOPPER_LAYOUTS = (*MMA_LAYOUTS, "fragments/wgmma_accumulator", "fragments/tma_swizzle_128")
 LADDER_PROBLEMS = ("attention_fwd_bf16", "attention_fwd_bf16_causal")
 LADDER_LENGTH = 4096
+CYCLIC_PROBLEMS = ("attention_bwd_bf16_window",)
 
 
 def _auto(problem: Forward) -> Kernel:
@@ -62,6 +63,8 @@ def _kernels() -> list[Kernel]:
         kernels.append(_backward("auto", problem))
         if problem.name in DETERMINISTIC:
             kernels.append(_backward("deterministic", problem))
+        if problem.name in CYCLIC_PROBLEMS:
+            kernels.append(replace(_backward("cyclic", problem), remake=None))
     # The features have many variants, which a job compiles when it needs them. Listed, they would add
     # minutes to every build.
     return [replace(each, functions=()) if _is_extra(each) else each for each in kernels]

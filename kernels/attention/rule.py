@@ -133,6 +133,7 @@ BACKWARD_STEPS: dict[str, tuple[Step, StepVariants]] = {
         partial(backward, deterministic=True),
         partial(backward_variants, deterministic=True),
     ),
+    "cyclic": (partial(backward, cyclic=True), partial(backward_variants, cyclic=True)),
 }
 
 

@@ -193,7 +193,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     const Probabilities probabilities{attention, tile, row};
     Consumer consumer{warp};
     QueryGradient query_gradient{params.dq_map, stores_dq, {turns}, stages.base, warp};
-    each_own_step(tile, attention.group, splits, [&](Step step) {
+    each_own_step(tile, attention, splits, [&](Step step) {
       DqFragment dq;
       consumer.step(dq, step, stages, mask_stages, stages.base + SMEM_DS + buffer * SMEM_DS_BYTES,
                     probabilities);

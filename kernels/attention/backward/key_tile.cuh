@@ -78,6 +78,30 @@ struct KeyTile {
     }
   }
 
+  // The same steps, for a window of so many keys. There each tile has other queries, so from the
+  // last ones on no two tiles would use a block at once, and grouped heads would push it out of L2
+  // between them. Here every tile has a block at the same place in a cycle of the window's length.
+  __device__ void each_step_in_cycle(int group, int window, int first, int stride,
+                                     auto take) const {
+    const int least = __shfl_sync(~0u, first_block, 0);
+    const int last = __shfl_sync(~0u, end_block - 1, 0);
+    const unsigned cycle = (unsigned(window) + TILE_N + TILE_M - 2) / TILE_M;
+    const unsigned past_last = (queries - 1) / TILE_M - last;
+    const int at_cycles_start = last - int((cycle - past_last % cycle) % cycle);
+    int position = __shfl_sync(~0u, at_cycles_start < least ? last : at_cycles_start, 0);
+    int blocks_left = last + 1 - least;
+    int member = first;
+#pragma unroll 1
+    for (;; member += stride) {
+      for (; member >= group; member -= group) {
+        position = position == least ? last : position - 1;
+        --blocks_left;
+      }
+      if (blocks_left <= 0) return;
+      take(Step{position, kv_head * group + member, false});
+    }
+  }
+
   __device__ TokenRange own_keys() const { return {token, token + rows}; }
 
   // From the one at `row` of a block, to the sequence's end.

@@ -33,6 +33,8 @@ JOIN_STEPS = 1.5
 WAVES_IN_STEP = 3
 L2_MISS_FACTOR = 1.3
 WINDOW_MISS_FACTOR = 1.15
+# The last section's heads share L2, and a cyclic walk keeps no more of them there than fill the GPU once.
+CYCLIC_LAST_WAVES = 0.9
 # For each element of a query's head: Q, the output's gradient, and dQ in FP32.
 WALKED_BYTES = 8
 
@@ -101,7 +103,9 @@ def _rows_function(form: Form, symbol: str) -> Function:
 
 
 @cache
-def _gemms_function(form: Form, deterministic: bool, is_split: bool) -> Function:
+def _gemms_function(
+    form: Form, deterministic: bool, is_split: bool, cyclic: bool = False
+) -> Function:
     tiling = _tiling(form)
     source = _source(form)
     return form.function(
@@ -114,6 +118,7 @@ def _gemms_function(form: Form, deterministic: bool, is_split: bool) -> Function
         MASK_STAGES=_mask_stages(form.dims),
         DETERMINISTIC=int(deterministic),
         SPLIT=int(is_split),
+        CYCLIC=int(cyclic),
         **_shared_memory(form).defines,
     )
 
@@ -126,21 +131,21 @@ def _sinks_function(form: Form) -> Function:
 
 
 def backward_variants(
-    problem: Forward, form: Form, target: str, *, deterministic: bool = False
+    problem: Forward, form: Form, target: str, *, deterministic: bool = False, cyclic: bool = False
 ) -> Iterator[Function]:
     if target != "sm_90a":
         return
     yield from preparation_variants(form, _tiling(form))
     yield _rows_function(form, "attention_row_terms")
-    yield _gemms_function(form, deterministic, False)
+    yield _gemms_function(form, deterministic, False, cyclic)
     if _can_split(form, deterministic):
-        yield _gemms_function(form, deterministic, True)
+        yield _gemms_function(form, deterministic, True, cyclic)
     yield _rows_function(form, "attention_round_dq")
     if problem.has_sinks:
         yield _sinks_function(form)
 
 
-def _splits(work: Work, tiles: int) -> int:
+def _splits(work: Work, tiles: int, cyclic: bool) -> int:
     """With few KV heads, a block for each tile would leave SMs idle, or waiting for the longest tiles."""
     longest = work.group * ceil_div(work.case["queries"], _tiling(work.form).queries)
     # A causal mask cuts the tiles that its diagonal crosses, by half in the mean.
@@ -149,7 +154,7 @@ def _splits(work: Work, tiles: int) -> int:
         cut_share = min(1.0, work.case["queries"] / work.case["keys"])
 
     def miss_factor(splits: int) -> float:
-        if work.group == 1:
+        if work.group == 1 or cyclic:
             return 1.0
         # Under a window, splitting wins it back only for the kernel that adds the most to dQ.
         if work.problem.windowed:
@@ -187,8 +192,9 @@ def _stores_dq(work: Work) -> bool:
 class _Backward:
     """One call's workspace and launches."""
 
-    def __init__(self, work: Work, deterministic: bool) -> None:
+    def __init__(self, work: Work, deterministic: bool, cyclic: bool) -> None:
         self._work = work
+        self._cyclic = cyclic
         self._deterministic = deterministic
         self._tiling = _tiling(work.form)
         self._rows = work.batches * work.case["heads"] * work.case["queries"]
@@ -262,7 +268,8 @@ class _Backward:
         before = self._before
         last_heads = 1
         if work.problem.corner != "none" and not work.is_ragged and not self._deterministic:
-            last_heads = ceil_div(int(LAST_SECTION_WAVES * work.hardware.sm_count), before.slots)
+            waves = CYCLIC_LAST_WAVES if self._cyclic else LAST_SECTION_WAVES
+            last_heads = ceil_div(int(waves * work.hardware.sm_count), before.slots)
         sections = Struct(
             slots=before.slots,
             section_heads=1,
@@ -290,7 +297,8 @@ class _Backward:
         work = self._work
         tiling = self._tiling
         tiles = self._before.slots * self._before.heads
-        splits = _splits(work, tiles) if _can_split(work.form, self._deterministic) else 1
+        can_split = _can_split(work.form, self._deterministic)
+        splits = _splits(work, tiles, self._cyclic) if can_split else 1
         blocks = tiles * splits if splits > 1 else min(tiles, work.hardware.sm_count)
         order = self._order()
         attention = work.attention(out="dk")
@@ -314,7 +322,7 @@ class _Backward:
             attention=attention,
         )
         return Launch(
-            _gemms_function(work.form, self._deterministic, splits > 1),
+            _gemms_function(work.form, self._deterministic, splits > 1, self._cyclic),
             grid=(blocks,),
             block=(32 * CONSUMER_WARPS + 128,),
             arguments=(params,),
@@ -324,11 +332,14 @@ class _Backward:
         )
 
 
-def backward(work: Work, *, deterministic: bool = False) -> Plan | Unsupported:
+def backward(
+    work: Work, *, deterministic: bool = False, cyclic: bool = False
+) -> Plan | Unsupported:
+    """`cyclic` is for a window with no mask: see key_tile.cuh."""
     if work.hardware.target != "sm_90a":
         return Unsupported(f"the backward pass needs sm_90a, not {work.hardware.target}")
     if work.case["queries"] == 0 or work.case["keys"] == 0:
         return Unsupported("the backward pass needs at least one query and one key")
     if work.batches * work.case["heads"] * work.case["queries"] > LONGEST:
         return Unsupported(f"the backward pass takes at most {LONGEST:,} queries in all heads")
-    return _Backward(work, deterministic).plan()
+    return _Backward(work, deterministic, cyclic).plan()

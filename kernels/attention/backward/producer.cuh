@@ -42,7 +42,7 @@ class Producer {
       params_.v_map.prefetch<V_DIM>(tile.batch, tile.kv_head, tile.own_keys());
     }
     bool has_keys = is_first;
-    each_own_step(tile, params_.attention.group, params_.splits, [&](Step step) {
+    each_own_step(tile, params_.attention, params_.splits, [&](Step step) {
       load_step(tile, step);
       if (!has_keys) load_keys(tile);
       has_keys = true;

@@ -32,7 +32,7 @@ constexpr int PANEL_BYTES = 128 * TILE_N;
 // Below this, rounding lse loses no more than rounding the logits does.
 constexpr float LEAST_COARSE_LSE = 0x1p12f;
 
-static_assert(!(SPLIT && (RAGGED || DETERMINISTIC)));
+static_assert(!(SPLIT && (RAGGED || DETERMINISTIC)) && !(CYCLIC && (MASK || DETERMINISTIC)));
 
 // The consumers meet at these: when dS is in shared memory, when P is in wide.cu, and before a
 // cluster adds its sums.
@@ -114,8 +114,14 @@ __device__ inline KeyTile for_steps(KeyTile tile, const Attention& attention) {
 }
 
 // A block's share of a tile's steps. A whole warp calls this.
-__device__ void each_own_step(const KeyTile& tile, int group, int splits, auto take) {
-  tile.each_step(group, SPLIT ? cluster_rank() : 0, SPLIT ? splits : 1, take);
+__device__ void each_own_step(const KeyTile& tile, const Attention& attention, int splits,
+                              auto take) {
+  const int first = SPLIT ? cluster_rank() : 0;
+  const int stride = SPLIT ? splits : 1;
+  if constexpr (CYCLIC)
+    tile.each_step_in_cycle(attention.group, attention.window_keys(), first, stride, take);
+  else
+    tile.each_step(attention.group, first, stride, take);
 }
 
 // A stage's TILE_M values of lse, and then as many row terms. Unless there is a MASK, lse is in

@@ -113,7 +113,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     const KeyTile tile = for_steps(shared_tile(keys), attention);
     const Probabilities probabilities{attention, tile, row};
     Consumer consumer{warp};
-    each_own_step(tile, attention.group, params.splits, [&](Step step) {
+    each_own_step(tile, attention, params.splits, [&](Step step) {
       static_assert(STAGES == 2, "each stage has a buffer of dS");
       const uint32_t ds_buffer = stages.base + SMEM_DS + stages.stage * SMEM_DS_BYTES;
       consumer.make_ds(step, stages, ds_buffer, probabilities);

@@ -90,7 +90,7 @@ class Consumer {
   __device__ int row() const { return first_row() + fragment_first_row(); }
 
   __device__ __forceinline__ void each_step(const KeyTile& tile, auto& gradient, auto take) {
-    each_own_step(tile, attention_.group, params_.splits, [&](Step step) {
+    each_own_step(tile, attention_, params_.splits, [&](Step step) {
       stages_.consumer_wait();
       take(step);
       wgmma_wait<0>();
