@@ -1,12 +1,16 @@
-"""How cases are shared among workers. These workers are objects, with no process."""
+"""How cases are shared among workers. A pool's workers here are objects, with no process."""
 
+import os
 import threading
+from functools import partial
 
 import pytest
+from turn_tasks import meet_and_then_note
 
 from rooftile.errors import RooftileError
 from rooftile.measure.workers.pool import WorkerPool
 from rooftile.measure.workers.process import Failure, _explain
+from rooftile.measure.workers.turns import in_turns
 
 GIB = 1 << 30
 
@@ -133,3 +137,12 @@ def test_a_reason_quotes_none_of_the_source_in_a_compilers_error():
     reason = _explain(error, "toy/auto").reason
     assert reason == "error while running: RuntimeError: 1 error in the compilation"
     assert _explain(RuntimeError("it failed\nCUDA out of memory"), "toy/auto").lacked_memory
+
+
+def test_an_experiments_tasks_prepare_together_and_then_run_in_order(tmp_path):
+    tasks = [partial(meet_and_then_note, tmp_path, name) for name in "ab"]
+    (first, first_saw), (second, second_saw) = in_turns(tasks)
+    assert len({first, second, os.getpid()}) == 3
+    assert (first_saw, second_saw) == (["a ran"], ["a ran", "b ran"])
+    with pytest.raises(RuntimeError, match="KeyError: 'no such model'"):
+        list(in_turns([partial(meet_and_then_note, tmp_path, "c", fails=True)]))

@@ -128,7 +128,7 @@ def test_a_whole_model(tmp_path, catalogue, section_of):
 
 def test_the_models_benchmark_says_what_it_needs(catalogue, monkeypatch):
     lineup = catalogue.lineup("llama")
-    assert (len(lineup.entrants), len(lineup.experiments)) == (6, 1)
+    assert (len(lineup.entrants), len(lineup.experiments)) == (6, 5)
     monkeypatch.setitem(sys.modules, "transformers", None)
     for kernel in (entrant.kernel for entrant in lineup.entrants):
         skipped = kernel.library.variants(kernel.problem.typical_case(), HARDWARE)

@@ -2,9 +2,13 @@
 
 from rooftile.spec import Experiment
 
+from . import whole_models
 from .breakdown import breakdown
 from .contestants import MODELS, contestant
 from .problems import DECODE, PREFILL
 
 KERNELS = [contestant(name, problem) for problem in (PREFILL, DECODE) for name in MODELS]
-EXPERIMENTS = [Experiment("breakdown", "llama_time", (), breakdown, timed=True)]
+EXPERIMENTS = [
+    Experiment("breakdown", "llama_time", (), breakdown, timed=True),
+    *whole_models.EXPERIMENTS,
+]

@@ -105,6 +105,10 @@ def register(folders: Mapping[str, Path]) -> None:
         sys.modules[package].__path__ = [str(folder)]
 
 
+def registered() -> dict[str, Path]:
+    return dict(_folders)
+
+
 def load(folder: Path) -> Family:
     """The whole family, from its `family.py`."""
     family = _import(folder / "family.py")

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from typing import Any
 
 from rooftile.catalogue.families import Entrant
 from rooftile.formats import Array, decode
@@ -12,6 +13,8 @@ from rooftile.measure.contestants import Watch
 from rooftile.measure.probe import CaseRunner
 from rooftile.measure.timing.clock import EFFORTS, Timer, medians
 from rooftile.measure.timing.shortcuts import Shortcuts
+from rooftile.measure.workers import turns
+from rooftile.measure.workers.process import COMPILING
 from rooftile.runs.store import Row
 from rooftile.runtime.binding import Runtime
 from rooftile.settings.datasheets import gpu_facts, gpu_label
@@ -28,6 +31,7 @@ from rooftile.spec import (
     WrongResult,
     outputs_of,
 )
+from rooftile.spec.experiment import Task
 
 
 class DeviceLab:
@@ -59,6 +63,10 @@ class DeviceLab:
         timer = Timer(self._runtime.device, effort, seed=0)
         (block,) = timer.sustained({0: [call]}, blocks=1)[0]
         return Sustained(block.sample.seconds, block.sample.watts)
+
+    def in_turns(self, tasks: Sequence[Task]) -> Iterator[Any]:
+        with self._watch(COMPILING):
+            yield from turns.in_turns(tasks)
 
     def _runner(self, kernels: Sequence[Kernel], case: Case, seed: int = 0) -> CaseRunner:
         entrants = [Entrant(str(number), kernel) for number, kernel in enumerate(kernels)]

@@ -1,8 +1,8 @@
 """An experiment observes the hardware and writes rows of a table of its own."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from rooftile.formats import Array, ArrayModule, Rng
 from rooftile.spec.code import Function
@@ -11,6 +11,8 @@ from rooftile.spec.launch import Hardware, Launch, Unsupported
 from rooftile.spec.problem import Case
 
 Observation = Mapping[str, str | int | float | bool | None]
+# A generator function that can be pickled. It yields once it has prepared, and then yields its result.
+Task = Callable[[], Iterator[Any]]
 
 
 class WrongResult(Exception):
@@ -52,6 +54,9 @@ class Lab(Protocol):
 
     def time_sustained(self, call: Call) -> Sustained:
         """The call back to back, after a warm-up."""
+
+    def in_turns(self, tasks: Sequence[Task]) -> Iterator[Any]:
+        """Each one's result. They prepare side by side in processes of their own, and then run one at a time."""
 
     def judge(
         self, kernels: Sequence[Kernel], case: Case, *, seed: int = 0, timed: bool = True

@@ -1,6 +1,7 @@
 """The requests that a job sends to its worker, and the worker's side of them."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from rooftile.measure.experiments import observe
 from rooftile.measure.probe import CaseRunner
 from rooftile.measure.timing.attached_tools import why_times_are_invalid
 from rooftile.measure.timing.clock import EFFORTS
-from rooftile.measure.workers.process import Heartbeat
+from rooftile.measure.workers.process import COMPILING, Heartbeat
 from rooftile.runs.store import Row
 from rooftile.runtime.binding import Runtime
 from rooftile.settings.config import Settings
@@ -130,12 +131,11 @@ class RequestHandler(GpuHandler):
         settings = self._settings
         its_id = self._lineup.family.id_of(experiment)
         self._runtime.device.release_memory()
+
+        def watch(suspect: str) -> AbstractContextManager[None]:
+            """Each call of a kernel starts the experiment's time limit again."""
+            is_compiling = suspect.endswith(COMPILING)
+            return self._heartbeat.watch(its_id + COMPILING if is_compiling else its_id)
+
         with self._heartbeat.watch(its_id):
-            # Each call of a kernel starts its time limit again.
-            return observe(
-                self._runtime,
-                experiment,
-                settings.preset,
-                settings.seed,
-                lambda _: self._heartbeat.watch(its_id),
-            )
+            return observe(self._runtime, experiment, settings.preset, settings.seed, watch)

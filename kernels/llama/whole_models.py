@@ -1,0 +1,83 @@
+"""The experiments that time whole models. contests.py has each one's calls, and imports PyTorch."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from rooftile.baselines.limits import READ_KERNEL
+from rooftile.spec import Experiment, Lab, Observation, Plan, Unsupported, WrongResult
+
+from .contestants import objection
+
+TABLE = "whole_models"
+MOST_ERROR_OVER_STOCK = 1.5
+# Each group fits in memory together, and compiles side by side. The last of a group has the most room.
+Groups = Sequence[Sequence[tuple[Any, ...]]]
+GENERATE: Groups = [[(name, batch) for name in ("Llama 3.2 1B", "Qwen3 1.7B") for batch in (1, 8)]]
+DECODING: Groups = [[("Llama 3.2 1B",), ("Llama 3 8B",)]]
+# cuDNN times its convolutions at their first call, so ResNet has the GPU alone.
+INFERENCE: Groups = [
+    [("ViT-B/16",), ("BERT",), ("DiT-L/2",), ("OLMoE-1B-7B",), ("Llama 3 8B",)],
+    [("ResNet-50",)],
+]
+TRAINING: Groups = [[("Llama 3.2 1B, training",)], [("ResNet-50, training",)]]
+
+
+def _task(contest: str, *arguments: Any) -> Iterator[Any]:
+    steps: Iterator[Any] = getattr(import_module(".contests", __package__), contest)(*arguments)
+    return steps
+
+
+def _read_seconds(lab: Lab, size_bytes: int) -> float:
+    case = {"bytes": size_bytes}
+    assert READ_KERNEL.plan
+    plan = READ_KERNEL.plan(case, lab.hardware)
+    assert isinstance(plan, Plan)
+    tensors = READ_KERNEL.problem.tensors(case)
+    operands = {name: lab.xp.ones(each.shape, "u4") for name, each in tensors.items()}
+    (seconds,) = lab.time_cold([lab.bind(plan.launches[0], **operands)])
+    return seconds
+
+
+def _checked(model: str, row: Observation) -> Observation:
+    error, stock_error = (float(row[name] or 0) for name in ("error", "stock_error"))
+    # Written so that NaN fails.
+    if row["contestant"] == "ours" and not error <= MOST_ERROR_OVER_STOCK * stock_error:
+        raise WrongResult(
+            f"on {model}, our error against FP32 is {error:.3g}, and the stock model's {stock_error:.3g}"
+        )
+    return row
+
+
+def _rows(contest: str, groups: Groups, lab: Lab) -> Iterator[Observation]:
+    for group in groups:
+        tasks = [partial(_task, contest, *arguments) for arguments in group]
+        results = list(lab.in_turns(tasks))
+        for (model, *batch), rows in zip(group, results, strict=True):
+            for row in rows:
+                labels: Observation = {"model": model, "batch": batch[0] if batch else None}
+                limit = {"read_seconds": _read_seconds(lab, row["bytes"])} if "bytes" in row else {}
+                yield {**labels, **_checked(model, row), **limit}
+
+
+def _run(contest: str, groups: Groups, lab: Lab) -> Iterator[Observation] | Unsupported:
+    if lab.preset == "quick":
+        return Unsupported("it runs only in the full preset")
+    if lab.hardware.target != "sm_90a":
+        return Unsupported(f"needs sm_90a, not {lab.hardware.target}")
+    return objection(lab.hardware) or _rows(contest, groups, lab)
+
+
+def _experiment(name: str, contest: str, groups: Groups) -> Experiment:
+    run: Callable[[Lab], Any] = partial(_run, contest, groups)
+    functions = READ_KERNEL.functions if contest == "decoding" else ()
+    return Experiment(name, TABLE, functions, run, labels={"call": name}, timed=True)
+
+
+EXPERIMENTS = [
+    _experiment("generate", "generate", GENERATE),
+    _experiment("decoding", "decoding", DECODING),
+    _experiment("inference", "compiled", INFERENCE),
+    _experiment("training", "compiled", TRAINING),
+]

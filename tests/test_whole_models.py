@@ -1,0 +1,95 @@
+"""The experiments that time whole models, on models that are small enough for the CPU."""
+
+from types import SimpleNamespace
+
+import pytest
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+
+from answered_device import device  # noqa: E402, F401
+from backend_models import transformer  # noqa: E402
+
+from rooftile.spec import WrongResult  # noqa: E402
+
+# ruff: noqa: F811  (the fixture is imported)
+ON_THE_CPU = pytest.mark.parametrize("device", ["cpu"], indirect=True)
+
+
+@pytest.fixture
+def family(catalogue):
+    catalogue.lineup("llama")
+    from rooftile_kernels.llama import contests, whole_models, workloads
+
+    return SimpleNamespace(contests=contests, whole_models=whole_models, workloads=workloads)
+
+
+@pytest.fixture
+def contests(family, device, monkeypatch):
+    sizes = {"ROUNDS": 1, "CALLS": 1, "PROMPT_TOKENS": 9, "PADDING_STEP": 3, "STEPS": 4, "KEYS": 12}
+    for name, value in {**sizes, "NEW_TOKENS": 4, "CHECKED_TOKENS": 3, "DEVICE": device}.items():
+        monkeypatch.setattr(family.contests, name, value)
+    for name in ("synchronize", "reset_peak_memory_stats", "max_memory_allocated"):
+        monkeypatch.setattr(torch.cuda, name, lambda: 0)
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    config = transformer("Llama", num_key_value_heads=1).config
+    monkeypatch.setitem(
+        family.workloads.DECODERS, "small", lambda: type(config)(**config.to_dict())
+    )
+    return family.contests
+
+
+def assert_measured(rows, *contestants):
+    assert [row["contestant"] for row in rows] == list(contestants)
+    for row in rows:
+        assert 0 < row["least_seconds"] <= row["seconds"] <= row["most_seconds"]
+        assert 0 < row["error"] <= 1.5 * row["stock_error"] < 0.1
+
+
+@ON_THE_CPU
+def test_generate_and_a_step_are_timed_and_held_to_fp32(contests):
+    _, rows = contests.generate("small", 2)
+    assert_measured(rows, "ours", "static cache")
+    _, rows = contests.decoding("small")
+    assert_measured(rows, "ours")
+    layer = 128 * (128 + 64 + 64 + 128 + 3 * 256) + 2 * 128
+    assert rows[0]["bytes"] == 2 * (2 * layer + 128 + 512 * 128 + 2 * 2 * 12 * 64)
+
+
+@ON_THE_CPU
+@pytest.mark.parametrize("is_training", [False, True])
+def test_a_compiled_model_is_timed_and_held_to_fp32(family, contests, monkeypatch, is_training):
+    def workload():
+        model = family.workloads.decoder(family.workloads.DECODERS["small"]()).train(is_training)
+        tokens = torch.randint(512, (2, 9))
+        name = "loss" if is_training else "logits"
+        return model, lambda: model(tokens, labels=tokens)[name]
+
+    monkeypatch.setitem(family.workloads.WORKLOADS, "small", workload)
+    monkeypatch.setattr(torch, "compile", lambda function, backend: function)
+    _, rows = contests.compiled("small")
+    assert_measured(rows, "ours", "Inductor")
+
+
+def test_every_model_that_an_experiment_names_runs_in_both_types(family):
+    """On the meta device, which has only shapes."""
+    experiments = family.whole_models
+    for group in (*experiments.GENERATE, *experiments.DECODING):
+        assert {name for name, *_ in group} <= set(family.workloads.DECODERS)
+    names = [name for group in (*experiments.INFERENCE, *experiments.TRAINING) for (name,) in group]
+    assert sorted(names) == sorted(family.workloads.WORKLOADS)
+    for name in ("ViT-B/16", "DiT-L/2", "ResNet-50, training"):
+        with torch.device("meta"):
+            model, forward = family.workloads.WORKLOADS[name]()
+        assert forward().dtype == torch.bfloat16
+        model.float()
+        assert forward().dtype == torch.float32
+
+
+@pytest.mark.parametrize("error", [0.016, float("nan")])
+def test_a_result_that_is_further_from_fp32_than_stocks_is_wrong(family, error):
+    rows = [{"contestant": "ours", "error": error, "stock_error": 0.01}]
+    lab = SimpleNamespace(in_turns=lambda tasks: [rows])
+    with pytest.raises(WrongResult, match="on BERT, our error against FP32"):
+        list(family.whole_models._rows("compiled", [[("BERT",)]], lab))
