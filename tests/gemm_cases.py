@@ -66,6 +66,7 @@ CASES = {
     "sliced gated": ("bf16_swiglu", sized(70, 100, 328), strategy("split_k", 64, 48, slices=2)),
     "sliced INT8": ("s8", sized(70, 100, 700), strategy("split_k", 64, 240, slices=2)),
     "three consumers": ("bf16_bias_gelu", sized(200, 152, 400), strategy("split_k", 192, 144)),
+    "exact GELU": ("bf16_bias_exact_gelu", sized(70, 104, 136), strategy("split_k", 128, 56)),
     "four consumers": ("bf16_bias", sized(300, 104, 136), strategy("split_k", 256, 56)),
     "rounded and swapped": (
         "f16_bias",

@@ -44,9 +44,17 @@ def fp32_gelu(a: Array, b: Array, bias: Array, out: Array) -> None:
     out[...] = narrow(activated("gelu", (linear(a, b) + wide(bias)).astype("float32")))
 
 
+def two_kernel_exact_gelu(a: Array, b: Array, bias: Array, out: Array) -> None:
+    out[...] = narrow(activated("exactgelu", wide(narrow(linear(a, b) + wide(bias)))))
+
+
+HONEST = {
+    "bf16_swiglu": two_kernel_swiglu,
+    "bf16_bias_gelu": fp32_gelu,
+    "bf16_bias_exact_gelu": two_kernel_exact_gelu,
+}
 MUTANTS.honest += [
-    (python_kernel(body.__name__, PROBLEMS[name], body), SQUARE)
-    for name, body in (("bf16_swiglu", two_kernel_swiglu), ("bf16_bias_gelu", fp32_gelu))
+    (python_kernel(body.__name__, PROBLEMS[name], body), SQUARE) for name, body in HONEST.items()
 ]
 
 
@@ -72,6 +80,12 @@ def relu_hides_nan(a: Array, b: Array, bias: Array, out: Array) -> None:
 def sigmoid_gelu(a: Array, b: Array, bias: Array, out: Array) -> None:
     """Takes x sigmoid(1.702 x) for GELU."""
     out[...] = narrow(activated("silu", 1.702 * (linear(a, b) + wide(bias))) / 1.702)
+
+
+@MUTANTS.add(PROBLEMS["bf16_bias_exact_gelu"], SQUARE, "inputs")
+def tanh_for_exact_gelu(a: Array, b: Array, bias: Array, out: Array) -> None:
+    """Takes the tanh form of GELU for the exact one."""
+    out[...] = narrow(activated("gelu", linear(a, b) + wide(bias)))
 
 
 @MUTANTS.add(PROBLEMS["bf16_swiglu"], SQUARE, "on exact inputs")

@@ -1,6 +1,6 @@
 """cuBLASLt as a contestant on each GEMM."""
 
-from rooftile.baselines.cublaslt import SILU, cublaslt, cublaslt_then_silu
+from rooftile.baselines.cublaslt import ACTIVATION_PASS, cublaslt, cublaslt_then_activation
 from rooftile.parts.gemm import epilogues
 from rooftile.parts.gemm.problem import Gemm
 from rooftile.spec import Kernel
@@ -8,10 +8,15 @@ from rooftile.spec import Kernel
 
 def cublaslt_baseline(problem: Gemm) -> Kernel:
     """On a basic GEMM it takes every probe, and on the others only the timed cases."""
-    if epilogues.SILU in problem.epilogue.steps:
-        library = cublaslt_then_silu(problem)
+    if any(each in epilogues.UNFUSED_ELSEWHERE for each in problem.epilogue.steps):
+        library = cublaslt_then_activation(problem)
         return Kernel(
-            "cublaslt", problem, (SILU,), library=library, role="baseline", timed_only=True
+            "cublaslt",
+            problem,
+            (ACTIVATION_PASS,),
+            library=library,
+            role="baseline",
+            timed_only=True,
         )
     timed_only = not problem.basic
     return Kernel(

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rooftile.formats import storage
-from rooftile.parts.gemm.epilogues import BIAS, GELU, LINE_SCALES, RELU
+from rooftile.parts.gemm.epilogues import BIAS, GELU, LINE_SCALES, RELU, SILU
 from rooftile.parts.gemm.problem import Gemm
 from rooftile.spec import (
     OUTPUT,
@@ -48,10 +48,10 @@ COMPUTE_TYPES = {"tf32": "COMPUTE_32F_FAST_TF32", "s8": "COMPUTE_32I"}
 BIAS_EPILOGUES = {RELU.name: "RELU_BIAS", GELU.name: "GELU_BIAS"}
 # cuBLAS is column-major, where our arrays read as their transposes: it makes C' = B' A'.
 ROLES = {"A": "b", "B": "a", "C": OUTPUT, "D": OUTPUT}
-# cuBLASLt has no SiLU, so this pass follows it.
-SILU = Function(
-    "apply_silu",
-    CudaLibrary(Path(__file__).with_name("silu.cu")),
+# cuBLASLt has neither SiLU nor the exact GELU, so this pass follows it.
+ACTIVATION_PASS = Function(
+    "apply_activation",
+    CudaLibrary(Path(__file__).with_name("activation.cu")),
     dict.fromkeys(targets_from("sm_80"), "MUFU.EX2"),
 )
 
@@ -229,8 +229,8 @@ def _bind(matmul: _Matmul, rank: int, operands: Operands) -> Call:
     return partial(matmul.bind_but_output(rank, operands), operands[OUTPUT].data.ptr)
 
 
-def _bind_with_silu(
-    silu: Callable[..., int], raw: Tensor, matmul: _Matmul, rank: int, operands: Operands
+def _bind_with_activation(
+    activate: Callable[..., int], raw: Tensor, matmul: _Matmul, rank: int, operands: Operands
 ) -> Call:
     import cupy
 
@@ -245,7 +245,7 @@ def _bind_with_silu(
         stream = cupy.cuda.get_current_stream().ptr
         multiply(memory.ptr)
         arrays = (ctypes.c_void_p(memory.ptr), ctypes.c_void_p(out.data.ptr))
-        status = silu(*arrays, *sizes, ctypes.c_void_p(stream))
+        status = activate(*arrays, *sizes, ctypes.c_void_p(stream))
         if status:
             raise RuntimeError(f"the activation failed with CUDA error {status}")
 
@@ -254,7 +254,7 @@ def _bind_with_silu(
 
 def _variants(
     problem: Gemm,
-    silu: Callable[..., int] | None,
+    activate: Callable[..., int] | None,
     case: Case,
     _: Hardware,
     scale_modes: Sequence[str] = (),
@@ -266,9 +266,9 @@ def _variants(
         return Unsupported(
             "cuBLASLt is given only matrices with contiguous rows, and none that is empty"
         )
-    if silu and (out.offset or not out.contiguous):
+    if activate and (out.offset or not out.contiguous):
         return Unsupported("the activation's pass needs a contiguous, aligned output")
-    if silu:
+    if activate:
         raw = Tensor(out.dtype, (*out.shape[:-1], out.shape[-1] * problem.epilogue.spread))
     offsets = (each.offset * storage(each.dtype).itemsize for each in tensors.values())
     try:
@@ -276,7 +276,7 @@ def _variants(
         count = len(matmul.heuristics(math.gcd(FULL_ALIGNMENT, *offsets)))
     except _bindings().cuBLASLtError as error:
         return Unsupported(f"cuBLASLt has no algorithm for this case: {error}")
-    bind = partial(_bind_with_silu, silu, raw) if silu else _bind
+    bind = partial(_bind_with_activation, activate, raw) if activate else _bind
     return {f"heuristic {rank + 1}": partial(bind, matmul, rank) for rank in range(count)}
 
 
@@ -290,7 +290,9 @@ def cublaslt(problem: Gemm, scale_modes: Sequence[str] = ()) -> Library:
     return Library(partial(_variants, problem, None, scale_modes=scale_modes), _version)
 
 
-def cublaslt_then_silu(problem: Gemm) -> Native:
-    return Native(
-        SILU, lambda library: Library(partial(_variants, problem, library.apply_silu), _version)
-    )
+def cublaslt_then_activation(problem: Gemm) -> Native:
+    def bound(library: Any) -> Library:
+        activate = partial(library.apply_activation, int(SILU in problem.epilogue.steps))
+        return Library(partial(_variants, problem, activate), _version)
+
+    return Native(ACTIVATION_PASS, bound)

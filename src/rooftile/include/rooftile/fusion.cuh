@@ -9,8 +9,23 @@
 
 namespace rooftile {
 
-// GELU is the tanh form, as in cuBLASLt. NaN stays NaN.
-enum class Activation { NONE, RELU, GELU, SILU };
+// GELU is the tanh form, as in cuBLASLt, and EXACT_GELU the one with erf. NaN stays NaN.
+enum class Activation { NONE, RELU, GELU, SILU, EXACT_GELU };
+
+// The normal distribution's function, to within 2^-16. The
+// polynomial fits the tail's logarithm, so small results keep their leading bits. It falls without
+// bound beyond the range of its fit, which ends at 6.
+__device__ inline float normal_distribution(float x) {
+  const float size = fabsf(x);
+  float exponent = -0.0003504839f;
+  exponent = fmaf(exponent, size, 0.006189313f);
+  exponent = fmaf(exponent, size, -0.04965676f);
+  exponent = fmaf(exponent, size, -0.461991f);
+  exponent = fmaf(exponent, size, -1.1502303f);
+  exponent = fmaf(exponent, size, -1.0000415f);
+  const float tail = fast_exp2(exponent);
+  return x < 0.f ? tail : 1.f - tail;
+}
 
 template <Activation activation>
 __device__ float activate(float x) {
@@ -19,6 +34,7 @@ __device__ float activate(float x) {
   if (activation == Activation::RELU) return x < 0.f ? 0.f : x;
   if (activation == Activation::GELU)
     return times_sigmoid(x * (1.5957691216f + 0.0713548163f * x * x));
+  if (activation == Activation::EXACT_GELU) return x * normal_distribution(x);
   return activation == Activation::SILU ? times_sigmoid(x) : x;
 }
 
@@ -130,6 +146,7 @@ struct Activate : Identity {
 using Relu = Activate<Activation::RELU>;
 using Gelu = Activate<Activation::GELU>;
 using Silu = Activate<Activation::SILU>;
+using ExactGelu = Activate<Activation::EXACT_GELU>;
 
 }  // namespace step
 

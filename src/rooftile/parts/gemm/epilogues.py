@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from importlib import import_module
 from itertools import groupby
 from typing import Any, Literal
 
@@ -92,6 +93,10 @@ RELU = Activation("Relu", 0.0)
 # A library's GELU may use tanh.approx, which is good to 2^-11.
 GELU = Activation("Gelu", 2.0**-11)
 SILU = Activation("Silu", 16 * FP32_ULP)
+# The tanh form is up to 2^-12 of its argument away, so it does not pass for this.
+EXACT_GELU = Activation("ExactGelu", 2.0**-15)
+# No library fuses these.
+UNFUSED_ELSEWHERE = (SILU, EXACT_GELU)
 
 
 @dataclass(frozen=True)
@@ -181,8 +186,8 @@ class Epilogue:
             if affine:
                 value = _after_affine(xp, value, affine, numbers)
             for activation in (step for step in alike if isinstance(step, Activation)):
-                if activation == SILU:
-                    # No library fuses it, so its argument may be rounded first, as in two kernels.
+                if activation in UNFUSED_ELSEWHERE:
+                    # Its argument may be rounded first, as in two kernels.
                     value = _with_error(value, ulp(xp, value.expected, out_dtype) / 2)
                 if self.gated and gated is None:
                     value, gated = _halves(xp, value)
@@ -224,9 +229,13 @@ def _after_activation(xp: ArrayModule, value: Answer, activation: Activation) ->
 
 
 def activate(xp: ArrayModule, name: str, x: Array) -> Array:
-    """GELU is the tanh form."""
+    """GELU is the tanh form, unless it is called exact."""
     if name == "relu":
         return xp.where(x < 0, 0.0, x)
+    if name == "exactgelu":
+        special = import_module("scipy.special" if xp is np else "cupyx.scipy.special")
+        with np.errstate(invalid="ignore"):
+            return x * special.ndtr(x)
     z = math.sqrt(8 / math.pi) * (x + 0.044715 * x**3) if name == "gelu" else x
     with np.errstate(over="ignore", invalid="ignore"):
         return x / (1 + xp.exp(-z))
