@@ -32,7 +32,7 @@ from torch.nn import functional as F  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 from rooftile.torch import backend  # noqa: E402
-from rooftile.torch.backend import inductor, options, policy  # noqa: E402
+from rooftile.torch.backend import inductor, options, policy, tables  # noqa: E402
 
 # ruff: noqa: F811  (the fixtures are imported)
 
@@ -51,10 +51,14 @@ def graphs(monkeypatch):
             made.append(traced.graph)
             return make_boxed_func(traced)
 
+        def partition(joint, *arguments, **keywords):
+            config_patches[inductor.JOINT_HOOK](joint.graph)
+            return min_cut_rematerialization_partition(joint, *arguments, **keywords)
+
         return aot_autograd(
             fw_compiler=rewrite,
             decompositions=select_decomp_table(),
-            partition_fn=min_cut_rematerialization_partition,
+            partition_fn=partition,
             keep_inference_input_mutations=True,
         )(module, example_inputs)
 
@@ -101,8 +105,12 @@ def written_out_gelu(x):
 
 @torch.no_grad()
 def test_an_activation_is_known_by_what_it_computes(normal, graphs):
-    fused = [F.relu, F.silu, lambda x: F.gelu(x, approximate="tanh"), written_out_gelu]
-    near_misses = [F.gelu, lambda x: x.clamp(0, 1e4), lambda x: x.half().relu().bfloat16()]
+    fused = [F.relu, F.silu, lambda x: F.gelu(x, approximate="tanh"), written_out_gelu, F.gelu]
+    near_misses = [
+        lambda x: x * torch.sigmoid(1.702 * x),
+        lambda x: x.clamp(0, 1e4),
+        lambda x: x.half().relu().bfloat16(),
+    ]
 
     def layers(x, weight, bias):
         results = [
@@ -111,8 +119,9 @@ def test_an_activation_is_known_by_what_it_computes(normal, graphs):
         return *results, F.linear(-x, weight).relu()
 
     assert_like_eager(layers, normal(2, 3, 16), normal(24, 16), normal(24))
-    assert operators(graphs[0]) == {"linear_activation": 5, "linear": 3}
-    assert "only ReLU, SiLU and the tanh form" in reasons("activation")
+    assert operators(graphs[0]) == {"linear_activation": 6, "linear": 3}
+    assert taken() >= {"linear_activation with gelu", "linear_activation with exact_gelu"}
+    assert "only ReLU, SiLU and GELU" in reasons("activation")
 
 
 def mlp(x, gate, up, down):
@@ -129,6 +138,51 @@ def test_the_gated_mlp_is_fused_unless_the_backward_pass_reads_its_halves(normal
     assert forward == {"linear": 2, "linear_residual": 1}
     assert backward == {"aten.mm": 6}
     assert "as in a backward pass" in reasons("gemm")
+
+
+def widths_kept(function, *inputs):
+    """The last size of each activation that the forward pass keeps for the backward pass."""
+    kept = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x) or x, lambda x: x):
+        function(*inputs)
+    given = {each.data_ptr() for each in inputs}
+    return sorted(each.shape[-1] for each in kept if each.data_ptr() not in given)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_gated_mlp_keeps_its_two_projections_and_not_their_product(normal, dynamic):
+    inputs = (normal(2, 3, 16), normal(24, 16), normal(24, 16), normal(16, 24))
+    left = compiled(mlp, {"rooftile.leave": "recomputation"}, dynamic)
+    assert widths_kept(left, *inputs) == [24, 24, 24]
+    function = compiled(mlp, {}, dynamic)
+    assert widths_kept(function, *inputs) == [24, 24]
+    gradients = [torch.autograd.grad(each(*inputs).sum(), inputs) for each in (function, left)]
+    torch.testing.assert_close(*gradients, rtol=0, atol=0)
+    assert [count for each, count in backend.report().items() if each.is_taken] == [1]
+
+
+def test_a_product_is_kept_if_making_it_again_would_keep_more(normal):
+    def layer(x, gate, up, down):
+        return F.linear(F.linear(x, gate).detach() * F.linear(x, up).detach(), down)
+
+    inputs = (normal(2, 3, 16), normal(24, 16), normal(24, 16), normal(16, 24))
+    assert widths_kept(compiled(layer, {}), *inputs) == [24]
+
+
+@torch.no_grad()
+def test_a_table_of_cosines_is_stored_once_if_many_heads_read_it(normal, graphs, monkeypatch):
+    def rotate(angles, q, k):
+        table = (angles.float().cos() * 1.5).bfloat16()[:, None]
+        return q * table, k * table, angles.sin() + 1
+
+    inputs = (normal(5, 8), normal(5, 4, 8), normal(5, 2, 8))
+    for least, expected in ((5 * 5 * 8, [torch.bfloat16]), (5 * 5 * 8 + 1, [])):
+        monkeypatch.setattr(policy, "LEAST_SAVED_SINES", least)
+        torch.compiler.reset()
+        torch.testing.assert_close(compiled(rotate, {})(*inputs), rotate(*inputs))
+        stores = graphs[-1].find_nodes(op="call_function", target=tables.STORE)
+        assert [each.meta["val"].dtype for each in stores] == expected
+        assert all(list(each.args[0].users) == [each] for each in stores)
 
 
 def test_a_checkpointed_layer_is_fused_and_is_still_computed_again(normal, graphs):

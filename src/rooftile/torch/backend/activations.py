@@ -14,12 +14,13 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 from torch.nn import functional
 
-from rooftile.torch.backend.nodes import CAST, namespace, value
+from rooftile.torch.backend.nodes import CAST, is_pointwise, value
 
 EPILOGUES: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "relu": functional.relu,
     "silu": functional.silu,
     "gelu": partial(functional.gelu, approximate="tanh"),
+    "exact_gelu": functional.gelu,
 }
 # It allows for constants that were typed with seven digits. The two forms of GELU differ by far more.
 TOLERANCE = 1e-6
@@ -58,16 +59,11 @@ def _steps_from(argument: Node) -> list[Node]:
 
 def _is_exact_pointwise(node: Node, argument: Node) -> bool:
     """A cast to a narrower type is a part of the function, which running it in float64 would hide."""
-    if namespace(node) not in ("aten", "prims") or torch.Tag.pointwise not in node.target.tags:
-        return False
-    if torch.Tag.nondeterministic_seeded in node.target.tags or node.is_impure():
-        return False
-    result = value(node)
-    if not isinstance(result, torch.Tensor):
+    if not is_pointwise(node):
         return False
     if node.target is CAST:
         is_of_a_float = value(node.args[0]).is_floating_point()
-        return is_of_a_float and result.dtype in (value(argument).dtype, torch.float32)
+        return is_of_a_float and value(node).dtype in (value(argument).dtype, torch.float32)
     return True
 
 

@@ -139,9 +139,9 @@ def fuse_activation(projection: Projection, options: Options) -> None:
         return
     name, result = activation
     if name is None:
-        reason: str | None = "our epilogues are only ReLU, SiLU and the tanh form of GELU"
+        reason: str | None = "our epilogues are only ReLU, SiLU and GELU"
     else:
-        reason = options.unless_forced(policy.activation(result))
+        reason = options.unless_forced(policy.activation(name, result))
     if reason:
         note_left("activation", [value(result)], reason)
         return

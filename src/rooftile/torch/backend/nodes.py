@@ -59,6 +59,15 @@ def is_view(node: Node) -> bool:
     return is_call(node, operator.getitem) or bool(namespace(node) and node.target.is_view)
 
 
+def is_pointwise(node: Node) -> bool:
+    """Whether each element of its one result is a fixed function of its operands' elements."""
+    if namespace(node) not in ("aten", "prims") or torch.Tag.pointwise not in node.target.tags:
+        return False
+    if torch.Tag.nondeterministic_seeded in node.target.tags or node.is_impure():
+        return False
+    return isinstance(value(node), torch.Tensor)
+
+
 def reads_storage(node: Node) -> bool:
     return "as_strided" in str(node.target)
 

@@ -15,7 +15,16 @@ from rooftile.torch.operators import DTYPES
 PREFIX = "rooftile."
 FORCE = "rooftile.force"
 LEAVE = "rooftile.leave"
-OPERATIONS = ("attention", "convolution", "gemm", "grouped_gemm", "loss", "norm")
+OPERATIONS = (
+    "attention",
+    "convolution",
+    "gemm",
+    "grouped_gemm",
+    "loss",
+    "norm",
+    "recomputation",
+    "table",
+)
 
 
 @dataclass(frozen=True)

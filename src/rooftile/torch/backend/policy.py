@@ -36,6 +36,8 @@ MOST_STEM_WEIGHTS = 320
 # On shorter rows Inductor's norms are as fast, and on few rows they are faster.
 LEAST_NORM_LENGTH = 4096
 LEAST_NORM_ELEMENTS = 2**26
+# A table costs a launch of its own, which takes as long as about this many sines.
+LEAST_SAVED_SINES = 2**23
 
 
 def fused_gemm(columns: int, depth: int) -> str | None:
@@ -58,7 +60,13 @@ def gemm(input: torch.Tensor, columns: int, options: Options) -> str | None:
     return TOO_SHORT if rows <= FEW_ROWS or 2 * rows * columns * depth < LEAST_FLOPS else None
 
 
-def activation(result: Node) -> str | None:
+def activation(name: str, result: Node) -> str | None:
+    if name == "exact_gelu":
+        return "our epilogue for the exact GELU has not run on a GPU"
+    return _epilogue(result)
+
+
+def _epilogue(result: Node) -> str | None:
     """An epilogue pays only if it does away with one of Inductor's kernels."""
     if not is_read_from_memory(result):
         return "Inductor fuses it into the kernel that reads it"
@@ -68,7 +76,7 @@ def activation(result: Node) -> str | None:
 def residual(addend: Node, result: Node) -> str | None:
     if not is_from_memory(addend):
         return "Inductor fuses it into the kernel that makes the residual"
-    return activation(result)
+    return _epilogue(result)
 
 
 def copied_weights(input: torch.Tensor, columns: int) -> str | None:
@@ -125,6 +133,10 @@ def norm(input: torch.Tensor, *, stands_alone: bool, is_rms_inference: bool) -> 
     if shape[-1] < LEAST_NORM_LENGTH or math.prod(shape) < LEAST_NORM_ELEMENTS:
         return "Inductor is as fast on short or few rows"
     return "Inductor is as fast on RMSNorm with no gradient" if is_rms_inference else None
+
+
+def table(entries: int, reads: int) -> str | None:
+    return "it is read too seldom" if reads - entries < LEAST_SAVED_SINES else None
 
 
 def loss(logits: torch.Tensor, weight: torch.Tensor) -> str | None:
