@@ -488,7 +488,7 @@ def test_every_claim_states_itself_and_leads_to_its_rows(visit, published, timin
         threshold, reason, rows = shown[f"{claim.says} {claim.claim}"]
         assert threshold == claim.threshold
         assert claim.reason.lower() in reason.lower()
-        assert rows != "0 rows"
+        assert (rows == "0 rows") == (claim.reason == "the run has none of its rows")
 
     follow(page, page.locator("tr", has_text="gemm_one_token").get_by_role("link"))
     assert "must be at least 1.03" in page.inner_text("dl")

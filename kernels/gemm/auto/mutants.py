@@ -1,5 +1,7 @@
 """Layers' GEMMs with one plausible fault each, and honest ones. The tests grade them."""
 
+from collections.abc import Callable
+
 from rooftile.formats import Array, array_module, decode, encode, round_to
 from rooftile.mutants import Mutants
 from rooftile.parts.gemm.epilogues import activate
@@ -48,7 +50,7 @@ def two_kernel_exact_gelu(a: Array, b: Array, bias: Array, out: Array) -> None:
     out[...] = narrow(activated("exactgelu", wide(narrow(linear(a, b) + wide(bias)))))
 
 
-HONEST = {
+HONEST: dict[str, Callable[..., None]] = {
     "bf16_swiglu": two_kernel_swiglu,
     "bf16_bias_gelu": fp32_gelu,
     "bf16_bias_exact_gelu": two_kernel_exact_gelu,
