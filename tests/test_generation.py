@@ -336,3 +336,17 @@ def test_threads_generate_at_once_and_memory_does_not_pile_up(device):
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(generate, batches)) == alone * 4
     assert reasons("generate") == ""
+
+
+def test_weights_that_the_decoding_layer_cannot_read_in_place_go_to_a_gemm(device):
+    stock = stock_model("Llama", device)
+    model = convert(copy.deepcopy(stock))
+    for layer in model.model.layers:
+        # As in a mapped checkpoint, the storage itself starts 8 bytes past a multiple of 16.
+        weight = layer.mlp.down_proj.weight
+        shifted = weight.new_empty(weight.numel() + 4)[4:].copy_(weight.detach().flatten())
+        weight.data = torch.from_dlpack(shifted).view_as(weight)
+        assert (weight.storage_offset(), weight.data_ptr() % 16) == (0, 8)
+    assert_follows(model, stock, prompts(device))
+    assert taken()["a CUDA graph"] == 1
+    assert taken()["gemv with a residual"] == taken()["linear_residual"] == 2

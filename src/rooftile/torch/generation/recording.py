@@ -93,7 +93,11 @@ class _Recorder(TorchDispatchMode):
 
     def _note(self, tensor: torch.Tensor, node: Node) -> None:
         like = torch.empty(0, dtype=tensor.dtype, device="meta")
-        like.set_(like.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride())
+        # The rewrites judge alignment by the offset, and a storage that PyTorch did not allocate may start anywhere.
+        offset = (
+            tensor.storage_offset() + tensor.untyped_storage().data_ptr() % 16 // tensor.itemsize
+        )
+        like.set_(like.untyped_storage(), offset, tensor.shape, tensor.stride())
         node.meta["val"] = FakeTensor(self._fake_mode, like, tensor.device)
         self._nodes[tensor] = node
 
