@@ -171,8 +171,8 @@ def test_a_malformed_or_misspelt_claim_is_named(judged, fields, words):
 
 
 def test_a_misspelt_family_is_named(judged):
-    with pytest.raises(RooftileError, match="no family 'gem'; did you mean gemm"):
-        judged(f"of: {{{TEN}, column: speedup}}, at_least: 1", family="gem")
+    with pytest.raises(RooftileError, match="no family 'gemmm'; did you mean gemm"):
+        judged(f"of: {{{TEN}, column: speedup}}, at_least: 1", family="gemmm")
 
 
 def test_a_zero_divisor_fails_the_claim(judged):

@@ -31,13 +31,13 @@ def contests(family, device, monkeypatch):
         monkeypatch.setattr(family.contests, name, value)
     for name in ("synchronize", "reset_peak_memory_stats", "max_memory_allocated"):
         monkeypatch.setattr(torch.cuda, name, lambda: 0)
-    monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     config = transformer("Llama", num_key_value_heads=1).config
     monkeypatch.setitem(
         family.workloads.DECODERS, "small", lambda: type(config)(**config.to_dict())
     )
-    return family.contests
+    # A contest sets cuDNN's flags, which PyTorch's test helpers freeze for the whole process.
+    with torch.backends.cudnn.flags(enabled=True), torch.backends.__allow_nonbracketed_mutation():
+        yield family.contests
 
 
 def assert_measured(rows, *contestants):

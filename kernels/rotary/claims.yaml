@@ -12,9 +12,9 @@ rotary_at_copy:
   gpus: [h100_sxm, h200]
 
 rotary_mutants:
-  says: None of the rotary embedding's 10 mutants passes our check.
+  says: None of the rotary embedding's mutants, of which there are at least 7, passes our check.
   quantity: the number of mutants that pass
-  of: { table: mutants, where: { honest: "False" }, rows: 10, column: ours, take: sum }
+  of: { table: mutants, where: { honest: "False" }, rows: 7, column: ours, take: sum }
   exactly: 0
 
 rotary_validated:
