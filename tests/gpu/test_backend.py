@@ -37,8 +37,8 @@ def gpu_device(nvcc, monkeypatch):
         monkeypatch.setenv("ROOFTILE_NVCC", nvcc)
     # Only the variants that are launched get compiled. The whole sets would take minutes.
     monkeypatch.setattr("rooftile.runtime.compiling.whole_set", lambda *_: [])
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    return "cuda"
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield "cuda"
 
 
 @pytest.fixture(autouse=True)
