@@ -140,6 +140,18 @@ def test_the_gated_mlp_is_fused_unless_the_backward_pass_reads_its_halves(normal
     assert "as in a backward pass" in reasons("gemm")
 
 
+@torch.no_grad()
+def test_a_decoding_layer_loads_early_only_after_one_that_has_waited(normal, graphs):
+    def layers(x, y, first, second, beside):
+        return F.linear(F.linear(x, first).tanh(), second), F.linear(y, beside)
+
+    inputs = (normal(2, 64), normal(2, 64), *(normal(64, 64, scale=0.1) for _ in range(3)))
+    function = compiled(layers, FORCE | {"triton.cudagraphs": True})
+    torch.testing.assert_close(function(*inputs), layers(*inputs), rtol=0, atol=2**-5)
+    calls = graphs[0].find_nodes(op="call_function", target=torch.ops.rooftile.gemv.default)
+    assert [each.args[-1] for each in calls] == [False, True, False]
+
+
 def widths_kept(function, *inputs):
     """The last size of each activation that the forward pass keeps for the backward pass."""
     kept = []

@@ -27,6 +27,13 @@ def test_every_case_fits_back_and_leaves_room_for_the_next_launch(problem):
         assert launch.arguments[0]["stages"] >= 1
 
 
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_it_starts_early_only_if_the_weights_are_promised_to_be_constant(name):
+    problem = PROBLEMS[name]
+    (launch,) = plan(problem, problem.sized(2, 128, 16, 8, 3), HARDWARE).launches
+    assert launch.dependent == name.endswith("_constant_weights")
+
+
 def test_what_cannot_be_done_is_named():
     case = QKV.sized(2, 128, 16, 8, 3)
     assert plan(QKV, {**case, "m": 0}, HARDWARE) == Plan(())

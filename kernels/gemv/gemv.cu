@@ -2,8 +2,8 @@
 // it.
 //
 // Its time is that of reading the weights, so it keeps DRAM busy across the boundary between two
-// launches. The weights are constant: a block fills its stages with them while the kernel before is
-// still running, and lets the next kernel's blocks start in the same way.
+// launches. If the weights are constant, a block fills its stages with them while the kernel before
+// is still running. It lets the next kernel's blocks start in the same way.
 //
 // A tile is 16 rows of the weights, which are mma.sync's A, and the tokens are its B. A stage is
 // STEP elements of K, of which each consumer warp takes a panel of 64. GROUPS counts the tokens in

@@ -165,7 +165,8 @@ def plan(problem: Gemv, case: Case, hardware: Hardware) -> Plan | Unsupported:
         block=(32 * WARPS + 32,),
         arguments=(params,),
         shared_bytes=stages * stage_bytes + other_bytes,
-        dependent=True,
+        # The kernel loads its weights before it waits, so only then may it start early.
+        dependent=problem.constant_weights,
     )
     return Plan((launch,))
 

@@ -34,6 +34,8 @@ class Gemv(Problem):
     If `normed`, x goes through an RMSNorm whose weight is `norm_weight + offset`, and may be rounded. If
     `biased`, each matrix has a bias. With a `gate`, the first of two matrices' columns go through that
     activation, and multiply the second's. If it `has_residual`, that is added last.
+
+    With `constant_weights`, the caller promises that no kernel that is still running writes a weight.
     """
 
     matrices: int = 1
@@ -41,6 +43,7 @@ class Gemv(Problem):
     biased: bool = False
     gate: str | None = None
     has_residual: bool = False
+    constant_weights: bool = False
 
     open_fields: ClassVar[tuple[str, ...]] = (
         "matrices",
@@ -48,6 +51,7 @@ class Gemv(Problem):
         "biased",
         "gate",
         "has_residual",
+        "constant_weights",
     )
 
     def __post_init__(self) -> None:
@@ -217,6 +221,7 @@ def _problems() -> Iterator[Gemv]:
     yield Gemv("gemv_bf16_qkv", "bf16", "tensor", matrices=3, normed=True)
     yield Gemv("gemv_bf16_swiglu", "bf16", "tensor", matrices=2, normed=True, gate="silu")
     yield Gemv("gemv_bf16_residual", "bf16", "tensor", has_residual=True)
+    yield Gemv("gemv_bf16_constant_weights", "bf16", "tensor", normed=True, constant_weights=True)
     yield Gemv("gemv_f16_geglu", "f16", "tensor", matrices=2, gate="gelu")
     yield Gemv(
         "gemv_f16_everything",

@@ -35,6 +35,7 @@ def rewrite(graph: Graph, options: Options) -> None:
     join_projections(remaining(projections), options)
     for each in remaining(projections):
         _replace_alone(each, options)
+    gemv.load_early(graph)
     for node in calls(graph, aten.bmm.default, aten.baddbmm.default):
         tensors = [value(each) for each in node.args[-2:]]
         note_left(OPERATION, tensors, "it is batched, where we tie at best")

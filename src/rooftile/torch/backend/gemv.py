@@ -1,17 +1,17 @@
 """Replaces the linear layers of a few tokens in a CUDA graph, each with its norm and its gate or residual.
 
-The kernel loads its weights while the kernel before it still runs. So they must be inputs of the graph
-that it does not write, and the graph must be replayed as a whole.
+The kernel gains by loading its weights while the kernel before it still runs, so they must be inputs of
+the graph that it does not write.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from torch.fx import Node
+from torch.fx import Graph, Node
 
 from rooftile.torch.backend import epilogues, joining, policy
 from rooftile.torch.backend.decisions import note_taken
 from rooftile.torch.backend.gemv_operator import GEMV, MOST_MATRICES
-from rooftile.torch.backend.nodes import aten, insert, is_constant, replace, value
+from rooftile.torch.backend.nodes import aten, insert, is_call, is_constant, replace, value
 from rooftile.torch.backend.options import Options
 from rooftile.torch.backend.patterns import RmsNorm, rms_norm_of, unreshaped
 from rooftile.torch.backend.projections import Projection, remaining
@@ -43,6 +43,17 @@ def rewrite(projections: Mapping[Node, Projection], options: Options) -> None:
             _join(group)
     for each in pay():
         replace(each.node, _gemv(each.node, [each], [each.weight(each.node)]))
+
+
+def load_early(graph: Graph) -> None:
+    """A kernel from before the graph may still be writing the weights, until one of these layers has waited."""
+    after_a_layer: set[Node] = set()
+    for node in graph.nodes:
+        inputs = node.all_input_nodes
+        if any(each in after_a_layer or is_call(each, GEMV) for each in inputs):
+            after_a_layer.add(node)
+            if is_call(node, GEMV):
+                node.update_arg(len(node.args) - 1, True)
 
 
 def _is_loadable(node: Node) -> bool:
@@ -93,7 +104,7 @@ def _gemv(
         norm_weight = norm.weight
         numbers = (norm.eps, norm.offset)
     operands = (input, *weights, *absent, *biases, norm_weight, residual)
-    return insert(before, GEMV, *operands, gate, *numbers)
+    return insert(before, GEMV, *operands, gate, *numbers, False)
 
 
 def _fuse_gated(gate: Projection, projections: Mapping[Node, Projection]) -> None:

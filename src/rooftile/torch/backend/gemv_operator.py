@@ -20,7 +20,7 @@ def _fake(input: torch.Tensor, weight: torch.Tensor, *others: Any) -> torch.Tens
 
 
 def _run(input: torch.Tensor, weight: torch.Tensor, *others: Any) -> torch.Tensor:
-    *tensors, gate, eps, offset = others
+    *tensors, gate, eps, offset, constant_weights = others
     named = {name: each for name, each in zip(OPTIONAL, tensors, strict=True) if each is not None}
     for name in named.keys() & {"bias", "bias2", "bias3", "residual"}:
         named[name] = aligned(named[name])
@@ -32,6 +32,7 @@ def _run(input: torch.Tensor, weight: torch.Tensor, *others: Any) -> torch.Tenso
         ("biased", "bias" in named),
         ("gate", gate),
         ("has_residual", "residual" in named),
+        ("constant_weights", constant_weights),
     ]
     problem = f"gemv_{dtype_of('gemv', input=input, weight=weight)}"
     return launch("gemv/auto", problem, readable(input), weight, fields=fields, **named)
@@ -39,7 +40,8 @@ def _run(input: torch.Tensor, weight: torch.Tensor, *others: Any) -> torch.Tenso
 
 Operator(
     "gemv(Tensor input, Tensor weight, Tensor? weight2, Tensor? weight3, Tensor? bias, Tensor? bias2, "
-    "Tensor? bias3, Tensor? norm_weight, Tensor? residual, str? gate, float eps, float offset) -> Tensor",
+    "Tensor? bias3, Tensor? norm_weight, Tensor? residual, str? gate, float eps, float offset, "
+    "bool constant_weights) -> Tensor",
     _run,
     _fake,
 )
