@@ -478,18 +478,42 @@ def test_inductors_cache_key_follows_the_options_and_the_users_own_pass():
     assert inductor.AtenPass(plain, lambda graph: None).uuid() is None
 
 
+def fp32_layer(x, weight, bias):
+    y = F.linear(x, weight, bias)
+    return y @ y.mT
+
+
+def test_fp32_gemms_are_taken_in_both_passes_but_only_by_force(normal, graphs):
+    inputs = [normal(*each, dtype=torch.float32) for each in ((2, 5, 12), (7, 12), (7,))]
+    assert_like_eager(fp32_layer, *inputs, compiled_function=compiled(fp32_layer, dynamic=True))
+    assert [operators(graph) for graph in graphs] == [{"linear": 1, "matmul": 1}, {"matmul": 4}]
+    torch.compiler.reset()
+    compiled(fp32_layer, options={})(*inputs)
+    assert operators(graphs[-1]) == {"aten.addmm": 1}
+    assert "our FP32 GEMM has not run on a GPU" in reasons("gemm")
+
+
+def test_fp32_is_left_to_a_program_that_allows_tf32():
+    assert policy.fp32_gemm(2**40) is None
+    torch.set_float32_matmul_precision("high")
+    try:
+        assert "allows TF32" in policy.fp32_gemm(2**40)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
 @torch.no_grad()
 def test_inductors_options_pass_through_and_the_report_prints(normal):
     users = Keyed(1)
     inputs = (normal(3, 16), normal(8, 16))
     compiled(lambda x, w: x @ w.T, FORCE | {inductor.HOOK: users})(*inputs)
-    compiled(lambda x, w: F.linear(x.float(), w.float()))(*inputs)
+    compiled(lambda x, w: F.linear(x.double(), w.double()))(*inputs)
     assert users.graphs == [{"aten.mm": 1}]
     assert str(backend.report()).splitlines() == [
         "Taken by rooftile: 1",
         "     1  gemm (3, 16) (8, 16): linear",
         "Left to PyTorch: 1",
-        "     1  gemm (3, 16) (8, 16): it is in float32",
+        "     1  gemm (3, 16) (8, 16): it is in float64",
     ]
     for given, message in (
         ({"rooftile.forced": True}, "rooftile's options are"),

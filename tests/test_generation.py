@@ -97,6 +97,15 @@ def test_the_steps_are_replayed_and_as_accurate_as_stock(device, name, padding):
     assert taken()["a CUDA graph"] == 1
 
 
+@pytest.mark.parametrize("batch", [3, 17])
+def test_no_step_runs_a_kernel_that_has_not_passed_on_a_gpu(device, batch):
+    """This model has the exact GELU, and makes its rotary angles by a GEMM in FP32."""
+    model = convert(stock_model("GPTNeoX", device))
+    model.generate(**prompts(device, batch), max_new_tokens=3, **SETTINGS)
+    assert not {"linear_activation with exact_gelu", "matmul"} & set(taken())
+    assert "has not run on a GPU" in reasons("activation") + reasons("gemm")
+
+
 @pytest.mark.parametrize(
     ("name", "dtype", "storing"),
     [

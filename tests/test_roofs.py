@@ -32,6 +32,14 @@ def test_sparse_work_has_a_roof_of_its_own(tables):
     assert sparse == pytest.approx(dense / 2)
 
 
+def test_fp32_in_pieces_has_a_sixth_of_bf16s_roof(tables):
+    row = tables["benchmarks"].query("regime == 'cold'").head(1)
+    row = row.assign(ops=10**14, bytes=1, seconds=2.0)
+    whole = judge(row.assign(unit="tensor", dtype="bf16"), tables["roofs"])["of_roof"].item()
+    pieces = judge(row.assign(unit="pieces", dtype="f32"), tables["roofs"])["of_roof"].item()
+    assert pieces == pytest.approx(6 * whole)
+
+
 def roofs_of(family, gpu="h100_sxm", **hardware):
     """The H100's recording, as if another card had made it."""
     run = store.read_run(ROOT / "recorded/h100_sxm" / family)

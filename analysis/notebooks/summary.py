@@ -30,6 +30,8 @@ TITLES = {
     "gemm_e4m3": "FP8 GEMM",
     "gemm_e4m3_fast": "FP8 GEMM, fast accumulation",
     "the rest of gemm": "Other GEMMs",
+    "gemm_f32": "FP32 GEMM",
+    "the rest of fp32": "Other FP32 GEMMs",
     "gemm_e4m3_block": "Block-scaled FP8 GEMM",
     "gemm_grouped_e4m3_block": "Grouped block-scaled GEMM",
     "gemm_grouped_bf16": "Grouped GEMM",

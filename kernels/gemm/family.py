@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+from rooftile.parts.gemm.error_growth import error_growth
 from rooftile.parts.gemm.problem import Gemm
-from rooftile.spec import Kernel
+from rooftile.parts.gemm.shapes import shapes
+from rooftile.spec import Experiment, Kernel
 
 from .baselines.cublaslt import cublaslt_baseline
-from .fp8_error import fp8_error
 from .kernels import KERNELS as OURS
 from .mutants import DEEP, MUTANTS
 from .problems import GEMM_BF16, GEMM_E4M3, GEMM_E4M3_FAST, GEMM_F16_F32
@@ -28,8 +29,19 @@ _CONTROLS = [
     if kernel.problem in (GEMM_F16_F32, GEMM_BF16, GEMM_E4M3, GEMM_E4M3_FAST)
     and kernel.name in ("auto", "cublaslt", "simt", "mma_sync")
 ]
+# cuBLASLt splits K for the smaller outputs, and is then at its most accurate.
+FP8_ERROR_CASES = shapes(
+    *((side, side, k) for side in (64, 256, 1024, 2048) for k in (1024, 4096, 6144, 16384, 65536))
+)
+
+
+def _fp8_error(name: str, problem: Gemm) -> Experiment:
+    entered = {kernel.name: kernel for kernel in KERNELS if kernel.problem is problem}
+    return error_growth(name, entered["auto"], entered["cublaslt"], FP8_ERROR_CASES)
+
+
 EXPERIMENTS = [
     MUTANTS.experiment(*((kernel, DEEP) for kernel in _CONTROLS)),
-    fp8_error("fp8_error", GEMM_E4M3_FAST, KERNELS),
-    fp8_error("fp8_promoted_error", GEMM_E4M3, KERNELS),
+    _fp8_error("fp8_error", GEMM_E4M3_FAST),
+    _fp8_error("fp8_promoted_error", GEMM_E4M3),
 ]

@@ -13,6 +13,7 @@ PAGES = (
     "experts.md",
     "gemm-general.md",
     "flash-attention.md",
+    "fp32.md",
     "llama.md",
     "memory-bound.md",
     "scan.md",

@@ -38,6 +38,7 @@ def _rows(*problems: str, gradient: str | None = None) -> OperatorSet:
     return OperatorSet(("rows/auto",), problems, DTYPES, gradient)
 
 
+FP32_GEMM = "fp32/pieces"
 _GEMM = ("gemm/auto",)
 _ATTENTION = ("attention/auto",)
 OPERATORS = {
@@ -96,6 +97,7 @@ SETS = OPERATORS | {
     "rms_norm's gradient": _rows("rmsnorm_backward_{}"),
     "rms_norm and its gradient": OperatorSet((), (), shares=("rms_norm", "rms_norm's gradient")),
     "layer_norm's gradient": _rows("layernorm_backward_{}"),
+    "the GEMM": OperatorSet((FP32_GEMM,), ("gemm_{}", "gemm_{}_bias", "gemm_{}_batched"), ("f32",)),
     "gemv": OperatorSet(("gemv/auto",), ("gemv_{}", "gemv_{}_normed")),
     "a decoding step": OperatorSet(
         ("rotary/auto",), ("rotary_cache_{}_normed",), shares=("gemv", "rotary_into_cache")

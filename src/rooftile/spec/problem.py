@@ -82,11 +82,11 @@ class Starter:
 
 @dataclass(frozen=True)
 class Problem(ABC):
-    """`dtype` and `unit` (tensor, sparse or scalar) name the compute roof that judges the problem.
+    """`dtype` and `unit` (tensor, sparse, pieces or scalar) name the compute roof that judges the problem.
 
-    Sparse work counts the operations of the dense GEMM that it replaces. A problem whose `unit`
-    is dram only moves memory, and its best result is the bandwidth roof. A case holds only sizes; a
-    layout or a mask is a field of a subclass.
+    Sparse work counts the operations of the dense GEMM that it replaces. The roof of `pieces`, for FP32
+    on tensor cores, is a sixth of BF16's. A problem whose `unit` is dram only moves memory, and its best
+    result is the bandwidth roof. A case holds only sizes; a layout or a mask is a field of a subclass.
     """
 
     name: str

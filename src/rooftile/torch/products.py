@@ -4,8 +4,10 @@ import math
 
 import torch
 
+from rooftile.runtime.operator_sets import FP32_GEMM
 from rooftile.torch.guards import guard_offsets
 from rooftile.torch.operators import (
+    DTYPES,
     Context,
     Operator,
     Tensors,
@@ -17,26 +19,35 @@ from rooftile.torch.operators import (
 from rooftile.torch.replay import launch
 
 KERNEL = "gemm/auto"
+GEMM_DTYPES = {**DTYPES, torch.float32: "f32"}
 Shape = tuple[int, ...]
+
+
+def _operands(operator: str, *tensors: torch.Tensor) -> Tensors:
+    """The FP32 kernel has not passed on a GPU, so only a compile backend that is forced to reaches it."""
+    operands = autocast(*tensors)
+    if operands[0].dtype is torch.float32 and operands[1].dtype is torch.float32:
+        dtype_of(operator, input=operands[0])
+    return operands
 
 
 def linear(
     input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None
 ) -> torch.Tensor:
     """As `torch.nn.functional.linear`, in float16 or bfloat16."""
-    return _LINEAR(autocast(input, weight, bias))
+    return _LINEAR(_operands("linear", input, weight, bias))
 
 
 def matmul(
     input: torch.Tensor, other: torch.Tensor, *, out: torch.Tensor | None = None
 ) -> torch.Tensor:
     """As `torch.matmul`, in float16 or bfloat16."""
-    result = _MATMUL(autocast(input, other))
+    result = _MATMUL(_operands("matmul", input, other))
     if out is None:
         return result
     if result.requires_grad or (out.requires_grad and torch.is_grad_enabled()):
         raise RuntimeError("rooftile.torch.matmul: with out= there can be no gradient")
-    dtype_of("matmul", result=result, out=out)
+    dtype_of("matmul", GEMM_DTYPES, result=result, out=out)
     if out.shape != result.shape:
         # Resized, a view would reach into the rest of its base.
         if out.numel() and out._is_view():
@@ -61,11 +72,12 @@ def _multiply(problem: str, shape: Shape, *operands: torch.Tensor) -> torch.Tens
     a, b = operands[:2]
     batch = a.shape[:-2] or b.shape[:-2]
     kernel_shape = (*batch, a.shape[-2], b.shape[-2])
+    kernel = FP32_GEMM if a.dtype == torch.float32 else KERNEL
     if kernel_shape == shape:
-        return launch(KERNEL, problem, *operands)
+        return launch(kernel, problem, *operands)
     # The result must not be a view, or autograd would refuse to change it in place.
     result = a.new_empty(shape)
-    launch(KERNEL, problem, *operands, out=result.view(kernel_shape))
+    launch(kernel, problem, *operands, out=result.view(kernel_shape))
     return result
 
 
@@ -73,7 +85,7 @@ def _check_linear(
     input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
 ) -> tuple[str, Shape]:
     """The type, and the result's shape."""
-    dtype = dtype_of("linear", input=input, weight=weight, bias=bias)
+    dtype = dtype_of("linear", GEMM_DTYPES, input=input, weight=weight, bias=bias)
     x = input.shape
     w = weight.shape
     if not x or len(w) not in (1, 2) or x[-1] != w[-1]:
@@ -133,7 +145,7 @@ def _linear_backward(ctx: Context, grad: torch.Tensor) -> Tensors:
 
 def _check_matmul(input: torch.Tensor, other: torch.Tensor) -> tuple[str, Shape, Shape]:
     """The type, the batch's shape and the result's."""
-    dtype = dtype_of("matmul", input=input, other=other)
+    dtype = dtype_of("matmul", GEMM_DTYPES, input=input, other=other)
     a = input.shape
     b = other.shape
     if not a or not b or a[-1] != b[max(0, len(b) - 2)]:

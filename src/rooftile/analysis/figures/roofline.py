@@ -21,7 +21,7 @@ _MOST_VECTOR_POINTS = 2000
 _HEIGHT_PER_WIDTH = 1.35
 # Roofs within this factor of each other share a label.
 _SAME_HEIGHT = 1.15
-_UNIT_MARKS = {"tensor": "", "sparse": " 2:4", "scalar": " FMA"}
+_UNIT_MARKS = {"tensor": "", "sparse": " 2:4", "scalar": " FMA", "pieces": " in pieces"}
 _LABEL: dict[str, Any] = {"fontsize": 5.5, "textcoords": "offset points"}
 
 

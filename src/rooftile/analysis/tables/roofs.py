@@ -21,7 +21,9 @@ COLUMNS = (
     "kernel",
     "accumulator",
 )
-COMPUTE_UNITS = ("tensor", "sparse", "scalar")
+COMPUTE_UNITS = ("tensor", "sparse", "scalar", "pieces")
+# The unit `pieces` does an FP32 product as this many BF16 products on the tensor cores.
+_PRODUCTS_OF_PIECES = 6
 # A working set this many times the L2 is served by DRAM, but for a few percent. Where the L2 is too
 # large for any case to reach the first, the second will do, and flatters a write by up to an eighth.
 _PAST_L2 = (16, 8)
@@ -126,6 +128,12 @@ def roof(
 
     It is that of the type's wide accumulator, unless `accumulator` is f16.
     """
+    if unit == "pieces":
+        found = roof(roofs, origin, "tensor", "bf16", regime)
+        if found is None:
+            return None
+        per_second = found["per_second"] / _PRODUCTS_OF_PIECES
+        return {**found, "unit": unit, "dtype": dtype, "per_second": per_second}
     fitting = roofs[(roofs["unit"] == unit) & (roofs["dtype"].astype(object).fillna("") == dtype)]
     fitting = fitting[fitting["regime"].isna() | (fitting["regime"] == regime)]
     order = ("measured", "ceiling", "datasheet")

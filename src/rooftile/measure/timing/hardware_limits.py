@@ -10,6 +10,9 @@ def impossibility(device: Description, problem: Problem, case: Case, seconds: fl
     # A kernel may use whichever unit is faster, not only the one whose roof judges its problem.
     units = ("tensor", "scalar", problem.unit)
     ceiling = max(facts.ceiling(unit, problem.dtype) or 0 for unit in units)
+    if problem.unit == "pieces":
+        # However FP32 is split, it takes two 16-bit products or more, as long as one of TF32 does.
+        ceiling = max(ceiling, facts.ceiling("tensor", "tf32") or 0)
     top_rate = ceiling * device.hardware.sm_count * device.max_clock_hz
     if top_rate and problem.ops(case) > top_rate * seconds:
         return (

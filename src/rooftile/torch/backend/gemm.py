@@ -1,11 +1,12 @@
 """Replaces the GEMMs of an ATen graph. The fusions that save the most come first."""
 
 from collections.abc import Iterator, Mapping
+from itertools import filterfalse
 
 import torch
 from torch.fx import Graph, Node
 
-from rooftile.torch.backend import epilogues, gemv, policy
+from rooftile.torch.backend import epilogues, fp32, gemv, policy
 from rooftile.torch.backend.decisions import note_left, note_taken
 from rooftile.torch.backend.joining import join_projections
 from rooftile.torch.backend.nodes import aten, calls, insert, replace, value
@@ -16,8 +17,9 @@ OPERATION = "gemm"
 
 
 def rewrite(graph: Graph, options: Options) -> None:
+    fp32.rewrite(graph, options)
     projections = {}
-    for node in calls(graph, aten.mm.default, aten.addmm.default):
+    for node in filterfalse(fp32.is_fp32, calls(graph, aten.mm.default, aten.addmm.default)):
         projection = Projection(node)
         if reason := options.excludes(OPERATION, value(node)) or projection.unsupported():
             note_left(OPERATION, projection.tensors, reason)
@@ -36,7 +38,8 @@ def rewrite(graph: Graph, options: Options) -> None:
     for each in remaining(projections):
         _replace_alone(each, options)
     gemv.load_early(graph)
-    for node in calls(graph, aten.bmm.default, aten.baddbmm.default):
+    batched = filterfalse(fp32.is_fp32, calls(graph, aten.bmm.default))
+    for node in (*batched, *calls(graph, aten.baddbmm.default)):
         tensors = [value(each) for each in node.args[-2:]]
         note_left(OPERATION, tensors, "it is batched, where we tie at best")
 

@@ -1,6 +1,6 @@
 """What a call of `torch.compile` asked for, and the tensors that the backend takes at all."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,9 +29,13 @@ OPERATIONS = (
 
 @dataclass(frozen=True)
 class Options:
-    """With `force`, whatever we support is taken, even if the policy expects it to be slower."""
+    """With `force`, whatever we support is taken, even if the policy expects it to be slower.
+
+    With `takes_unproven`, so are kernels that have not passed on a GPU. Only a user's own option sets that.
+    """
 
     force: bool = False
+    takes_unproven: bool = False
     leave: tuple[str, ...] = ()
     has_cuda_graphs: bool = False
     is_autotuned: bool = False
@@ -51,12 +55,15 @@ class Options:
             raise ValueError(f"{LEAVE} takes any of {', '.join(OPERATIONS)}, not {leave!r}")
         return cls(
             force=force,
+            takes_unproven=force,
             leave=tuple(sorted(names)),
             has_cuda_graphs=bool(config.triton.cudagraphs),
             is_autotuned=bool(config.max_autotune or config.max_autotune_gemm),
         )
 
-    def excludes(self, operation: str, result: torch.Tensor) -> str | None:
+    def excludes(
+        self, operation: str, result: torch.Tensor, dtypes: Container[torch.dtype] = DTYPES
+    ) -> str | None:
         """Why an operation with this result is left whatever its shapes are, if it is."""
         if operation in self.leave:
             return f"{LEAVE} names it"
@@ -66,11 +73,15 @@ class Options:
             return "it is on a tensor subclass, or inside a torch.func transform"
         if not is_hopper(result.device):
             return "it is not on a Hopper GPU"
-        if result.dtype not in DTYPES:
+        if result.dtype not in dtypes:
             return f"it is in {str(result.dtype).removeprefix('torch.')}"
         if has_free_unbacked_symbols(result):
             return "a size depends on the data"
         return None
+
+    def unproven(self, kernel: str) -> str | None:
+        """The reason to leave an operation whose kernel has passed only on the emulator."""
+        return None if self.takes_unproven else f"our {kernel} has not run on a GPU"
 
     def unless_forced(self, reason: str | None) -> str | None:
         return None if self.force else reason

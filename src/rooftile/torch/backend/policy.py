@@ -15,6 +15,7 @@ from rooftile.torch.linear_loss import CHUNK_ROWS
 
 # A kernel with less work ends before the host has made the next call, and our calls go through Python.
 LEAST_FLOPS = 2**33
+LEAST_FP32_FLOPS = 2**31
 TOO_SHORT = "it has too little work to hide the host's time"
 # GEMMs tie with cuBLAS or win from this many rows, and up to FEW_ROWS. Between those, many lose.
 MANY_ROWS = 2048
@@ -60,13 +61,13 @@ def gemm(input: torch.Tensor, columns: int, options: Options) -> str | None:
     return TOO_SHORT if rows <= FEW_ROWS or 2 * rows * columns * depth < LEAST_FLOPS else None
 
 
-def activation(name: str, result: Node) -> str | None:
-    if name == "exact_gelu":
-        return "our epilogue for the exact GELU has not run on a GPU"
-    return _epilogue(result)
+def fp32_gemm(flops: int) -> str | None:
+    if torch.backends.cuda.matmul.fp32_precision == "tf32":
+        return "the program allows TF32, which is faster"
+    return TOO_SHORT if flops < LEAST_FP32_FLOPS else None
 
 
-def _epilogue(result: Node) -> str | None:
+def epilogue(result: Node) -> str | None:
     """An epilogue pays only if it does away with one of Inductor's kernels."""
     if not is_read_from_memory(result):
         return "Inductor fuses it into the kernel that reads it"
@@ -76,7 +77,7 @@ def _epilogue(result: Node) -> str | None:
 def residual(addend: Node, result: Node) -> str | None:
     if not is_from_memory(addend):
         return "Inductor fuses it into the kernel that makes the residual"
-    return _epilogue(result)
+    return epilogue(result)
 
 
 def copied_weights(input: torch.Tensor, columns: int) -> str | None:

@@ -86,8 +86,15 @@ class Projection:
             return "the second operand has a dynamic or empty side"
         if self.columns % 8 or self.depth % 8:
             return "the weight's sides are not multiples of 8"
+        return self.unusual_sum()
+
+    def unusual_sum(self) -> str | None:
         is_scaled = any(factor != 1 for factor in self.node.kwargs.values())
-        if is_scaled or (self.bias and value(self.bias).shape != (self.columns,)):
+        lengths = value(self.bias).shape if self.bias else value(self.node).shape[-1:]
+        is_a_row = len(lengths) == 1 and statically_known_true(
+            lengths[0] == value(self.node).shape[-1]
+        )
+        if is_scaled or not is_a_row:
             return "it is scaled, or adds a matrix"
         return None
 
