@@ -19,9 +19,11 @@ ON_THE_CPU = pytest.mark.parametrize("device", ["cpu"], indirect=True)
 @pytest.fixture
 def family(catalogue):
     catalogue.lineup("llama")
-    from rooftile_kernels.llama import contests, whole_models, workloads
+    from rooftile_kernels.llama import contests, learning, whole_models, workloads
 
-    return SimpleNamespace(contests=contests, whole_models=whole_models, workloads=workloads)
+    return SimpleNamespace(
+        contests=contests, learning=learning, whole_models=whole_models, workloads=workloads
+    )
 
 
 @pytest.fixture
@@ -70,6 +72,38 @@ def test_a_compiled_model_is_timed_and_held_to_fp32(family, contests, monkeypatc
     monkeypatch.setattr(torch, "compile", lambda function, backend: function)
     _, rows = contests.compiled("small")
     assert_measured(rows, "ours", "Inductor")
+
+
+@ON_THE_CPU
+def test_both_learners_start_from_the_same_weights_and_learn(family, contests, monkeypatch):
+    for name, value in {"STEPS": 30, "BATCH": 2, "TOKENS": 16, "WARM_UP_STEPS": 2}.items():
+        monkeypatch.setattr(family.learning, name, value)
+    monkeypatch.setattr(family.learning, "LEARNING_RATES", {False: 3e-3, True: 1e-2})
+    monkeypatch.setattr(family.workloads, "CHAIN_STATES", 8)
+    monkeypatch.setattr(family.whole_models, "LEARNER", "small")
+    monkeypatch.setattr(torch, "compile", lambda function, backend: function)
+    lab = SimpleNamespace(in_turns=lambda tasks: [list(task())[-1] for task in tasks])
+    rows = list(family.whole_models._loss_rows(lab))
+    assert [row["trained"] for row in rows] == ["all weights"] * 30 + ["LoRA adapters"] * 30
+    assert all(row["loss"] == row["stock_loss"] for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("last", "stock_last", "fault"),
+    [(5.2, 5, "up to 4.0% from"), (float("nan"), 5, "up to nan"), (9, 9, "did not fall")],
+)
+def test_a_loss_that_parts_from_stocks_is_wrong(family, last, stock_last, fault):
+    rows = [{"loss": 9, "stock_loss": 9}] * 10 + [{"loss": last, "stock_loss": stock_last}] * 10
+    with pytest.raises(WrongResult, match=fault):
+        family.whole_models._check_losses("all weights", rows)
+
+
+def test_our_row_has_its_speed_over_its_rivals(family):
+    times = {"ours": 2, "Inductor": 3}
+    rows = [{"contestant": c, "seconds": s, "error": 1, "stock_error": 1} for c, s in times.items()]
+    lab = SimpleNamespace(in_turns=lambda tasks: [rows])
+    ours, theirs = family.whole_models._rows("compiled", [[("BERT",)]], lab)
+    assert (ours["rival"], ours["speedup"]) == ("Inductor", 1.5) and "speedup" not in theirs
 
 
 def test_every_model_that_an_experiment_names_runs_in_both_types(family):

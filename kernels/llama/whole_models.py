@@ -1,12 +1,22 @@
 """The experiments that time whole models. contests.py has each one's calls, and imports PyTorch."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from rooftile.baselines.limits import READ_KERNEL
-from rooftile.spec import Experiment, Lab, Observation, Plan, Unsupported, WrongResult
+from rooftile.spec import (
+    Experiment,
+    InvalidResult,
+    Lab,
+    Observation,
+    Plan,
+    Unsupported,
+    WrongResult,
+)
 
 from .contestants import objection
 
@@ -24,8 +34,17 @@ INFERENCE: Groups = [
 TRAINING: Groups = [[("Llama 3.2 1B, training",)], [("ResNet-50, training",)]]
 
 
+LEARNER = "Llama 3.2 1B"
+# Our loss may be this far from the stock model's, as a share of it, in the mean of any run of so many steps.
+MOST_LOSS_GAP = 0.02
+AVERAGED_STEPS = 10
+# Two models that learn nothing would agree too.
+MOST_FINAL_LOSS_SHARE = 0.95
+
+
 def _task(contest: str, *arguments: Any) -> Iterator[Any]:
-    steps: Iterator[Any] = getattr(import_module(".contests", __package__), contest)(*arguments)
+    module = import_module(".learning" if contest == "learning" else ".contests", __package__)
+    steps: Iterator[Any] = getattr(module, contest)(*arguments)
     return steps
 
 
@@ -50,6 +69,16 @@ def _checked(model: str, row: Observation) -> Observation:
     return row
 
 
+def _ratios(row: Mapping[str, Any], rivals: Sequence[Mapping[str, Any]]) -> Observation:
+    """Of our own row: its speed over its rival's, or over a plain read's."""
+    if row["contestant"] != "ours":
+        return {}
+    if "read_seconds" in row:
+        return {"of_read": row["read_seconds"] / row["seconds"]}
+    (rival,) = (each for each in rivals if each["contestant"] != "ours")
+    return {"rival": rival["contestant"], "speedup": rival["seconds"] / row["seconds"]}
+
+
 def _rows(contest: str, groups: Groups, lab: Lab) -> Iterator[Observation]:
     for group in groups:
         tasks = [partial(_task, contest, *arguments) for arguments in group]
@@ -58,19 +87,46 @@ def _rows(contest: str, groups: Groups, lab: Lab) -> Iterator[Observation]:
             for row in rows:
                 labels: Observation = {"model": model, "batch": batch[0] if batch else None}
                 limit = {"read_seconds": _read_seconds(lab, row["bytes"])} if "bytes" in row else {}
-                yield {**labels, **_checked(model, row), **limit}
+                yield {**labels, **_checked(model, row), **limit, **_ratios(row | limit, rows)}
 
 
-def _run(contest: str, groups: Groups, lab: Lab) -> Iterator[Observation] | Unsupported:
+def _check_losses(trained: str, rows: Sequence[Observation]) -> None:
+    ours, stock = (
+        np.array([row[name] for row in rows], float).reshape(-1, AVERAGED_STEPS).mean(axis=1)
+        for name in ("loss", "stock_loss")
+    )
+    if not stock[-1] <= MOST_FINAL_LOSS_SHARE * stock[0]:
+        raise InvalidResult(f"with {trained} trained, the stock model's loss did not fall")
+    gap = np.abs(ours / stock - 1).max()
+    # Written so that NaN fails.
+    if not gap <= MOST_LOSS_GAP:
+        raise WrongResult(
+            f"with {trained} trained, our loss is up to {gap:.1%} from the stock model's"
+        )
+
+
+def _loss_rows(lab: Lab) -> Iterator[Observation]:
+    kinds = {"all weights": False, "LoRA adapters": True}
+    tasks = [partial(_task, "learning", LEARNER, has_adapters) for has_adapters in kinds.values()]
+    curves = dict(zip(kinds, lab.in_turns(tasks), strict=True))
+    for trained, rows in curves.items():
+        yield from ({"model": LEARNER, "trained": trained, **row} for row in rows)
+    for trained, rows in curves.items():
+        _check_losses(trained, rows)
+
+
+def _run(
+    rows: Callable[[Lab], Iterator[Observation]], lab: Lab
+) -> Iterator[Observation] | Unsupported:
     if lab.preset == "quick":
         return Unsupported("it runs only in the full preset")
     if lab.hardware.target != "sm_90a":
         return Unsupported(f"needs sm_90a, not {lab.hardware.target}")
-    return objection(lab.hardware) or _rows(contest, groups, lab)
+    return objection(lab.hardware) or rows(lab)
 
 
 def _experiment(name: str, contest: str, groups: Groups) -> Experiment:
-    run: Callable[[Lab], Any] = partial(_run, contest, groups)
+    run: Callable[[Lab], Any] = partial(_run, partial(_rows, contest, groups))
     functions = READ_KERNEL.functions if contest == "decoding" else ()
     return Experiment(name, TABLE, functions, run, labels={"call": name}, timed=True)
 
@@ -80,4 +136,5 @@ EXPERIMENTS = [
     _experiment("decoding", "decoding", DECODING),
     _experiment("inference", "compiled", INFERENCE),
     _experiment("training", "compiled", TRAINING),
+    Experiment("learning", "losses", (), partial(_run, _loss_rows), timed=True),
 ]

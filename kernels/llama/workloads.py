@@ -46,6 +46,7 @@ DECODERS: dict[str, Callable[[], Any]] = {
 }
 # So many of a prefill's last tokens have their logits made. With one, an error would be that of one routing.
 KEPT_LOGITS = 64
+CHAIN_STATES = 2048
 
 
 class Workload(NamedTuple):
@@ -145,6 +146,44 @@ def llama_training() -> Workload:
     model = decoder(DECODERS["Llama 3.2 1B"]())
     tokens = torch.randint(model.config.vocab_size, (4, 2048))
     return Workload(model.train(), lambda: model(tokens, labels=tokens).loss)
+
+
+class Adapted(nn.Module):
+    """A frozen linear layer with a LoRA adapter, whose weights are FP32 as PEFT keeps them."""
+
+    def __init__(self, base: nn.Linear, rank: int = 16) -> None:
+        super().__init__()
+        self.base = base
+        self.down = nn.Linear(base.in_features, rank, bias=False)
+        self.up = nn.Linear(rank, base.out_features, bias=False)
+        nn.init.zeros_(self.up.weight)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.base(x) + self.up(self.down(x.float())).to(x.dtype)
+
+
+def with_adapters(model: nn.Module) -> nn.Module:
+    """Only the adapters of its projections are then trained."""
+    model.requires_grad_(False)
+    for parent in list(model.modules()):
+        for name, child in parent.named_children():
+            if name.endswith("_proj"):
+                parent.register_module(name, Adapted(child))
+    return model
+
+
+def learnable_tokens(steps: int, batch: int, length: int, vocabulary: int) -> torch.Tensor:
+    """A batch for each step, from a Markov chain in which a token has four successors.
+
+    No batch repeats, and the loss can fall from log(vocabulary) to log(4).
+    """
+    states = torch.randperm(vocabulary)[:CHAIN_STATES]
+    successors = torch.randint(len(states), (len(states), 4))
+    choices = torch.randint(4, (length, steps, batch))
+    walk = [torch.randint(len(states), (steps, batch))]
+    for choice in choices[1:]:
+        walk.append(successors[walk[-1], choice])
+    return states[torch.stack(walk, -1)]
 
 
 def resnet(is_training: bool) -> Workload:

@@ -1,0 +1,63 @@
+"""Trains a model twice from one seed, with our backend and with Inductor. It is a task for `Lab.in_turns`."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+
+from rooftile.baselines.pytorch import autotuning_in_turns
+from rooftile.spec import Observation
+
+from . import contests, workloads
+
+STEPS = 200
+BATCH = 4
+TOKENS = 2048
+WARM_UP_STEPS = 20
+# By whether only adapters are trained. Low enough that neither loss has a spike, after which two runs part.
+LEARNING_RATES = {False: 1e-4, True: 3e-4}
+MOST_GRADIENT_NORM = 1.0
+
+
+def learning(name: str, has_adapters: bool) -> Iterator[list[Observation] | None]:
+    torch.manual_seed(0)
+    with torch.device(contests.DEVICE):
+        model = workloads.decoder(workloads.DECODERS[name]()).train()
+        if has_adapters:
+            workloads.with_adapters(model)
+        batches = workloads.learnable_tokens(STEPS, BATCH, TOKENS, model.config.vocab_size)
+    trained = [each for each in model.parameters() if each.requires_grad]
+    initial = [each.detach().clone() for each in trained]
+
+    def loss_of(tokens: torch.Tensor) -> torch.Tensor:
+        loss: torch.Tensor = model(tokens, labels=tokens).loss
+        return loss
+
+    def losses(function: Callable[[torch.Tensor], torch.Tensor]) -> list[float]:
+        with torch.no_grad():
+            for parameter, value in zip(trained, initial, strict=True):
+                parameter.copy_(value)
+        model.zero_grad()
+        optimizer = torch.optim.AdamW(trained, lr=LEARNING_RATES[has_adapters], fused=True)
+        warm_up = torch.optim.lr_scheduler.LinearLR(optimizer, 0.05, total_iters=WARM_UP_STEPS)
+        found = []
+        for tokens in batches:
+            loss = function(tokens.clone())
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(trained, MOST_GRADIENT_NORM)
+            optimizer.step()
+            optimizer.zero_grad()
+            warm_up.step()
+            found.append(loss.detach())
+        return [float(each) for each in found]
+
+    ours = torch.compile(loss_of, backend="rooftile")
+    stock = torch.compile(loss_of, backend="inductor")
+    with autotuning_in_turns():
+        for function in (ours, stock):
+            function(batches[0].clone()).backward()
+    torch.cuda.empty_cache()
+    yield None
+    yield [
+        {"step": step, "loss": loss, "stock_loss": stock_loss}
+        for step, (loss, stock_loss) in enumerate(zip(losses(ours), losses(stock), strict=True))
+    ]
