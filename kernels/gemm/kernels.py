@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from rooftile.parts.gemm.choices import TECHNIQUES
 
-from .auto.kernels import auto
+from .auto.kernels import auto, portable
 from .auto.problems import GEMM_EXACT_GELU, GEMMS
 from .ladder.kernels import LADDER
 from .models import GEMM_MODELS
@@ -26,6 +26,7 @@ SERVES = (
 KERNELS = [
     *LADDER,
     *map(auto, (GEMM_F16_F32, GEMM_BF16, GEMM_E4M3, GEMM_E4M3_FAST)),
+    portable(),
     replace(auto(GEMM_F16_F32), problem=GEMM_HELD_OUT, takes=None),
     replace(auto(GEMM_BF16), problem=GEMM_MODELS, takes=None),
     *(auto(GEMM_MODELS, without=technique) for technique in TECHNIQUES),

@@ -126,6 +126,13 @@ def plot_ladder(steps: pd.DataFrame) -> Figure:
 ladder_figures = draw_each(plot_ladder, ladder)
 
 # %% [markdown]
+# Other GPUs get a tuned `mma.sync` kernel, and not that step of the ladder.
+
+# %%
+portable = at_4096.query("name == 'portable'").set_index("dataset_id")[["tops", "of_roof"]]
+portable
+
+# %% [markdown]
 # Why do overlapped stores win? An SM writes about 32 bytes a clock, so a 128x256 tile of FP32 takes as long to
 # store as four K tiles of 64 take to multiply. That predicts a gain of 4 / (K / 64), which the runs can test.
 
@@ -336,6 +343,7 @@ export.values("odd", tidy.speedups(odd), rests_on=odd)
 export.values("sustained", tidy.speedups(sustained), ratios=".3f", rests_on=sustained)
 export.values("largest", largest, tops=".0f", sustained_tops=".0f", rests_on=NO_RIVAL)
 export.records("overlap", overlap, k="d", gain=".0%", predicted=".0%", rests_on=NO_RIVAL)
+export.values("portable", portable, tops=".0f", of_roof=".0%", rests_on=NO_RIVAL)
 export.values("losses", losses)
 export.values("others", other_means)
 export.values("lowest_other", tidy.lowest(means, "speedup"))

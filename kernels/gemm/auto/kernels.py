@@ -1,6 +1,7 @@
 """`gemm/auto` on any GEMM, and its ablations."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 
 from rooftile.parts.gemm.choices import Variant
@@ -33,6 +34,23 @@ def _variants_with_turing(target: str) -> Iterable[Function]:
 def _ablated(problem: Gemm, without: str, case: Case, hardware: Hardware) -> Plan | Unsupported:
     ablated = plan(problem, case, hardware, without)
     return Unsupported(UNUSED) if ablated == plan(problem, case, hardware) else ablated
+
+
+def _as_on_ampere(case: Case, hardware: Hardware) -> Plan | Unsupported:
+    if hardware.target != "sm_90a":
+        return Unsupported("here `auto` is this kernel")
+    return plan(GEMM_F16_F32, case, replace(hardware, target="sm_80"))
+
+
+def portable() -> Kernel:
+    """What `auto` runs on a GPU without wgmma, so that Hopper can time it."""
+    return replace(
+        auto(GEMM_F16_F32),
+        name="portable",
+        plan=_as_on_ampere,
+        variants=lambda _target: functions_of(GEMM_F16_F32, "sm_80"),
+        sustained=False,
+    )
 
 
 def auto(problem: Gemm, without: str = "") -> Kernel:
