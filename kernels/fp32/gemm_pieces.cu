@@ -30,8 +30,8 @@ constexpr int WARPGROUP = 128;
 constexpr int CONSUMER_THREADS = 2 * WARPGROUP;
 constexpr int THREADS = 2 * WARPGROUP + CONSUMER_THREADS;
 constexpr int LOADER_REGISTERS = 40;
-constexpr int SPLITTER_REGISTERS = 56;
-constexpr int CONSUMER_REGISTERS = 208;
+constexpr int CONSUMER_REGISTERS = TILE_N == 128 ? 208 : 192;
+constexpr int SPLITTER_REGISTERS = 512 - LOADER_REGISTERS - 2 * CONSUMER_REGISTERS;
 
 // Shared memory holds the FP32 stages, two stages of B's pieces, and the barriers of both. Every
 // thread that reads or writes a stage arrives for itself.

@@ -74,9 +74,7 @@ def plot_errors(errors: pd.DataFrame) -> Figure:
     figure, (by_speed, by_depth) = panels(2, height=2.1)
     looks = {"y": "relative_error", "hue": "contestant", "style": "contestant"}
     sns.scatterplot(errors.query("m == @CUBE"), x="tops", ax=by_speed, **looks)
-    by_speed.set(
-        yscale="log", xlabel=f"TFLOP/s at {CUBE}³", ylabel="Relative RMS error, in units of 2⁻²³"
-    )
+    by_speed.set(yscale="log", xlabel=f"TFLOP/s at {CUBE}³", ylabel="Relative RMS error / 2⁻²³")
     by_speed.set_xlim(0, 1.1 * by_speed.get_xlim()[1])
     wide = errors.query("m == @LEAST_LARGE_SIDE")
     sns.lineplot(wide, x="k", markers=True, dashes=False, ax=by_depth, **looks)
