@@ -9,6 +9,7 @@ rooftile.problem("attention_fwd_bf16")  # makes its family importable
 
 from rooftile_kernels.attention import rule  # noqa: E402
 from rooftile_kernels.attention.cases import sized  # noqa: E402
+from rooftile_kernels.attention.decode.launches import clustered  # noqa: E402
 from rooftile_kernels.attention.forward import launches  # noqa: E402
 from rooftile_kernels.attention.problems import BACKWARD, PROBLEMS  # noqa: E402
 from rooftile_kernels.attention.work import MASK_TYPES  # noqa: E402
@@ -19,6 +20,7 @@ STEPS = rule.LADDER | {
     "backward": rule.backward,
     "deterministic": DETERMINISTIC,
     "cyclic": CYCLIC,
+    "clustered": clustered,
     "auto": rule.auto,
 }
 HEADS_APART = {"q_stride1": 40, "q_stride2": 8000, "out_stride1": 40, "out_stride2": 8000}
@@ -79,6 +81,8 @@ CASES = {
     "few queries": ("fwd_bf16_causal_top_left", sized(1, 5, 300, 4, 1, 128), "auto", 4),
     "decode whole": ("decode_bf16", sized(4, 1, 330, 4, 1, 128), "auto", 2),
     "decode split": ("decode_f16", sized(3, 3, 200, 6, 1, 200), "auto", 16),
+    "decode in a cluster": ("decode_bf16", sized(1, 1, 1100, 4, 1, 64), "clustered", 16),
+    "decode in pairs": ("decode_f16 padded", sized(3, 3, 200, 6, 1, 120), "clustered", 16),
     "decode paged": ("decode_bf16_paged", {**sized(3, 2, 672, 4, 2, 72), "page": 48}, "auto", 6),
     "more pages than lanes": (
         "decode_bf16_paged",

@@ -7,6 +7,7 @@ from rooftile.spec import Case, Hardware, Kernel, Plan, Unsupported
 from rooftile.spec.variants import planned_kernel
 
 from . import rule
+from .decode.launches import clustered
 from .decode.problems import Decode
 from .forward.problems import Forward
 from .problems import BACKWARD, DETERMINISTIC, PROBLEMS
@@ -25,6 +26,15 @@ def _auto(problem: Forward) -> Kernel:
     requires = MMA_LAYOUTS if isinstance(problem, Decode) else HOPPER_LAYOUTS
     variants = partial(rule.variants, rule.auto_variants, problem)
     return planned_kernel("auto", problem, plan, variants=variants, requires=requires, remake=_auto)
+
+
+def _clustered(problem: Forward) -> Kernel:
+    """It is not `auto`, since it has not passed on a GPU."""
+    plan = partial(rule.plan, clustered, problem)
+    variants = partial(rule.variants, rule.variants_with_clusters, problem)
+    return planned_kernel(
+        "clustered", problem, plan, variants=variants, requires=MMA_LAYOUTS, remake=_clustered
+    )
 
 
 def _backward(name: str, problem: Forward) -> Kernel:
@@ -57,6 +67,8 @@ def _kernels() -> list[Kernel]:
     kernels = []
     for problem in PROBLEMS.values():
         kernels.append(_auto(problem))
+        if problem.name == "attention_decode_bf16":
+            kernels.append(_clustered(problem))
         if problem.name in LADDER_PROBLEMS:
             kernels += [_ladder_step(name, problem) for name in rule.LADDER]
     for problem in BACKWARD.values():

@@ -16,7 +16,7 @@ from rooftile.spec import (
 
 from .answer import with_batch_axis
 from .backward.launches import backward, backward_variants
-from .decode.launches import STEP_KEYS, TILE_ROWS, decode, decode_variants
+from .decode.launches import STEP_KEYS, TILE_ROWS, clustered_variants, decode, decode_variants
 from .decode.problems import Decode
 from .forms import DIMS, Dims, Form, MaskPath, forms_of
 from .forward import launches
@@ -127,6 +127,14 @@ LADDER: dict[str, Step] = {
     "persistent": partial(specialised, lazy=False),
     "lazy_maximum": specialised,
 }
+
+
+def variants_with_clusters(problem: Forward, form: Form, target: str) -> Iterator[Function]:
+    yield from auto_variants(problem, form, target)
+    if target == "sm_90a":
+        yield from clustered_variants(form)
+
+
 BACKWARD_STEPS: dict[str, tuple[Step, StepVariants]] = {
     "auto": (backward, backward_variants),
     "deterministic": (

@@ -3,7 +3,7 @@
 // The query heads of one KV head, for all the queries, are the rows of mma.sync's tile. A block
 // takes 16 such rows and one split of the keys. Each warp takes steps of 16 keys, with
 // a cp.async pipeline of its own, so that they meet only at the end. With several splits,
-// combine.cu joins their results.
+// combine.cu joins their results. If they are CLUSTERED, the first block of their cluster does.
 //
 // Nothing outside a sequence or its window is read, and no step that a mask wholly hides.
 // PAGE_STEPS is the steps in a page: 0 with no pages, and -1 where the launch says how many.
@@ -12,11 +12,12 @@
 #include "kv_cache.cuh"
 #include "partial.cuh"
 
+constexpr bool CLUSTERED = CLUSTER_SPLITS > 1;
 constexpr int STEP = 16;
 constexpr int STEP_BYTES = STEP * KEY_BYTES;
 constexpr int WARP_BYTES = STAGES * 2 * STEP_BYTES;
-static_assert(WARPS * WARP_BYTES == SHARED_BYTES && 16 * 4 * PARTIAL_FLOATS <= WARP_BYTES,
-              "a warp's result takes the place of its pipeline");
+static_assert(WARPS * WARP_BYTES == SHARED_BYTES && 2 * 16 * 4 * PARTIAL_FLOATS <= WARP_BYTES,
+              "a warp's result, and the block's, take the place of its pipeline");
 
 // Keep what is read first near the start: each further line of the constant cache is a miss.
 struct DecodeParams {
@@ -33,6 +34,23 @@ struct StepPlace {
   bool is_hidden;
 };
 
+// Of the keys.
+__device__ inline unsigned own_split() { return CLUSTERED ? cluster_rank() : blockIdx.y; }
+__device__ inline unsigned split_count() { return CLUSTERED ? CLUSTER_SPLITS : gridDim.y; }
+
+// It needs no wait for the kernel before, since L2 is coherent. Padding only makes it useless.
+__device__ inline void prefetch_step(const Attention& attention, int batch, int kv_head, int step) {
+  const int key = step * STEP + threadIdx.x % STEP;
+  const bool is_value = threadIdx.x % 32 >= STEP;
+  if (key >= attention.keys) return;
+  const Element* head =
+      is_value ? attention.v.at(batch, key, kv_head) : attention.k.at(batch, key, kv_head);
+  const int size = is_value ? attention.v_head_size : attention.head_size;
+#pragma unroll
+  for (int column = 0; column < HEAD_DIM; column += 64)
+    if (column < size) asm volatile("prefetch.global.L2 [%0];" ::"l"(head + column));
+}
+
 extern "C" __global__ void __launch_bounds__(32 * WARPS)
     attention_decode(const DecodeParams params) {
   extern __shared__ __align__(128) uint8_t shared[];
@@ -43,14 +61,17 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
   const int group = attention.group;
   const Heads<const Element> operands[] = {attention.k, attention.v};
   const int head_sizes[] = {attention.head_size, attention.v_head_size};
-  const int kv_head = blockIdx.x % (heads / group);
-  const int batch = blockIdx.x / (heads / group);
+  const unsigned kv_head_in_batch = blockIdx.x / CLUSTER_SPLITS;
+  const int kv_head = kv_head_in_batch % (heads / group);
+  const int batch = kv_head_in_batch / (heads / group);
   const int first_row = 16 * blockIdx.z;
   const int rows = min(16, queries * group - first_row);
   const int warp = threadIdx.x / 32;
   const int lane = threadIdx.x % 32;
   const auto token_of = [&](int row) { return (first_row + row) / group; };
   const auto head_of = [&](int row) { return kv_head * group + (first_row + row) % group; };
+  if (CLUSTERED && !PAGE_STEPS)
+    prefetch_step(attention, batch, kv_head, own_split() * WARPS + warp);
   grid_dependency_wait();
   grid_launch_dependents();
 
@@ -77,8 +98,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
 
   // The warps of all the splits take steps in turn, so a warp's pages do not depend on the length.
   // Each lane looks up one of them, a round of 32 ahead, so that no copy waits for that load.
-  const int first = seen.first / STEP + blockIdx.y * WARPS + warp;
-  const int stride = gridDim.y * WARPS;
+  const int first = seen.first / STEP + own_split() * WARPS + warp;
+  const int stride = split_count() * WARPS;
   const unsigned page_steps =
       PAGE_STEPS < 0 ? unsigned(cache.page_tokens) / STEP : max(PAGE_STEPS, 1);
   const auto look_up = [&](int first_turn) {
@@ -181,10 +202,28 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
     for (int other = 1; other < WARPS; ++other)
       whole.join(Partial::read(result(other, row), column), softmax.log2_scale);
     const int64_t place = (int64_t(batch) * queries + token_of(row)) * heads + head_of(row);
-    if (gridDim.y == 1)
+    if (CLUSTERED)
+      whole.write(result(0, 16 + row), column);
+    else if (gridDim.y == 1)
       needs_slow_path |= whole.finish(attention, batch, token_of(row), head_of(row), column);
     else
       whole.write(params.partials + (place * gridDim.y + blockIdx.y) * PARTIAL_FLOATS, column);
+  }
+  if constexpr (CLUSTERED) {
+    cluster_publish();
+    cluster_wait();
+#pragma unroll 1
+    for (int index = threadIdx.x; own_split() == 0 && index < rows * (HEAD_DIM / 4);
+         index += 32 * WARPS) {
+      const int row = index / (HEAD_DIM / 4);
+      const int column = index % (HEAD_DIM / 4) * 4;
+      Partial whole =
+          Partial::of_cluster<CLUSTER_SPLITS>(result(0, 16 + row), column, softmax.log2_scale);
+      needs_slow_path |= whole.finish(attention, batch, token_of(row), head_of(row), column);
+    }
+    // A block must outlive the reads of its shared memory.
+    cluster_arrive();
+    cluster_wait();
   }
   if (gridDim.y > 1 || !__syncthreads_or(needs_slow_path)) return;
 #pragma unroll 1

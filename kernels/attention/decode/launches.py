@@ -1,6 +1,7 @@
 """Decoding's launches: the splits of the keys, and the one that combines them if there are several."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -23,6 +24,9 @@ ONE_STEP_PAGES = 1
 ANY_PAGES = -1
 # If one wave would leave fewer of the SMs busy than this, the keys are split for two.
 LEAST_BUSY = 0.9
+# The sizes of cluster that may join their own splits, and the most steps that a warp of one then takes.
+CLUSTER_SPLITS = (8, 2)
+MOST_CLUSTERED_STEPS = 8
 
 
 def _page_tokens(work: Work) -> int:
@@ -69,8 +73,8 @@ def _warp_bytes(form: Form) -> int:
 
 
 @cache
-def _decode_function(form: Form, warps: int, page_steps: int) -> Function:
-    return form.function(
+def _decode_function(form: Form, warps: int, page_steps: int, cluster_splits: int = 1) -> Function:
+    function = form.function(
         "attention_decode",
         HERE / "decode.cu",
         "HMMA.16816.F32",
@@ -78,7 +82,11 @@ def _decode_function(form: Form, warps: int, page_steps: int) -> Function:
         PAGE_STEPS=page_steps if page_steps <= ONE_STEP_PAGES else ANY_PAGES,
         STAGES=STAGES,
         SHARED_BYTES=warps * _warp_bytes(form),
+        CLUSTER_SPLITS=cluster_splits,
     )
+    if cluster_splits == 1:
+        return function
+    return replace(function, opcodes={"sm_90a": function.opcodes["sm_90a"]})
 
 
 @cache
@@ -93,6 +101,43 @@ def decode_variants(form: Form, *, paged: bool) -> Iterator[Function]:
         for page_steps in (ONE_STEP_PAGES, ANY_PAGES) if paged else (NO_PAGES,):
             yield _decode_function(form.even, warps, page_steps)
     yield _combine_function(form.even)
+
+
+def _cluster_warps(form: Form) -> int:
+    """Few enough for the next launch's blocks to wait beside it."""
+    return {64: 8, 96: 4, 128: 4}.get(form.dims.head, 2)
+
+
+def clustered_variants(form: Form) -> Iterator[Function]:
+    for splits in CLUSTER_SPLITS:
+        yield _decode_function(form.even, _cluster_warps(form), NO_PAGES, splits)
+
+
+def clustered(work: Work) -> Plan:
+    """On few heads and a short cache, a second launch would take as long as reading the cache."""
+    plan = decode(work)
+    if len(plan.launches) == 1 or _page_tokens(work) or work.hardware.target != "sm_90a":
+        return plan
+    form = work.form.even
+    attend = plan.launches[0]
+    kv_heads, _, row_tiles = attend.grid
+    warps = _cluster_warps(form)
+    for splits in CLUSTER_SPLITS:
+        is_one_wave = kv_heads * row_tiles <= work.hardware.resident_clusters(splits)
+        if is_one_wave and work.case["keys"] <= splits * warps * MOST_CLUSTERED_STEPS * STEP_KEYS:
+            launch = replace(
+                attend,
+                function=_decode_function(form, warps, NO_PAGES, splits),
+                grid=(kv_heads * splits, 1, row_tiles),
+                block=(32 * warps,),
+                arguments=(
+                    Struct(partials=None, cache=_kv_cache(work), attention=work.attention()),
+                ),
+                shared_bytes=warps * _warp_bytes(form),
+                cluster=(splits,),
+            )
+            return Plan((launch,))
+    return plan
 
 
 def decode(work: Work) -> Plan:

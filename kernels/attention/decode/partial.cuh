@@ -1,6 +1,8 @@
 // Attention over some of a row's keys, in a form that can be joined with that over others.
 #pragma once
 
+#include <rooftile/barrier.cuh>
+
 #include "../softmax.cuh"
 
 // In memory a row is HEAD_DIM accumulators, its largest score and the sum of its weights. The rest
@@ -16,6 +18,22 @@ struct Partial {
   __device__ static Partial read(const float* row, int column) {
     const auto totals = *reinterpret_cast<const Vector<float, 2>*>(row + HEAD_DIM);
     return {*reinterpret_cast<const Vector<float, 4>*>(row + column), totals.at[0], totals.at[1]};
+  }
+
+  // The join of the rows at this place in the shared memory of each block of the cluster.
+  template <int Blocks>
+  __device__ static Partial of_cluster(const float* row, int column, float log2_scale) {
+    Partial parts[Blocks];
+#pragma unroll
+    for (int rank = 0; rank < Blocks; ++rank) {
+      const uint4 output = load_from(shared_address(row + column), rank);
+      const uint4 totals = load_from(shared_address(row + HEAD_DIM), rank);
+      parts[rank] = {__builtin_bit_cast(Vector<float, 4>, output), __uint_as_float(totals.x),
+                     __uint_as_float(totals.y)};
+    }
+#pragma unroll
+    for (int rank = 1; rank < Blocks; ++rank) parts[0].join(parts[rank], log2_scale);
+    return parts[0];
   }
 
   __device__ void write(float* row, int column) const {
