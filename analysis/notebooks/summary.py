@@ -45,6 +45,7 @@ TITLES = {
     "attention_decode_bf16_paged": "Paged decoding",
     "conv2d_bf16": "Convolution",
     "conv2d_held_out": "Convolution, held-out layers",
+    "conv2d_light": "Convolution, light layers",
     "gemv": "Linear layers in decoding",
     "llama/converted, llama_prefill_bf16": "Llama, prefill",
     "llama/converted, llama_decode_bf16": "Llama, decoding",

@@ -2,7 +2,7 @@
 
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -70,6 +70,10 @@ class Sizes(NamedTuple):
     def group_channels(self) -> int:
         return self.channels // self.groups
 
+    @property
+    def group_filters(self) -> int:
+        return self.filters // self.groups
+
 
 def layer(
     batch: int, side: int, channels: int, filters: int, taps: int, stride: int = 1, **more: int
@@ -79,10 +83,17 @@ def layer(
     return Sizes(batch, side, side, channels, filters, taps, taps, **usual | more).case
 
 
+def _listed(sizes: list[Any]) -> Case:
+    """A layer of a YAML file, whose seventh item, if it has one, replaces some sizes by name."""
+    square = Sizes(**layer(*sizes[:6]))
+    others = sizes[6] if len(sizes) > 6 else {}
+    return square._replace(**others).case
+
+
 @cache
-def model_layers() -> tuple[Case, ...]:
-    models = load_yaml(Path(__file__).with_name("layers.yaml")).values()
-    return tuple(layer(*sizes) for model in models for sizes in model["layers"])
+def model_layers(file: str = "layers.yaml") -> tuple[Case, ...]:
+    models = load_yaml(Path(__file__).with_name(file)).values()
+    return tuple(_listed(sizes) for model in models for sizes in model["layers"])
 
 
 def held_out(count: int) -> list[Case]:
@@ -121,4 +132,28 @@ PROBES = [
     # Few channels under a filter that is too large to keep in shared memory.
     layer(2, 23, 3, 20, 11, 4),
 ]
+# For halo.cu, stencil.cu and groupwise.cu.
+LIGHT_PROBES = [
+    # Groups that leave the last slab ragged, with enough tiles to go round the stages.
+    layer(61, 37, 40, 40, 3, groups=10),
+    layer(47, 29, 104, 104, 3, groups=13),
+    layer(37, 27, 80, 80, 3, 2, groups=5),
+    layer(9, 13, 168, 168, 3, groups=3),
+    # Channels in two panels, and filters that are no multiple of eight.
+    Sizes(7, 21, 34, 48, 40, 2, 3, 1, 3, 2, 1, 2, 2, 3).case,
+    layer(3, 45, 128, 3, 3),
+    layer(5, 27, 52, 52, 3),
+    # Wide groups, and more of them than one launch takes.
+    layer(19, 23, 360, 408, 3, 2, groups=3),
+    layer(3, 7, 3000, 3000, 3, groups=25),
+    # Depthwise filters of each width, and pixels of each alignment.
+    layer(5, 30, 104, 104, 7, groups=104),
+    layer(9, 23, 58, 58, 5, 2, groups=58),
+    Sizes(5, 19, 41, 37, 37, 2, 11, 37, 3, 1, 1, 12, 2, 3).case,
+    Sizes(3, 301, 1, 40, 40, 4, 1, 40, padding_h=3).case,
+]
 PAST_2_31 = [layer(10_801, 56, 64, 64, 3), layer(10_801, 56, 64, 64, 3, groups=64)]
+LIGHT_PAST_2_31 = [
+    layer(10_801, 56, 64, 64, 3, groups=8),
+    layer(3_089, 56, 224, 224, 3, groups=2),
+]

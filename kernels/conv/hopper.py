@@ -36,13 +36,11 @@ LAUNCH_CLOCKS = 5000
 Parts = Sequence[tuple[Tiling, int]]
 
 
-def _objection(work: Work) -> str | None:
+def im2col_objection(work: Work) -> str | None:
+    """Why TMA's im2col mode cannot gather the pixels, whatever the channels are."""
     s = work.sizes
     if work.hardware.target != "sm_90a":
         return f"needs sm_90a, not {work.hardware.target}"
-    multiple = 64 if s.groups > 1 else 8
-    if s.group_channels % multiple or s.filters // s.groups % multiple:
-        return "channels and filters must be multiples of 8, or of 64 in each of several groups"
     corner = max(s.padding_h, s.padding_w, *s.reach)
     if corner > MOST_CORNER or max(s.stride_h, s.stride_w) > MOST_STRIDE:
         return (
@@ -51,7 +49,17 @@ def _objection(work: Work) -> str | None:
     return None
 
 
-def _pixels(work: Work, count: int, upper_w: int) -> Im2colMap:
+def objection(work: Work) -> str | None:
+    s = work.sizes
+    if reason := im2col_objection(work):
+        return reason
+    multiple = 64 if s.groups > 1 else 8
+    if s.group_channels % multiple or s.group_filters % multiple:
+        return "channels and filters must be multiples of 8, or of 64 in each of several groups"
+    return None
+
+
+def pixel_map(work: Work, count: int, upper_w: int) -> Im2colMap:
     s = work.sizes
     corners = (-s.padding_h, -s.padding_w), (s.padding_h - s.reach[0], upper_w)
     return Im2colMap("x", work.problem.dtype, s[:4], count, 64, *corners, (s.stride_h, s.stride_w))
@@ -98,7 +106,7 @@ def _best_parts(work: Work) -> tuple[float, Parts]:
 
 
 def implicit(work: Work, parts: Parts = ()) -> Plan | Unsupported:
-    if reason := _objection(work):
+    if reason := objection(work):
         return Unsupported(reason)
     launches = []
     first_pixel = 0
@@ -120,7 +128,7 @@ def _implicit_launch(work: Work, tiling: Tiling, first_pixel: int, pixels: int) 
     config = tiling.config(dtype, dtype)
     function = _implicit_function(work.problem, tiling)
     params = _filters(work, config.b_box[0]) | Struct(
-        x=_pixels(work, tiling.tile_m, s.padding_w - s.reach[1]),
+        x=pixel_map(work, tiling.tile_m, s.padding_w - s.reach[1]),
         out=TensorMap(OUTPUT, dtype, (1, s.pixels, s.filters), (1, *config.c_box)),
         epilogue=work.epilogue,
         k_tiles_a_tap=ceil_div(s.group_channels, config.tile_k),
@@ -188,7 +196,7 @@ def variants(problem: Convolution) -> Iterator[Function]:
 
 
 def sliding(work: Work, width: int = 0) -> Plan | Unsupported:
-    if reason := _objection(work):
+    if reason := objection(work):
         return Unsupported(reason)
     if not _slides(work):
         return Unsupported(
@@ -200,7 +208,7 @@ def sliding(work: Work, width: int = 0) -> Plan | Unsupported:
     tiles = _tiles(work, width)
     function = _sliding_function(work.problem, width, is_ragged=0 < s.group_channels % 64 <= 32)
     params = _filters(work, 64) | Struct(
-        x=_pixels(work, width + s.reach[1], 0),
+        x=pixel_map(work, width + s.reach[1], 0),
         epilogue=work.epilogue,
         out=Pointer(OUTPUT),
         count=tiles,
@@ -210,8 +218,14 @@ def sliding(work: Work, width: int = 0) -> Plan | Unsupported:
     return Plan((Launch(function, grid, (384,), (params,), shared_bytes, dependent=True),))
 
 
+def least_clocks(work: Work) -> float:
+    """Of the plan that `fastest` gives."""
+    implicit_clocks, _ = _best_parts(work)
+    return min(implicit_clocks, _best_width(work)[0]) if _slides(work) else implicit_clocks
+
+
 def fastest(work: Work) -> Plan | Unsupported:
-    if reason := _objection(work):
+    if reason := objection(work):
         return Unsupported(reason)
     implicit_clocks, parts = _best_parts(work)
     if _slides(work):

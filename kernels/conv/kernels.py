@@ -1,15 +1,16 @@
-"""Our convolutions: `conv/auto`, and each way of convolving by itself."""
+"""Our convolutions: `conv/auto`, `conv/candidate`, and each way of convolving by itself."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
-from rooftile.spec import Case, Hardware, Kernel, Plan, Unsupported
+from rooftile.spec import Case, Function, Hardware, Kernel, Plan, Unsupported, tunable
 from rooftile.spec.variants import planned_kernel
 
-from . import hopper, plans
+from . import candidate, groupwise, halo, halo_tiles, hopper, plans, stencil
 from .problems import PROBLEMS, Convolution
 
 SERVES = ("conv2d_*",)
+Variants = Callable[[Convolution, str], Iterable[Function]]
 LADDER: dict[str, plans.Way] = {
     "direct": plans.direct,
     "im2col": plans.explicit,
@@ -27,13 +28,42 @@ def _plan_step(
     return plans.plan(LADDER[name], problem, case, hardware)
 
 
+def _by_rule(name: str, problem: Convolution, rule: plans.Way, variants: Variants) -> Kernel:
+    plan = partial(plans.plan, rule, problem)
+    return planned_kernel(name, problem, plan, variants=partial(variants, problem))
+
+
+def _alone(name: str, problem: Convolution, way: plans.Way, variants: Iterable[Function]) -> Kernel:
+    """One that does not take the typical layer, and so lists its first variant."""
+    functions = tuple(variants)
+    plan = partial(plans.plan, way, problem)
+    return Kernel(name, problem, functions[:1], plan, variants=lambda _: functions)
+
+
+def _halo(problem: Convolution, fragments_m: int, warps: int, most_stages: int) -> Kernel:
+    way = partial(halo.plan, fragments_m=fragments_m, warps=warps, most_stages=most_stages)
+    return _alone("halo", problem, way, halo.variants(problem, warps))
+
+
+def _stencil(problem: Convolution, patch_rows: int) -> Kernel:
+    way = partial(stencil.plan, patch_rows=patch_rows)
+    return _alone("stencil", problem, way, stencil.variants(problem))
+
+
 def _kernels(problem: Convolution) -> Iterator[Kernel]:
-    yield planned_kernel(
-        "auto",
-        problem,
-        partial(plans.plan, plans.auto, problem),
-        variants=partial(plans.variants, problem),
-    )
+    yield _by_rule("auto", problem, plans.auto, plans.variants)
+    if problem.name != "conv2d_held_out":
+        yield _by_rule("candidate", problem, candidate.rule, candidate.variants)
+    if problem.name == "conv2d_light":
+        # A count of 0 leaves that choice to the cost model.
+        yield tunable(
+            partial(_halo, problem),
+            fragments_m=(0, 4, 2),
+            warps=(halo.WARPS, 8),
+            most_stages=(halo_tiles.MOST_STAGES, 4),
+        )
+        yield tunable(partial(_stencil, problem), patch_rows=(0, *stencil.PATCH_ROWS))
+        yield _alone("groupwise", problem, groupwise.plan, groupwise.variants(problem))
     if problem.name == "conv2d_bf16":
         for name in LADDER:
             yield planned_kernel(name, problem, partial(_plan_step, name, problem))

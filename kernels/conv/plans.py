@@ -64,8 +64,8 @@ def _gemm(work: Work, k: int) -> Plan | Unsupported:
     return gemm.plan(_as_gemm(work.problem), sizes, work.hardware)
 
 
-def _reading(plan: Plan, places: Mapping[str, Pointer]) -> tuple[Launch, ...]:
-    """A GEMM's launches, with its operands in other places."""
+def reading(plan: Plan, places: Mapping[str, Pointer]) -> tuple[Launch, ...]:
+    """A plan's launches, with its operands in other places."""
 
     def moved(argument: Leaf) -> Leaf:
         if not isinstance(argument, Pointer | TensorMap) or argument.operand not in places:
@@ -90,7 +90,7 @@ def pointwise(work: Work) -> Plan | Unsupported:
     gemm = _gemm(work, s.channels)
     if isinstance(gemm, Unsupported):
         return gemm
-    return replace(gemm, launches=_reading(gemm, {"a": Pointer("x"), "b": Pointer("weight")}))
+    return replace(gemm, launches=reading(gemm, {"a": Pointer("x"), "b": Pointer("weight")}))
 
 
 def explicit(work: Work) -> Plan | Unsupported:
@@ -114,7 +114,7 @@ def explicit(work: Work) -> Plan | Unsupported:
         launches.append(work.launch("im2col", vectors * its.pixels, params))
     if end > MOST_UNROLLED_BYTES:
         return Unsupported(f"the unrolled matrix would take over {MOST_UNROLLED_BYTES >> 30} GiB")
-    return Plan((*launches, *_reading(gemm, places)), end, gemm.bytes_to_zero)
+    return Plan((*launches, *reading(gemm, places)), end, gemm.bytes_to_zero)
 
 
 def _gather_function(problem: Convolution) -> Function:

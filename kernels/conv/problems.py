@@ -129,11 +129,19 @@ class Convolution(Problem):
             )
 
     def probe_cases(self, preset: str) -> Sequence[Case]:
-        return [*cases.PROBES, *cases.PAST_2_31] if preset == "full" else cases.PROBES[2:3]
+        if preset != "full":
+            return cases.PROBES[2:3]
+        probes = [*cases.PROBES, *cases.PAST_2_31]
+        if self.name == "conv2d_light":
+            return [*probes, *cases.LIGHT_PROBES, *cases.LIGHT_PAST_2_31]
+        # One problem has both the other type and the longest epilogue.
+        return probes + cases.LIGHT_PROBES if self.name == "conv2d_f16_bias_silu" else probes
 
     def cold_cases(self, preset: str) -> Sequence[Case]:
         if preset == "full" and self.name == "conv2d_held_out":
             return cases.held_out(10)
+        if preset == "full" and self.name == "conv2d_light":
+            return cases.model_layers("light_layers.yaml")
         return cases.model_layers() if (preset, self.name) == ("full", "conv2d_bf16") else ()
 
     def typical_case(self) -> Case:
@@ -170,4 +178,5 @@ _PROBLEMS = [
     for suffix, epilogue in EPILOGUES.items()
 ]
 _PROBLEMS.append(Convolution("conv2d_held_out", "bf16", "tensor"))
+_PROBLEMS.append(Convolution("conv2d_light", "bf16", "tensor"))
 PROBLEMS = {problem.name: problem for problem in _PROBLEMS}

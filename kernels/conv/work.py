@@ -20,6 +20,7 @@ from .cases import Sizes
 from .problems import Convolution
 
 HERE = Path(__file__).parent
+ELEMENT_BYTES = 2
 THREADS = 256
 DEPTHWISE_PIXELS = 4
 # The kernels that use no tensor cores, with their own defines.
