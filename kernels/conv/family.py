@@ -1,10 +1,11 @@
-"""Convolution: a direct kernel, an explicit im2col and two implicit GEMMs, against cuDNN."""
+"""Convolution: direct, im2col, implicit GEMMs and halo tiles, against cuDNN."""
 
 from collections.abc import Iterator
 
 from rooftile.spec import Kernel
 from rooftile.spec.kernel import on_timed_inputs
 
+from . import group_mutants
 from .cudnn import cudnn_baseline
 from .kernels import KERNELS as OURS
 from .mutants import MUTANTS
@@ -20,4 +21,4 @@ def _contestants(problem: Convolution) -> Iterator[Kernel]:
 
 
 KERNELS = [kernel for problem in PROBLEMS.values() for kernel in _contestants(problem)]
-EXPERIMENTS = [MUTANTS.experiment()]
+EXPERIMENTS = [MUTANTS.experiment(), group_mutants.EXPERIMENT]
