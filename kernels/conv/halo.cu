@@ -84,6 +84,10 @@ struct Params {
 
   // Of K.
   __device__ int chunks() const { return arrays.conv.taps() * group_chunks; }
+
+  // The arrivals that free a stage: every lane of a warp that has read it, or racecheck would see
+  // no order in their reads, and one lane of each other warp.
+  __device__ int releases() const { return WARPS + 31 * min(tasks, WARPS); }
 };
 
 // As Pipeline, for stages whose count and size only the launch knows.
@@ -391,6 +395,7 @@ __device__ inline void consume(const Params& params, int warp, int first_tile, i
     const Tile tile(params, number);
     // A warp with no task in the tile waits too, or it could mistake a later phase for this one.
     barrier_wait(stages.full(), stages.phase);
+    const bool has_task = own < params.tasks;
 #pragma unroll 1
     for (; own < params.tasks; own += WARPS) {
       Task task(params, tile, stages.buffer(), first_group, own);
@@ -399,7 +404,7 @@ __device__ inline void consume(const Params& params, int warp, int first_tile, i
     }
     own -= params.tasks;
     __syncwarp();
-    if (threadIdx.x % 32 == 0) barrier_arrive(stages.empty());
+    if (has_task || threadIdx.x % 32 == 0) barrier_arrive(stages.empty());
     stages.advance();
   }
 }
@@ -416,7 +421,7 @@ extern "C" __global__ void __launch_bounds__(THREADS + 32, 1)
     for (Stages each{params.shared, warp}; each.stage < params.shared.stages;
          each.stage += WARPS + 1) {
       barrier_init(each.full(), 1);
-      barrier_init(each.empty(), WARPS);
+      barrier_init(each.empty(), params.releases());
       fence_barrier_init();
     }
   }
