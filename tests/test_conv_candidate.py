@@ -90,6 +90,7 @@ def test_every_launch_is_of_a_listed_variant_and_fits_in_shared_memory():
         (halo.plan, layer(1, 9, 256, 256, 3), "do not fit in shared memory"),
         (stencil.plan, layer(1, 9, 8, 16, 3, groups=8), "a filter for each channel"),
         (stencil.plan, layer(1, 9, 8, 8, 41, groups=8), "too large for shared memory"),
+        (candidate.rule, layer(1, 9, 24, 2, 3, groups=3), "groups must divide"),
         (groupwise.plan, layer(1, 9, 24, 24, 3, groups=2), "8n channels and filters"),
     ],
 )

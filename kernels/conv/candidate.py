@@ -46,11 +46,7 @@ def rule(work: Work) -> Plan | Unsupported:
     ways.append(stencil.plan)
     if work.sizes.channels % 8:
         ways += [plans.gather, padding.plan]
-    for way in ways:
-        plan = way(work)
-        if isinstance(plan, Plan):
-            return plan
-    return _on_tensor_cores(work)
+    return plans.first_plan(work, ways, otherwise=_on_tensor_cores)
 
 
 def variants(problem: Convolution, target: str) -> Iterator[Function]:

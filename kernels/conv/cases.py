@@ -155,5 +155,5 @@ LIGHT_PROBES = [
 PAST_2_31 = [layer(10_801, 56, 64, 64, 3), layer(10_801, 56, 64, 64, 3, groups=64)]
 LIGHT_PAST_2_31 = [
     layer(10_801, 56, 64, 64, 3, groups=8),
-    layer(3_089, 56, 224, 224, 3, groups=2),
+    layer(4_801, 56, 144, 144, 1, groups=2),
 ]

@@ -81,6 +81,14 @@ direct = rates["direct"].dropna().groupby("dataset_id").agg(tops="max")
 layers
 
 # %% [markdown]
+# On grouped, depthwise and narrow layers, does `conv/candidate` beat `auto` and choose the best of its kernels?
+# These are times in microseconds.
+
+# %%
+light = tidy.timings(results, "conv").query("problem == 'conv2d_light'")
+light.pivot_table("median_us", ["dataset_id", "case"], "name")
+
+# %% [markdown]
 # ## For the paper
 
 # %%

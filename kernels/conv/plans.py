@@ -1,6 +1,6 @@
 """The rule that chooses how to run a convolution, and the ways that need no TMA."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from rooftile.parts.gemm import rule as gemm
@@ -147,17 +147,21 @@ def gather(work: Work) -> Plan | Unsupported:
 Way = Callable[[Work], Plan | Unsupported]
 
 
-def auto(work: Work) -> Plan | Unsupported:
-    """The first way that takes the case."""
-    ways: list[Way] = [pointwise]
-    if work.sizes.group_channels >= LEAST_IMPLICIT_CHANNELS:
-        ways.append(hopper.fastest)
-    ways += [depthwise, gather, explicit]
+def first_plan(work: Work, ways: Iterable[Way], otherwise: Way) -> Plan | Unsupported:
+    """That of the first way that takes the case."""
     for way in ways:
         plan = way(work)
         if isinstance(plan, Plan):
             return plan
-    return direct(work)
+    return otherwise(work)
+
+
+def auto(work: Work) -> Plan | Unsupported:
+    ways: list[Way] = [pointwise]
+    if work.sizes.group_channels >= LEAST_IMPLICIT_CHANNELS:
+        ways.append(hopper.fastest)
+    ways += [depthwise, gather, explicit]
+    return first_plan(work, ways, otherwise=direct)
 
 
 def variants(problem: Convolution, target: str) -> Iterator[Function]:
@@ -170,6 +174,8 @@ def variants(problem: Convolution, target: str) -> Iterator[Function]:
 
 def plan(way: Way, problem: Convolution, case: Case, hardware: Hardware) -> Plan | Unsupported:
     s = Sizes(**case)
+    if s.channels % s.groups or s.filters % s.groups:
+        return Unsupported("the count of groups must divide the channels and the filters")
     if not s.out_h * s.out_w:
         return Unsupported("the padded image is smaller than the filter")
     if not s.batch:
