@@ -67,3 +67,36 @@ def observed(folder, experiment, table, rows):
     status = {"kernel": experiment, "status": "ok"}
     tables = {"experiments": [status | {"table": table}], table: [status | row for row in rows]}
     _write(folder, experiment.split("/")[0], tables)
+
+
+def untimed(row, status, reason):
+    """A row of `covered`, as it is if its case was not timed."""
+    labels = ("kernel", "operator", "seed", "case", "dtype", "direction")
+    return {name: row[name] for name in labels} | {"status": status, "reason": reason}
+
+
+def covered(folder, catalogue, spoil=lambda rows: None):
+    """A run of `coverage` in which every case wins a little. `spoil` may change its rows, by operator."""
+    rng = np.random.default_rng(0)
+    rows = {}
+    experiments = []
+    for experiment in catalogue.lineup("coverage").experiments:
+        status = {"kernel": f"coverage/{experiment.name}", "status": "ok"}
+        experiments.append(status | {"table": experiment.table})
+        rows[experiment.name] = []
+        for trial in experiment.trials(7):
+            speedup = rng.uniform(1.0, 1.15)
+            measured = {
+                "seconds": 10 ** rng.uniform(-5.3, -3),
+                "baseline": "default",
+                "speedup": speedup,
+                "speedup_low": 0.99 * speedup,
+                "speedup_high": 1.01 * speedup,
+                "baseline_waits": False,
+                "error": 2e-3,
+                "baseline_error": 2e-3,
+            }
+            rows[experiment.name].append(status | experiment.labels | trial.labels | measured)
+    spoil(rows)
+    table = [row for its_rows in rows.values() for row in its_rows]
+    _write(folder, "coverage", {"experiments": experiments, "coverage": table})

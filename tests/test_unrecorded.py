@@ -126,6 +126,34 @@ def test_a_whole_model(tmp_path, catalogue, section_of):
     assert [each["item"] for each in of_kind(blocks, "figure")] == ["llama.samples", "llama.parts"]
 
 
+def test_coverage_names_its_worst_cases_and_those_with_no_time(tmp_path, catalogue, section_of):
+    def spoil(rows):
+        rows["conv2d"][3]["speedup"] = 0.05
+        rows["softmax"][0] |= {"speedup": 500, "baseline_waits": True}
+        rows["linear"][1] = invented.untimed(rows["linear"][1], "unsupported", "we refuse it")
+
+    invented.covered(tmp_path, catalogue, spoil)
+    blocks = section_of("kernels/coverage/notebook.py")
+    text = " ".join(block["text"] for block in of_kind(blocks, "text"))
+    assert "the seed 7 drew 424 cases for 10 operators" in text
+    assert "target of 1.03 for conv2d." in text and "and found 1." in text
+    assert "no time for 1 of them" in text and "waits for the GPU in 1 case" in text
+    means, worst, untimed = of_kind(blocks, "table")
+    assert [row[1] for row in means["rows"][:4]] == ["41", "42", "46", "41"]
+    assert (worst["rows"][0][0], len(worst["rows"])) == ("conv2d", 20)
+    assert [row[-1] for row in untimed["rows"]] == ["we refuse it"]
+
+
+def test_coverage_with_no_timed_case(tmp_path, catalogue, section_of):
+    def spoil(rows):
+        for its_rows in rows.values():
+            its_rows[:] = [invented.untimed(row, "crashed", "a fault") for row in its_rows]
+
+    invented.covered(tmp_path, catalogue, spoil)
+    (table,) = of_kind(section_of("kernels/coverage/notebook.py"), "table")
+    assert {row[-1] for row in table["rows"]} == {"a fault"}
+
+
 def test_the_models_benchmark_says_what_it_needs(catalogue, monkeypatch):
     lineup = catalogue.lineup("llama")
     assert (len(lineup.entrants), len(lineup.experiments)) == (6, 5)

@@ -1,8 +1,9 @@
 """Runs an experiment, lending it the device and the harness's clock."""
 
+import statistics
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from rooftile.formats import Array, decode
 from rooftile.measure.check.checker import CaseChecker
 from rooftile.measure.contestants import Watch
 from rooftile.measure.probe import CaseRunner
-from rooftile.measure.timing.clock import EFFORTS, Timer, medians
+from rooftile.measure.timing.clock import EFFORTS, Timer
 from rooftile.measure.timing.shortcuts import Shortcuts
 from rooftile.measure.workers import turns
 from rooftile.measure.workers.process import COMPILING
@@ -22,6 +23,7 @@ from rooftile.spec import (
     Answer,
     Call,
     Case,
+    ColdTimes,
     Experiment,
     Kernel,
     Launch,
@@ -54,8 +56,19 @@ class DeviceLab:
         return gpu_facts(gpu_label(self._runtime.device.description.name)).ceiling(unit, dtype)
 
     def time_cold(self, calls: Sequence[Call]) -> list[float]:
-        rounds = self._timer.effort.least_rounds
-        return list(medians(self._timer.cold(dict(enumerate(calls)), rounds)).values())
+        return [statistics.median(times.seconds) for times in self.sample_cold(calls)]
+
+    def sample_cold(self, calls: Sequence[Call], rounds: int | None = None) -> list[ColdTimes]:
+        rounds = rounds or self._timer.effort.least_rounds
+        times = []
+        for taken in self._timer.cold(dict(enumerate(calls)), rounds).values():
+            seconds = tuple(each.sample.seconds for each in taken)
+            waits = 2 * sum(each.sample.waited for each in taken) > rounds
+            times.append(ColdTimes(seconds, waits))
+        return times
+
+    def compiling(self) -> AbstractContextManager[None]:
+        return self._watch(COMPILING)
 
     def time_sustained(self, call: Call) -> Sustained:
         # With no rival to alternate with, one long block spans more of the energy counter's ticks.
@@ -65,7 +78,7 @@ class DeviceLab:
         return Sustained(block.sample.seconds, block.sample.watts)
 
     def in_turns(self, tasks: Sequence[Task]) -> Iterator[Any]:
-        with self._watch(COMPILING):
+        with self.compiling():
             yield from turns.in_turns(tasks)
 
     def _runner(self, kernels: Sequence[Kernel], case: Case, seed: int = 0) -> CaseRunner:

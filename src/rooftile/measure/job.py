@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ from rooftile.measure.eligibility import Eligibility
 from rooftile.measure.probe import REPEATS_IN_PLACE_OF_TIMING
 from rooftile.measure.progress import Progress
 from rooftile.measure.recorder import Recorder
+from rooftile.measure.trials import with_trials
 from rooftile.measure.workers.gpu_lock import exclusive, find_gpu
 from rooftile.measure.workers.pool import WorkerPool, pool_size
 from rooftile.measure.workers.process import Failure, Worker
@@ -44,7 +46,7 @@ from rooftile.runs import store
 from rooftile.runs.provenance import provenance
 from rooftile.runs.store import FAILURES, Row, Run
 from rooftile.settings.config import VARIANTS, Settings, build_caches
-from rooftile.spec import Case, Function, Library, Problem, case_label
+from rooftile.spec import Case, Experiment, Function, Library, Problem, case_label
 
 
 class _TimedCase(NamedTuple):
@@ -410,22 +412,29 @@ class Job:
             results.update(reply)
         return results
 
-    def _run_experiment(self, name: str) -> Row:
-        work = f"experiment {name}"
+    def _observe(self, name: str, trial: int | None = None) -> Row:
+        work = f"experiment {name}" if trial is None else f"experiment {name}, trial {trial}"
         result: Row | None = self._checkpoint.result(work, name)
         if result is None:
             began = time.monotonic()
-            reply = self._worker.ask(RunExperiment(name))
+            reply = self._worker.ask(RunExperiment(name, trial))
             result = reply.row() if isinstance(reply, Failure) else reply
             if result["status"] not in FAILURES:
                 self._checkpoint.keep(work, name, result, time.monotonic() - began)
         return result
 
+    def _run_experiment(self, experiment: Experiment) -> Row:
+        result = self._observe(experiment.name)
+        if result["status"] != "ok" or not experiment.trials:
+            return result
+        trials = experiment.trials(self._settings.seed)
+        return with_trials(result, trials, partial(self._observe, experiment.name))
+
     def _run_experiments(self, *, timed: bool) -> None:
         experiments = [each for each in self._lineup.experiments if each.timed == timed]
         for number, experiment in enumerate(experiments, 1):
             refusal = self._profiled if timed else None
-            result = refusal or self._run_experiment(experiment.name)
+            result = refusal or self._run_experiment(experiment)
             experiment_id = self._lineup.family.id_of(experiment)
             self._recorder.add_experiment(experiment, experiment_id, result)
             outcome = ": ".join(filter(None, (result["status"], result.get("reason"))))

@@ -17,11 +17,13 @@ from rooftile.spec.code import (
     targets_from,
 )
 from rooftile.spec.experiment import (
+    ColdTimes,
     Experiment,
     InvalidResult,
     Lab,
     Observation,
     Sustained,
+    Trial,
     WrongResult,
 )
 from rooftile.spec.kernel import Binder, Call, Kernel, Library, Native, Operands, Returned
@@ -54,6 +56,7 @@ __all__ = [
     "Binder",
     "Call",
     "Case",
+    "ColdTimes",
     "Cuda",
     "CudaLibrary",
     "Experiment",
@@ -82,6 +85,7 @@ __all__ = [
     "Tensor",
     "TensorMap",
     "Tile",
+    "Trial",
     "Unsupported",
     "Value",
     "WrongResult",

@@ -1,6 +1,7 @@
 """An experiment observes the hardware and writes rows of a table of its own."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -35,6 +36,14 @@ class Sustained:
     watts: float | None
 
 
+@dataclass(frozen=True)
+class ColdTimes:
+    """A call's time in each round. If it `waits` for the GPU, those times include the host's."""
+
+    seconds: tuple[float, ...]
+    waits: bool
+
+
 class Lab(Protocol):
     """What the harness lends to an experiment. The harness still owns the clock."""
 
@@ -51,6 +60,12 @@ class Lab(Protocol):
 
     def time_cold(self, calls: Sequence[Call]) -> list[float]:
         """Median seconds of each call, interleaved."""
+
+    def sample_cold(self, calls: Sequence[Call], rounds: int | None = None) -> list[ColdTimes]:
+        """The samples behind `time_cold`, or as many `rounds` of them as are asked for."""
+
+    def compiling(self) -> AbstractContextManager[None]:
+        """Work inside it is not held to a kernel's time limit."""
 
     def time_sustained(self, call: Call) -> Sustained:
         """The call back to back, after a warm-up."""
@@ -81,6 +96,14 @@ class Lab(Protocol):
 
 
 @dataclass(frozen=True)
+class Trial:
+    """A part of an experiment that has a status of its own. `run` and `labels` are as in Experiment."""
+
+    labels: Observation
+    run: Callable[[Lab], Iterable[Observation] | Unsupported]
+
+
+@dataclass(frozen=True)
 class Experiment:
     """`run` yields rows of `table`; `labels` are added to each, and to the row of a failure.
 
@@ -88,6 +111,9 @@ class Experiment:
     its `functions` lacks. A row sets a roof if it has `roof` (a memory level, or a unit and a type,
     as in "tensor f16") with `cold_per_second` or `sustained_per_second`. `contestants` are the
     kernels and cases that it gives to its Lab, so that their code is built.
+
+    `trials` makes more parts from the run's seed. They follow `run`, if that passed. Each has its own
+    time limit, and one that crashes or hangs loses no other's rows. The first that fails fails the experiment.
     """
 
     name: str
@@ -97,3 +123,4 @@ class Experiment:
     labels: Observation = field(default_factory=dict)
     timed: bool = False
     contestants: tuple[tuple[Kernel, Case], ...] = ()
+    trials: Callable[[int], Sequence[Trial]] | None = None

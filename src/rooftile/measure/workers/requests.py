@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +61,10 @@ class RunCase:
 
 @dataclass(frozen=True)
 class RunExperiment:
+    """With the number of a `trial`, it runs only that part."""
+
     experiment: str
+    trial: int | None = None
 
 
 @dataclass(frozen=True)
@@ -107,7 +110,7 @@ class RequestHandler(GpuHandler):
         if isinstance(request, FindProfiler):
             return why_times_are_invalid()
         if isinstance(request, RunExperiment):
-            return self._observe(request.experiment)
+            return self._observe(request)
         entrants = [
             entrant
             for entrant in self._lineup.entrants
@@ -126,10 +129,16 @@ class RequestHandler(GpuHandler):
         rows = runner.time(request.stage, EFFORTS[self._settings.preset], request.kernels)
         return runner.with_resources(rows) if request.inspects else rows
 
-    def _observe(self, name: str) -> Row:
+    def _observe(self, request: RunExperiment) -> Row:
+        name = request.experiment
         experiment = next(each for each in self._lineup.experiments if each.name == name)
         settings = self._settings
         its_id = self._lineup.family.id_of(experiment)
+        if request.trial is not None:
+            assert experiment.trials
+            trial = experiment.trials(settings.seed)[request.trial]
+            # The name seeds its inputs.
+            experiment = replace(experiment, name=f"{name} {request.trial}", run=trial.run)
         self._runtime.device.release_memory()
 
         def watch(suspect: str) -> AbstractContextManager[None]:
