@@ -81,7 +81,8 @@ def figures_of(gpu: str) -> dict[str, str]:
         for line in over_libraries(gpu)
     }
     for name, (family, problems) in COPY_BOUND.items():
-        rows = auto(gpu, family)
+        # The cases of models' sizes are smaller, and a launch's latency is much of their time.
+        rows = auto(gpu, family).query("bytes >= 5e8")
         shares = rows.loc[rows["problem"].str.fullmatch(problems), "of_limit"]
         cells[f"{name} over a copy, {len(shares)} cases"] = span(shares, ".2f")
     scans = auto(gpu, "scan").query("problem == 'scan_f16' and bytes > 2**30")

@@ -15,6 +15,13 @@ KERNELS = {
     if k.name == "auto"
 }
 
+SPECIAL = {
+    (k.name, k.problem.name): k
+    for name in ("rows", "scan")
+    for k in CATALOGUE.families[name].kernels
+    if k.name in ("few_rows", "pipelined", "prefetching")
+}
+
 from rooftile_kernels.broadcast.problems import case_of  # noqa: E402
 from rooftile_kernels.rows.operations import OPERATIONS  # noqa: E402
 from rooftile_kernels.rows.plans import Team  # noqa: E402
@@ -96,10 +103,44 @@ for operation in OPERATIONS:
         Team(64, 2, 0),
     )
 
+# Each has a kernel, a problem, a case, and the parameters that differ from the kernel's defaults.
+STRIDED = {"x_stride0": 48, "grad_stride0": 56, "out_stride0": 64}
+SPECIAL_CASES = {
+    "few rows of RMSNorm": ("few_rows", "rmsnorm_bf16", rows(3, 2880), {}),
+    "few short rows of RMSNorm": ("few_rows", "rmsnorm_bf16", rows(37, 40, x_stride0=48), {}),
+    "few rows with a residual": ("few_rows", "rmsnorm_residual_bf16", rows(5, 576), {}),
+    "few rows of LayerNorm": ("few_rows", "layernorm_bf16", rows(3, 768), {"per_thread": 1}),
+    "few long odd rows of LayerNorm": ("few_rows", "layernorm_f32", rows(2, 2101), {}),
+    "few rows of softmax": ("few_rows", "softmax_bf16", rows(3, 1024), {}),
+    "pipelined in part of a warp": (
+        "pipelined",
+        "rmsnorm_backward_bf16",
+        rows(1501, 40, **STRIDED),
+        {},
+    ),
+    "pipelined in several warps": ("pipelined", "layernorm_backward_bf16", rows(140, 1304), {}),
+    "pipelined with one row": ("pipelined", "layernorm_backward_bf16", rows(1, 2880), {}),
+    "pipelined in a cluster": ("pipelined", "layernorm_backward_f32", rows(5, 4100), {}),
+    "pipelined with more vectors": (
+        "pipelined",
+        "rmsnorm_backward_f16",
+        rows(41, 1000),
+        {"held": 4, "stages": 2},
+    ),
+    "scan that prefetches": ("prefetching", "scan_f32", segments(1, 270_000), {"mib_ahead": 1}),
+}
+CASES |= SPECIAL_CASES
+
 
 def planned(name, hardware):
     """A case's problem, sizes and plan, for a GPU so small that each team takes several rows."""
+    small = replace(hardware, sm_count=2)
+    if name in SPECIAL_CASES:
+        kernel_name, problem, case, parameters = SPECIAL_CASES[name]
+        tuning = SPECIAL[kernel_name, problem].tuning
+        kernel = tuning.make(**next(tuning.candidates()) | parameters)
+        return kernel.problem, case, kernel.plan(case, small)
     problem, case, *team = CASES[name]
     kernel = KERNELS[problem]
-    plan = kernel.plan(case, replace(hardware, sm_count=2), *team)
+    plan = kernel.plan(case, small, *team)
     return kernel.problem, case, plan

@@ -1,15 +1,19 @@
 """Softmax, the norms, reductions, transposes and broadcasts on the emulator; and their plans."""
 
 import math
+import sys
 from dataclasses import replace
 
 import pytest
 from conftest import build_cache
 from emulator.device import Emulated
-from memory_bound_cases import CASES, KERNELS, case_of, planned, rows
+from memory_bound_cases import CASES, CATALOGUE, KERNELS, case_of, planned, rows
+from rooftile_kernels.rows.kernels import SPECIALISTS
+from rooftile_kernels.rows.specialists import auto_kernel
 from standin import HARDWARE
 
 from rooftile.build.manifest import build
+from rooftile.build.variants import common_cards, whole_set
 from rooftile.spec import Tensor
 
 
@@ -40,6 +44,43 @@ def test_hopper_reads_every_timed_row_once():
     for name in ("softmax_bf16", "rmsnorm_residual_bf16", "layernorm_backward_bf16"):
         for case in KERNELS[name].problem.cold_cases("full"):
             assert KERNELS[name].plan(case, HARDWARE).launches[0].function.source.defines["HELD"]
+
+
+def sources_of(kernel, case):
+    plan = kernel.plan(case, HARDWARE)
+    return [launch.function.source.name for launch in plan.launches]
+
+
+def test_a_promoted_kernel_is_chosen_where_it_is_preferred_and_takes_the_case():
+    def promoted(name):
+        return auto_kernel(KERNELS[name].problem, SPECIALISTS)
+
+    assert sources_of(promoted("rmsnorm_bf16"), rows(32, 4096)) == ["few_rows"]
+    assert sources_of(promoted("rmsnorm_bf16"), rows(65536, 4096)) == ["norm"]
+    assert sources_of(promoted("rmsnorm_bf16"), rows(32, 32768)) == ["norm"]
+    backward = promoted("layernorm_backward_bf16")
+    assert sources_of(backward, rows(8192, 4096)) == ["pipelined", "reduce", "reduce"]
+    assert sources_of(backward, rows(8192, 4097))[0] == "norm_backward"
+
+
+@pytest.mark.parametrize("target", ["sm_75", "sm_86", "sm_90a"])
+def test_a_promoted_kernel_launches_only_what_auto_would_compile_with_it(target):
+    card = common_cards(target)[0]
+    for name in ("softmax_f16", "layernorm_f32", "rmsnorm_backward_f16", "layernorm_backward_f32"):
+        auto = auto_kernel(KERNELS[name].problem, SPECIALISTS)
+        declared = whole_set([auto], target)
+        for length in (1, 8, 100, 197, 768, 2880, 4100, 8192, 16384, 50257, 65536):
+            for launch in auto.plan(rows(50, length), card).launches:
+                assert launch.function in declared
+                assert launch.shared_bytes < card.shared_bytes_per_block
+
+
+def test_liger_says_why_it_does_not_run(monkeypatch):
+    liger = {k.problem.name: k for k in CATALOGUE.families["rows"].kernels if k.name == "liger"}
+    variants = liger["layernorm_backward_bf16"].library.variants
+    monkeypatch.setitem(sys.modules, "liger_kernel", None)
+    assert "needs Liger" in variants(rows(32, 4096), HARDWARE).reason
+    assert "up to 65,536" in variants(rows(32, 128256), HARDWARE).reason
 
 
 @pytest.mark.parametrize("name", ["rmsnorm_residual_bf16", "transpose_bf16"])

@@ -69,11 +69,31 @@ def test_attentions_backward_pass_alone(tmp_path, catalogue, section_of):
 def test_the_memory_bound_families_share_a_section(tmp_path, catalogue, section_of, families):
     for family in families:
         invented.timed(tmp_path, catalogue, family)
-    (table,) = of_kind(section_of("kernels/rows/notebook.py"), "table")
+    table, at_models_sizes, *gains = of_kind(section_of("kernels/rows/notebook.py"), "table")
     problems = (e.kernel.problem for f in families for e in catalogue.lineup(f).entrants)
     titles = {row[0] for row in table["rows"]}
     assert len(titles) == len({p.name for p in problems if p.cold_cases("full")})
     assert "transpose" in titles
+    assert {row[0] for row in at_models_sizes["rows"]} == titles
+    kernels = {row[0] for each in gains for row in each["rows"]}
+    assert kernels == ({"rows/few_rows", "rows/pipelined"} if "rows" in families else set())
+
+
+def test_the_rotary_embedding_alone_has_only_models_sizes(tmp_path, catalogue, section_of):
+    invented.timed(tmp_path, catalogue, "rotary")
+    (table,) = of_kind(section_of("kernels/rows/notebook.py"), "table")
+    assert [row[0] for row in table["rows"]] == ["rotary"]
+
+
+@pytest.mark.parametrize("family", ["rows", "reduce", "transpose", "broadcast", "rotary"])
+def test_no_claim_on_bandwidth_is_judged_at_models_sizes(tmp_path, catalogue, family):
+    invented.timed(tmp_path, catalogue, family)
+    run = store.read_run(tmp_path / "h100_sxm" / family)
+    write_tables(gather([Source(run, "fresh")]), tmp_path / "tables")
+    (dataset,) = Results(tmp_path).datasets()
+    for claim in read_claims(ROOT / "kernels" / family / "claims.yaml"):
+        for selection in (each for each in claim.selections if each.table == "benchmarks"):
+            assert len(selection.matching(dataset)) == selection.rows, claim.name
 
 
 def test_a_shortcut_is_shown_by_the_case_that_it_moved_most(tmp_path, section_of):

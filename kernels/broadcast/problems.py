@@ -151,6 +151,10 @@ class Broadcast(Problem):
             case_of((65536, 4096), (65536, 1)),
             case_of((352, 256, 3136), (256, 1)),
             case_of((8, 32, 1024, 1024), (8, 1, 1024, 1024)),
+            # Models' own sizes: a bias in decoding and in a prompt, and images' position embeddings.
+            case_of((32, 4096), (4096,)),
+            case_of((2048, 4096), (4096,)),
+            case_of((32, 197, 768), (197, 768)),
         ]
 
 

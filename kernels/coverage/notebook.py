@@ -36,7 +36,7 @@ DIRECTIONS = ["forward", "backward"]
 # %%
 LABELS = ("operator", "seed", "case", "dtype", "direction")
 NUMBERS = ("speedup", "speedup_low", "speedup_high", "seconds", "error", "baseline_error")
-drawn = tidy.table(results, "coverage", *LABELS, *NUMBERS, "baseline", "baseline_waits")
+drawn = tidy.table(results, "coverage", *LABELS, *NUMBERS, "baseline", "baseline_waits", "reason")
 drawn = drawn.dropna(subset="case").astype(dict.fromkeys(NUMBERS, float))
 drawn["Operator"] = drawn["operator"].replace({"scaled_dot_product_attention": "attention"})
 drawn["Case"] = drawn["dtype"].astype("str") + " " + drawn["direction"].astype("str")

@@ -169,10 +169,11 @@ class BatchNorm(Problem):
         ]
 
     def cold_cases(self, preset: str) -> Sequence[Case]:
-        """Two of ResNet-50's layers, with a batch that makes each 512 MiB or more."""
+        """Two of ResNet-50's layers, with a batch that makes each 512 MiB or more, and with one of 32."""
         if preset != "full" or self.dtype != "bf16":
             return ()
-        return [case_of(352, 256, 56 * 56), case_of(1408, 1024, 14 * 14)]
+        large = [case_of(352, 256, 56 * 56), case_of(1408, 1024, 14 * 14)]
+        return [*large, case_of(32, 256, 56 * 56), case_of(32, 1024, 14 * 14)]
 
 
 def _problem(training: bool, channels_last: bool, dtype: str) -> BatchNorm:

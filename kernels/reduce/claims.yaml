@@ -4,7 +4,11 @@ reduce_at_read:
   says: Sums and maxima along either axis reach at least 0.93 of a plain read's bandwidth.
   of: &reductions
     table: benchmarks
-    where: &ours { kernel: reduce/auto, problem: reduce_*, regime: cold }
+    where: &ours
+      kernel: reduce/auto
+      problem: reduce_*
+      regime: cold
+      bytes: ["[5-9]????????", "??????????*"] # 500 MB or more, which leaves out the cases of models' sizes
     rows: 12
     column: of_limit
     take: min

@@ -21,6 +21,13 @@ def case_of(outer: int, length: int, inner: int) -> Case:
     return {"outer": outer, "length": length, "inner": inner}
 
 
+# Models' own sizes: two gradients of a bias, and the largest of each logits' and activations' row.
+MODEL_CASES = {
+    "Sum": [case_of(1, 32, 4096), case_of(1, 8192, 3072)],
+    "Max": [case_of(32, 128256, 1), case_of(2048, 4096, 1)],
+}
+
+
 @dataclass(frozen=True)
 class Reduction(Problem):
     """out is (outer, inner), has x's type, and is accumulated in FP32. NaN wins a maximum or a minimum."""
@@ -133,7 +140,7 @@ class Reduction(Problem):
         matrices = [(TIMED_ELEMENTS // columns, columns) for columns in (128, 4096, 128256)]
         along_rows = [case_of(rows, columns, 1) for rows, columns in matrices]
         down_columns = [case_of(1, rows, columns) for rows, columns in matrices]
-        return along_rows + down_columns
+        return along_rows + down_columns + MODEL_CASES[self.reducer]
 
 
 REDUCTIONS = [

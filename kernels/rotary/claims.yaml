@@ -4,7 +4,11 @@ rotary_at_copy:
   says: At two sizes, the rotary embedding reaches at least 0.93 of a plain copy's bandwidth.
   of:
     table: benchmarks
-    where: { kernel: rotary/auto, problem: rotary_bf16, regime: cold }
+    where:
+      kernel: rotary/auto
+      problem: rotary_bf16
+      regime: cold
+      case: ["* tokens=4096 *", "* tokens=16384 *"]
     rows: 2
     column: of_limit
     take: min

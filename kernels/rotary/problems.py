@@ -92,9 +92,11 @@ class Rotary(Problem):
         return [sized(1, 1, 1, 16), small, sized(2, 301, 7, 80), sliced, far]
 
     def cold_cases(self, preset: str) -> Sequence[Case]:
-        """The queries and keys of Llama 3's 8B model."""
-        is_timed = preset == "full" and self.dtype == "bf16"
-        return [sized(1, tokens, 40, 128) for tokens in (4096, 16384)] if is_timed else ()
+        """The queries and keys of Llama 3's 8B model: in long prompts, in a short one, and in decoding."""
+        if preset != "full" or self.dtype != "bf16":
+            return ()
+        prompts = [sized(1, tokens, 40, 128) for tokens in (4096, 16384, 512)]
+        return [*prompts, sized(32, 1, 40, 128)]
 
 
 PROBLEMS = {dtype: Rotary(f"rotary_{dtype}", dtype, "scalar") for dtype in ("bf16", "f16")}

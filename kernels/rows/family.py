@@ -1,4 +1,4 @@
-"""Softmax, cross-entropy and the norms along rows, forward and backward, against PyTorch, cuDNN and a plain copy."""
+"""Softmax, cross-entropy and the norms, forward and backward, against PyTorch, cuDNN, Liger and a plain copy."""
 
 from collections.abc import Iterator
 
@@ -10,6 +10,7 @@ from rooftile.spec.pytorch import pytorch_baselines
 from . import baselines
 from .cudnn import NORMS, cudnn_baseline
 from .kernels import KERNELS as OURS
+from .liger import CALLS, liger_baseline
 from .mutants import MUTANTS
 from .problems import RowProblem
 
@@ -23,16 +24,19 @@ def libraries(problem: RowProblem) -> Iterator[Kernel]:
     yield compiled
     if name in NORMS:
         yield Kernel("cudnn", problem, library=cudnn_baseline(problem), role="baseline")
+    if name in CALLS:
+        yield liger_baseline(problem)
 
 
-def with_rivals(auto: Kernel) -> Iterator[Kernel]:
-    yield auto
-    problem = auto.problem
-    if not isinstance(problem, RowProblem):
+def with_rivals(ours: Kernel) -> Iterator[Kernel]:
+    """A problem's rivals follow its `auto`."""
+    yield ours
+    problem = ours.problem
+    if ours.name != "auto" or not isinstance(problem, RowProblem):
         return
     yield from map(on_timed_inputs, libraries(problem))
     yield copy_limit(problem) if "out" in problem.operation.outputs else read_limit(problem)
 
 
-KERNELS = [kernel for auto in OURS for kernel in with_rivals(auto)]
+KERNELS = [kernel for ours in OURS for kernel in with_rivals(ours)]
 EXPERIMENTS = [MUTANTS.experiment()]

@@ -1,12 +1,12 @@
 """Our kernels for softmax, cross-entropy and the norms."""
 
-from functools import partial
-
 from rooftile.spec.variants import planned_kernel
 
+from .few_rows import FEW_ROWS
 from .mean_loss import MEAN_LOSSES
-from .plans import plan, variants
+from .pipelined import PIPELINED
 from .problems import PROBLEMS
+from .specialists import Specialist, auto_kernel
 
 SERVES = (
     "softmax_*",
@@ -17,11 +17,18 @@ SERVES = (
     "mean_loss_*",
 )
 
-KERNELS = [
-    planned_kernel("auto", problem, partial(plan, problem), variants=partial(variants, problem))
-    for problem in PROBLEMS.values()
-]
+SPECIALISTS = (FEW_ROWS, PIPELINED)
+# Those that `auto` may choose. One is added here only after it has passed on a GPU.
+PROMOTED: tuple[Specialist, ...] = ()
+
+KERNELS = [auto_kernel(problem, PROMOTED) for problem in PROBLEMS.values()]
 KERNELS += [
     planned_kernel("auto", problem, problem.plan, variants=problem.variants)
     for problem in MEAN_LOSSES
+]
+KERNELS += [
+    specialist.kernel(problem)
+    for specialist in SPECIALISTS
+    for problem in PROBLEMS.values()
+    if specialist.serves(problem)
 ]

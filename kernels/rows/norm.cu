@@ -1,39 +1,6 @@
 // RMSNorm and LayerNorm along rows. Each also gives the statistics that its backward pass takes.
 
-#include "team.cuh"
-
-struct RmsNormParams {
-  InputMatrix x;
-  const Element* weight;
-  OutputMatrix out;
-  float* rstd;
-  float eps;
-  Sizes sizes;
-  ROOFTILE_MEMBERS(x, weight, out, rstd, eps, sizes)
-};
-
-struct RmsNormResidualParams {
-  InputMatrix x;
-  OutputMatrix residual;
-  const Element* weight;
-  OutputMatrix out;
-  float* rstd;
-  float eps;
-  Sizes sizes;
-  ROOFTILE_MEMBERS(x, residual, weight, out, rstd, eps, sizes)
-};
-
-struct LayerNormParams {
-  InputMatrix x;
-  const Element* weight;
-  const Element* bias;
-  OutputMatrix out;
-  float* mean;
-  float* rstd;
-  float eps;
-  Sizes sizes;
-  ROOFTILE_MEMBERS(x, weight, bias, out, mean, rstd, eps, sizes)
-};
+#include "norm_params.cuh"
 
 template <typename Params>
 __device__ inline void scale_by_rms(Team& team, const Held& x, const Params& params) {

@@ -1,32 +1,7 @@
 // The norms' gradients. A team takes many rows, and sums its share of the parameters' gradients as
 // it goes. Those are left in FP32, a row for each team, and a reduction adds them up.
 
-#include "team.cuh"
-
-// `grad_weight` and `grad_bias` are those partial sums.
-struct RmsNormParams {
-  InputMatrix x;
-  const Element* weight;
-  InputMatrix grad;
-  const float* rstd;
-  OutputMatrix out;
-  float* grad_weight;
-  Sizes sizes;
-  ROOFTILE_MEMBERS(x, weight, grad, rstd, out, grad_weight, sizes)
-};
-
-struct LayerNormParams {
-  InputMatrix x;
-  const Element* weight;
-  InputMatrix grad;
-  const float* mean;
-  const float* rstd;
-  OutputMatrix out;
-  float* grad_weight;
-  float* grad_bias;
-  Sizes sizes;
-  ROOFTILE_MEMBERS(x, weight, grad, mean, rstd, out, grad_weight, grad_bias, sizes)
-};
+#include "norm_backward_params.cuh"
 
 // If STAGED, x and grad wait in shared memory, in one of two stages.
 __device__ constexpr int x_buffer(int stage) { return 2 * stage; }

@@ -16,9 +16,13 @@ from rooftile.analysis.figures.drawing import draw, draw_each, legend_above
 from rooftile.analysis.figures.style import GREY, PAGE_INCHES, PALETTE, panels
 from rooftile.analysis.tables import tidy
 from rooftile.analysis.tables.results import Results
+from rooftile.analysis.tables.rivals import rival_title
+from rooftile.analysis.wording import duration
 
 results = Results(results_folder)
 FAMILIES = ("rows", "reduce", "transpose", "broadcast", "rotary")
+# The cases of models' own sizes move fewer bytes than this, and those that show the bandwidth move more.
+LARGE_BYTES = 5e8
 # In this order, they turn a problem's name into words.
 WORDS = {
     "_bf16$": "",
@@ -34,10 +38,13 @@ WORDS = {
 # `of_limit` is a kernel's speed over the copy's or the read's. The fastest library's follows from the speedup.
 
 # %%
-ours = tidy.timings(results, *FAMILIES).query("role == 'ours' and of_limit > 0")
-ours["Problem"] = ours["problem"]
+every = tidy.timings(results, *FAMILIES).query("role == 'ours' and of_limit > 0")
+every["Problem"] = every["problem"]
 for pattern, words in WORDS.items():
-    ours["Problem"] = ours["Problem"].str.replace(pattern, words, regex=True)
+    every["Problem"] = every["Problem"].str.replace(pattern, words, regex=True)
+auto = every.query("name == 'auto'")
+ours = auto.query("bytes >= @LARGE_BYTES")
+in_models = auto.query("bytes < @LARGE_BYTES")
 ranges = ours.groupby(["dataset_id", "Problem"], sort=False)[["of_limit", "speedup"]].agg(
     tidy.extent
 )
@@ -107,14 +114,53 @@ worst = tidy.lowest(ours, "of_limit")[["Problem", "case", "of_limit"]]
 overall.join(worst)
 
 # %% [markdown]
+# ## At models' sizes
+# There a launch and a few trips to DRAM are much of the time, for a copy too.
+
+# %%
+models = in_models.groupby("dataset_id").agg(
+    cases=("of_limit", "size"), shares=("of_limit", tidy.extent), ratios=("speedup", tidy.extent)
+)
+HEADERS = {
+    "Problem": "Problem",
+    "case": "Case",
+    "seconds": "Time",
+    "of_limit": "Of the limit",
+    "speedup": "Over the library",
+    "library_name": "Library",
+}
+in_models["library_name"] = in_models["baseline"].map(rival_title, na_action="ignore")
+slowest = in_models.sort_values(["speedup", "of_limit"]).drop_duplicates(["dataset_id", "Problem"])
+slowest = slowest[["dataset_id", *HEADERS]].rename(columns=HEADERS)
+slowest
+
+# %% [markdown]
+# ## The kernels that are timed beside `auto`
+# Where would one be worth choosing?
+
+# %%
+SAME_CASE = ["dataset_id", "problem", "case"]
+others = every.query("name != 'auto'").merge(
+    auto[[*SAME_CASE, "seconds"]], on=SAME_CASE, suffixes=("", "_auto")
+)
+others["gain"] = others["seconds_auto"] / others["seconds"]
+others["size"] = (others["bytes"] < LARGE_BYTES).map({True: "At models' sizes", False: "Large"})
+gains = others.groupby(["dataset_id", "kernel", "Problem", "size"])["gain"].agg(tidy.extent)
+gains = gains.unstack("size").rename_axis(index={"kernel": "Kernel"})
+gains
+
+# %% [markdown]
 # ## For the paper
 
 # %%
-export = Export(results, "rows", families=FAMILIES)
+export = Export(results, "rows", families=FAMILIES, rests_on=ours)
 export.values("of_limit", overall, rests_on=NO_RIVAL)
 export.values("worst", worst, rests_on=NO_RIVAL)
 export.values("over_libraries", tidy.speedups(ours))
 export.figure("shares", share_figures)
 export.figure("samples", samples_figure, rests_on=NO_RIVAL)
 export.table("ranges", ranges)
+export.values("models", models, rests_on=in_models)
+export.table("models_worst", slowest, {"Time": duration}, rests_on=in_models)
+export.table("gains", gains, rests_on=NO_RIVAL)
 export.save()

@@ -86,12 +86,14 @@ class Team(NamedTuple):
 class Work(NamedTuple):
     """What a team must keep: rows of `matrices` inputs, and `sums` gradients that it adds up over rows.
 
-    `is_narrow` if alignment leaves a vector shorter than 16 bytes.
+    `is_narrow` if alignment leaves a vector shorter than 16 bytes. `parameters` counts the weights and
+    biases that it loads together with the row.
     """
 
     matrices: int
     sums: int
     is_narrow: bool
+    parameters: int = 0
 
     def options(self) -> Sequence[Option]:
         if self.sums:
@@ -106,14 +108,18 @@ class Work(NamedTuple):
         return options
 
 
+def team_threads(needed: int) -> int:
+    """A team is an even share of a warp, or whole warps."""
+    return power_of_two(needed) if needed <= 32 else ceil_div(needed, 32) * 32
+
+
 def team_for(vectors: int, work: Work, hardware: Hardware) -> Team:
     """The first option that holds the row."""
     most_parts = MOST_PARTS if hardware.target == "sm_90a" else 1
     for option in work.options():
         parts = power_of_two(ceil_div(vectors, option.held * option.most_threads))
         if parts <= min(option.most_parts, most_parts):
-            needed = ceil_div(vectors, option.held * parts)
-            threads = power_of_two(needed) if needed <= 32 else ceil_div(needed, 32) * 32
+            threads = team_threads(ceil_div(vectors, option.held * parts))
             return Team(threads, parts, option.held)
     return Team(MOST_THREADS, most_parts, held=0)
 
@@ -121,7 +127,7 @@ def team_for(vectors: int, work: Work, hardware: Hardware) -> Team:
 def _blocks_per_sm(team: Team, work: Work) -> int:
     """Two blocks of the most threads leave each thread 64 registers, of which half can hold rows."""
     registers_per_vector = 2 if work.is_narrow else 4
-    registers = work.matrices * team.held * registers_per_vector
+    registers = (work.matrices + work.parameters) * team.held * registers_per_vector
     return 1 if work.sums or registers > 32 else 2
 
 
@@ -149,22 +155,25 @@ def _targets(team: Team, is_staged: bool) -> tuple[str, ...]:
     return targets_from("sm_80") if is_staged else TARGETS
 
 
-def _work(problem: RowProblem, width: int) -> Work:
+def work_of(problem: RowProblem, width: int, *, holds_parameters: bool = False) -> Work:
     operation = problem.operation
+    parameters = sum(name in BY_COLUMN for name in operation.operands)
     return Work(
         matrices=sum(name in MATRICES for name in operation.operands),
-        sums=sum(name in BY_COLUMN for name in operation.outputs),
+        sums=len(summed_outputs(problem)),
         is_narrow=width < vector_widths(problem.dtype)[0],
+        parameters=parameters if holds_parameters else 0,
     )
 
 
-def _function(
+def function_of(
     problem: RowProblem, work: Work, width: int, team: Team, *, is_staged: bool
 ) -> Function:
     """A team's threads and its count of parts are left to the launch."""
+    source = "few_rows" if work.parameters else problem.operation.source
     return variant(
         problem.operation.name,
-        HERE / f"{problem.operation.source}.cu",
+        HERE / f"{source}.cu",
         "SHFL.BFLY",
         _targets(team, is_staged),
         DTYPE=problem.dtype.upper(),
@@ -189,16 +198,16 @@ def _kinds_of_team(work: Work, target: str) -> Iterator[Team]:
 
 def variants(problem: RowProblem, target: str) -> Iterator[Function]:
     for width in vector_widths(problem.dtype):
-        work = _work(problem, width)
+        work = work_of(problem, width)
         for team in _kinds_of_team(work, target):
-            yield _function(problem, work, width, team, is_staged=False)
+            yield function_of(problem, work, width, team, is_staged=False)
             if _wants_stages(team, work, target):
-                yield _function(problem, work, width, team, is_staged=True)
+                yield function_of(problem, work, width, team, is_staged=True)
     if work.sums:
         yield from reduce_variants("Sum", "f32", problem.dtype)
 
 
-def _operands(
+def operands_of(
     problem: RowProblem, tensors: Mapping[str, Tensor], partial_sums: Mapping[str, Pointer]
 ) -> Struct:
     """Each kernel's struct names its members as the problem names its operands."""
@@ -213,24 +222,40 @@ def _operands(
     return Struct(**members)
 
 
-def plan(
-    problem: RowProblem, case: Case, hardware: Hardware, team: Team | None = None
-) -> Plan | Unsupported:
-    tensors = problem.tensors(case)
-    operation = problem.operation
-    rows = case["rows"]
-    length = case["length"]
+def width_of(tensors: Mapping[str, Tensor], length: int) -> int | Unsupported:
+    """The elements of a vector, if any kernel can take these arrays."""
     along_rows = [each for name, each in tensors.items() if name in MATRICES or name in BY_COLUMN]
     if not 1 <= length <= LONGEST:
         return Unsupported(f"a row must have from 1 to {LONGEST:,} elements")
     if length > 1 and any(each.element_strides[-1] != 1 for each in along_rows):
         return Unsupported("a row's elements must be contiguous; pass a copy")
-    summed = [name for name in operation.outputs if name in BY_COLUMN]
+    return vector_width(along_rows, length)
+
+
+def summed_outputs(problem: RowProblem) -> list[str]:
+    """The gradients that are sums over the rows."""
+    return [name for name in problem.operation.outputs if name in BY_COLUMN]
+
+
+def plan(
+    problem: RowProblem,
+    case: Case,
+    hardware: Hardware,
+    team: Team | None = None,
+    *,
+    holds_parameters: bool = False,
+) -> Plan | Unsupported:
+    tensors = problem.tensors(case)
+    rows = case["rows"]
+    length = case["length"]
+    width = width_of(tensors, length)
+    if isinstance(width, Unsupported):
+        return width
+    summed = summed_outputs(problem)
     if not rows and not summed:
         return Plan(())
 
-    width = vector_width(along_rows, length)
-    work = _work(problem, width)
+    work = work_of(problem, width, holds_parameters=holds_parameters)
     team = team or team_for(length // width, work, hardware)
     blocks_per_sm = _blocks_per_sm(team, work)
     staged_bytes = _staged_bytes(team, work, hardware)
@@ -243,9 +268,9 @@ def plan(
 
     stages = Stages(hardware)
     partial_sums = {name: stages.scratch(teams * length * FLOAT_BYTES) for name in summed}
-    function = _function(problem, work, width, team, is_staged=staged_bytes > 0)
+    function = function_of(problem, work, width, team, is_staged=staged_bytes > 0)
     sizes = Struct(rows=rows, length=length, parts=team.parts)
-    params = _operands(problem, tensors, partial_sums) | Struct(sizes=sizes)
+    params = operands_of(problem, tensors, partial_sums) | Struct(sizes=sizes)
     launch = Launch(
         function,
         grid=(clusters * team.parts,),

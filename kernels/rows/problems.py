@@ -22,6 +22,23 @@ CROSS_ENTROPY_LENGTHS = (32768, 128256)
 LOG_SOFTMAX_LENGTHS = (4096, 128256)
 # 512 MiB in BF16.
 TIMED_ELEMENTS = 2**28
+# Models' own sizes, as rows and length: a decoding batch, a small model's prompt and a large one's,
+# images' tokens and their attention scores, and logits. Each moves under 500 MB, by which claims.yaml knows them.
+DECODER_SIZES = ((32, 4096), (2048, 2048), (8192, 4096))
+ENCODER_SIZES = ((32, 1024), (1576, 768), (8192, 1152))
+MODEL_SIZES = {
+    "rmsnorm": (*DECODER_SIZES, (256, 8192)),
+    "rmsnorm_residual": DECODER_SIZES,
+    "rmsnorm_backward": DECODER_SIZES,
+    "layernorm": ENCODER_SIZES,
+    "layernorm_backward": ENCODER_SIZES,
+    "softmax": ((32, 128256), (1024, 1024), (18912, 197)),
+    "softmax_backward": ((1024, 1024), (18912, 197)),
+    "log_softmax": ((32, 128256),),
+    "log_softmax_backward": ((512, 32000),),
+    "cross_entropy": ((32, 128256), (2048, 50257)),
+    "cross_entropy_backward": ((32, 128256), (2048, 50257)),
+}
 
 
 def case_of(rows: int, length: int) -> Case:
@@ -144,7 +161,8 @@ class RowProblem(Problem):
             lengths = LOG_SOFTMAX_LENGTHS
         else:
             lengths = LENGTHS
-        return [case_of(ceil_div(TIMED_ELEMENTS, length), length) for length in lengths]
+        large = [case_of(ceil_div(TIMED_ELEMENTS, length), length) for length in lengths]
+        return large + [case_of(*sizes) for sizes in MODEL_SIZES[self.operation.name]]
 
 
 _PROBLEMS = [

@@ -8,7 +8,7 @@ from rooftile.spec import Case, Experiment, Hardware, Kernel, Lab, Observation, 
 
 from . import studies
 from .baselines import CUB, CUB_SHORT, cub_baseline, cupy_baseline
-from .kernels import GENERAL_KERNELS, MMA, SHUFFLE, SUM_KERNELS, WMMA_KERNELS
+from .kernels import GENERAL_KERNELS, MMA, PREFETCHING_KERNELS, SHUFFLE, SUM_KERNELS, WMMA_KERNELS
 from .mutants import MUTANTS, ROWS
 from .problems import SCAN_F16, SHORT, Sums
 from .tiled import SCOPES
@@ -47,6 +47,7 @@ def all_kernels() -> Iterator[Kernel]:
     for auto in GENERAL_KERNELS:
         yield auto
         yield copy_limit(auto.problem)
+    yield from PREFETCHING_KERNELS
 
 
 def plan_studied_wmma(case: Case, hardware: Hardware) -> Plan | Unsupported:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from functools import partial
 
-from rooftile.spec import Kernel
+from rooftile.spec import Kernel, tunable
 from rooftile.spec.variants import planned_kernel
 
-from .general import SCANS
+from .general import SCANS, TIMED
 from .problems import REDUCE_F16, SCAN_F16, SCAN_F32, Sums
 from .tiled import SCOPES, Tiled
 from .wmma import MOST_WARPS, TYPICAL, WMMA, plan_wmma
@@ -15,7 +15,12 @@ SERVES = ("scan_*", "reduce_f16")
 
 SWEEP = (1, 2, 4, MOST_WARPS)
 SPREADS_INFINITY = {"special": "a tensor core multiplies an infinity by zero, which gives NaN"}
-SHUFFLE = {problem: Tiled(problem, "shuffle") for problem in (SCAN_F16, SCAN_F32, REDUCE_F16)}
+# How far ahead `auto` prefetches. It stays 0 until `prefetching` has passed on a GPU.
+AUTO_BYTES_AHEAD = 0
+SHUFFLE = {
+    problem: Tiled(problem, "shuffle", AUTO_BYTES_AHEAD)
+    for problem in (SCAN_F16, SCAN_F32, REDUCE_F16)
+}
 MMA = {problem: Tiled(problem, "mma") for problem in (SCAN_F16, REDUCE_F16)}
 
 
@@ -58,13 +63,25 @@ def _wmma_kernel(per_warp: int, warps: int) -> Kernel:
 
 
 def _general_kernel(problem: Sums) -> Kernel:
-    shuffle = Tiled(problem, "shuffle")
+    shuffle = Tiled(problem, "shuffle", AUTO_BYTES_AHEAD)
     return planned_kernel("auto", problem, shuffle.plan_auto, variants=shuffle.variants)
+
+
+def _prefetching_kernel(problem: Sums, mib_ahead: int) -> Kernel:
+    shuffle = Tiled(problem, "shuffle", mib_ahead << 20)
+    return Kernel(
+        "prefetching", problem, shuffle.functions("grid"), shuffle.plan_long, sustained=False
+    )
 
 
 SUM_KERNELS = {problem: list(_sum_kernels(problem)) for problem in SHUFFLE}
 WMMA_KERNELS = [_wmma_kernel(per_warp, warps) for per_warp in SWEEP for warps in SWEEP]
 GENERAL_KERNELS = [_general_kernel(scan) for scan in SCANS]
+PREFETCHING_KERNELS = [
+    # The tile must arrive before its block starts, and past about 8 MiB ahead L2 has lost it again.
+    tunable(partial(_prefetching_kernel, problem), mib_ahead=(4, 1, 2, 6, 8))
+    for problem in (SCAN_F16, SCAN_F32, *(scan for scan in SCANS if scan.name in TIMED))
+]
 
 KERNELS = [kernel for kernels in SUM_KERNELS.values() for kernel in kernels]
-KERNELS += WMMA_KERNELS + GENERAL_KERNELS
+KERNELS += WMMA_KERNELS + GENERAL_KERNELS + PREFETCHING_KERNELS

@@ -117,7 +117,8 @@ class Sums(Problem):
         if preset == "quick":
             return self._of_length(256) if self.name == "scan_f16" else []
         if self.dtype == "f32":
-            return self._of_length(256, 4096, 65536, GIB)
+            # Sampling adds up the probabilities of a decoding batch's next tokens.
+            return [*self._of_length(256, 4096, 65536, GIB), case_of(32, 128256)]
         cases = []
         if self.name == "scan_f16":
             cases += [case_of(2**power, 256) for power in (11, 14, 17)]

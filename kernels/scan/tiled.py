@@ -61,7 +61,7 @@ def _shapes(problem: Sums, method: str) -> dict[str, Shape]:
     return {**shapes, "grid": REDUCING_GRID} if problem.reduces else shapes
 
 
-def _source(problem: Sums, method: str, scope: str, shape: Shape) -> Cuda:
+def _source(problem: Sums, method: str, scope: str, shape: Shape, bytes_ahead: int) -> Cuda:
     defines: dict[str, int | str] = {
         "INPUT": CUDA_TYPES[problem.dtype],
         "OUTPUT": "float" if problem.reduces else CUDA_TYPES[problem.dtype],
@@ -74,13 +74,18 @@ def _source(problem: Sums, method: str, scope: str, shape: Shape) -> Cuda:
         "BLOCKS_PER_SM": shape.blocks_per_sm,
         "SCOPE": scope.upper(),
     }
+    if bytes_ahead and scope == "grid" and not problem.reduces:
+        defines["TILES_AHEAD"] = bytes_ahead // (shape.threads * shape.rows * VECTOR_BYTES)
     return Cuda(HERE / f"{method}.cu", defines)
 
 
 class Tiled:
-    """One problem by one method, shuffle or mma, at every scope."""
+    """One problem by one method, shuffle or mma, at every scope.
 
-    def __init__(self, problem: Sums, method: str) -> None:
+    A block of a grid's scan prefetches the tile that lies `bytes_ahead` past its own.
+    """
+
+    def __init__(self, problem: Sums, method: str, bytes_ahead: int = 0) -> None:
         self._carry_bytes = storage(_carry_dtype(problem)).itemsize
         self._vector = VECTOR_BYTES // storage(problem.dtype).itemsize
         self._shapes = _shapes(problem, method)
@@ -95,7 +100,7 @@ class Tiled:
             opcodes = dict.fromkeys(TARGETS, "SHFL.UP")
         self._functions: dict[tuple[str, str], Function] = {}
         for scope, shape in self._shapes.items():
-            source = _source(problem, method, scope, shape)
+            source = _source(problem, method, scope, shape, bytes_ahead)
             for form in forms:
                 self._functions[form, scope] = Function(form, source, opcodes)
 
@@ -151,10 +156,19 @@ class Tiled:
             return Plan((launch,), workspace_bytes=word_bytes, zeroed_bytes=0)
         return Plan((launch,), workspace_bytes=word_bytes * (1 + 2 * blocks))
 
-    def plan_auto(self, case: Case, hardware: Hardware) -> Plan | Unsupported:
+    def _scope_for(self, case: Case) -> str:
         """The narrowest scope that whole segments nearly fill."""
         length = max(1, case["length"])
         for scope in ("warp", "block"):
             if self._span(scope, length) >= LEAST_FILL * self._capacity(scope):
-                return self.plan(scope, case, hardware)
+                return scope
+        return "grid"
+
+    def plan_auto(self, case: Case, hardware: Hardware) -> Plan | Unsupported:
+        return self.plan(self._scope_for(case), case, hardware)
+
+    def plan_long(self, case: Case, hardware: Hardware) -> Plan | Unsupported:
+        """As `plan_auto`, for only the cases that it gives to a grid."""
+        if self._scope_for(case) != "grid":
+            return Unsupported("a warp or a block takes such segments, and waits for no other")
         return self.plan("grid", case, hardware)

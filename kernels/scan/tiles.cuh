@@ -14,6 +14,11 @@
 #include "look_back.cuh"
 #include "vectors.cuh"
 
+// A block of a grid prefetches the tile that lies so far past its own.
+#ifndef TILES_AHEAD
+#define TILES_AHEAD 0
+#endif
+
 // Who shares segments. A warp or a block takes a `span` of whole segments; a grid needs none.
 enum Scope { WARP, BLOCK, GRID };
 
@@ -66,7 +71,12 @@ __device__ void sum_segments(const T* __restrict__ x, Out* __restrict__ out, con
   TileId id = {SCOPE == WARP ? blockIdx.x * WARPS + warp : blockIdx.x};
   if (SCOPE == GRID) {
     // The block will claim this tile or one near it, so DRAM can start before the claim is back.
-    if (!REDUCE) prefetch_tile<TILE>(x, uint64_t(blockIdx.x) * TILE, params.count);
+    if (!REDUCE && (TILES_AHEAD == 0 || blockIdx.x < TILES_AHEAD))
+      prefetch_tile<TILE>(x, uint64_t(blockIdx.x) * TILE, params.count);
+    // A block waits for the slowest load among those before it, and meanwhile has none in flight.
+    // If earlier blocks have brought the tiles to L2, that wait is short and DRAM stays busy.
+    if (!REDUCE && TILES_AHEAD > 0)
+      prefetch_tile<TILE>(x, (uint64_t(blockIdx.x) + TILES_AHEAD) * TILE, params.count);
     id = claim_tile(params.states);
   }
   const uint32_t span = SCOPE == GRID ? TILE : params.span;

@@ -66,7 +66,9 @@ class Transpose(Problem):
             case_of(1, ceil_div(TIMED_ELEMENTS, 8 * columns) * 8, columns)
             for columns in (128, 1000, 4096, 128256)
         ]
-        return [*matrices, case_of(1024, 512, 512)]
+        # Models' own sizes: a decoding batch, a weight, and feature maps that become channels last.
+        of_models = [case_of(1, 32, 4096), case_of(1, 4096, 4096), case_of(32, 256, 56 * 56)]
+        return [*matrices, case_of(1024, 512, 512), *of_models]
 
 
 PROBLEMS = [

@@ -26,6 +26,7 @@ _TITLES = {
     "cupy": "CuPy",
     "cusparselt": "cuSPARSELt",
     "flash_3": "FlashAttention-3",
+    "liger": "Liger",
     "memcpy": "cudaMemcpyAsync",
     "pytorch": "PyTorch",
     "pytorch_compiled": "compiled PyTorch",

@@ -1,0 +1,64 @@
+"""For so few rows that a call's time is one thread's chain of latencies, and not the memory's bandwidth.
+
+The row has as many threads as it can use, and the weights are loaded together with it. So the chain
+has one trip to DRAM, where the general plan's has one more for each vector that a thread holds.
+Softmax has no weights, so it gets only the threads.
+"""
+
+from collections.abc import Iterator
+
+from rooftile.formats import storage
+from rooftile.spec import Case, Function, Hardware, Plan, Unsupported, ceil_div
+from rooftile.spec.variants import vector_widths
+
+from . import plans
+from .plans import MOST_THREADS, Team, Work
+from .problems import RowProblem
+from .specialists import Specialist
+
+# The vectors that a thread can hold. Narrow ones take half the registers, so it holds twice as many.
+HELD = (2, 4)
+# Of a matrix. Up to here all its rows are on the SMs within a few waves.
+MOST_PREFERRED_BYTES = 8 << 20
+
+
+def _held(work: Work) -> list[int]:
+    return [2 * held if work.is_narrow else held for held in HELD]
+
+
+def plan(
+    problem: RowProblem, case: Case, hardware: Hardware, *, per_thread: int
+) -> Plan | Unsupported:
+    """A thread takes `per_thread` vectors, or more if a block has too few threads for that."""
+    width = plans.width_of(problem.tensors(case), case["length"])
+    if isinstance(width, Unsupported):
+        return width
+    vectors = case["length"] // width
+    for held in _held(plans.work_of(problem, width)):
+        if vectors <= held * MOST_THREADS:
+            threads = min(MOST_THREADS, plans.team_threads(ceil_div(vectors, per_thread)))
+            team = Team(threads, parts=1, held=held)
+            return plans.plan(problem, case, hardware, team, holds_parameters=True)
+    return Unsupported("one block must hold a row")
+
+
+def variants(problem: RowProblem, _target: str, *, per_thread: int) -> Iterator[Function]:
+    for width in vector_widths(problem.dtype):
+        work = plans.work_of(problem, width, holds_parameters=True)
+        for held in _held(work):
+            team = Team(MOST_THREADS, parts=1, held=held)
+            yield plans.function_of(problem, work, width, team, is_staged=False)
+
+
+def _serves(problem: RowProblem) -> bool:
+    """Not a loss, whose rows are longer than a block holds."""
+    is_loss = "target" in problem.operation.operands
+    return not is_loss and not plans.summed_outputs(problem)
+
+
+def _is_preferred(problem: RowProblem, case: Case) -> bool:
+    matrix_bytes = case["rows"] * case["length"] * storage(problem.dtype).itemsize
+    return matrix_bytes <= MOST_PREFERRED_BYTES
+
+
+FEW_ROWS = Specialist("few_rows", _serves, plan, variants, {"per_thread": (2, 1)}, _is_preferred)
