@@ -120,7 +120,8 @@ SPECIAL_CASES = {
     ),
     "pipelined in several warps": ("pipelined", "layernorm_backward_bf16", rows(140, 1304), {}),
     "pipelined with one row": ("pipelined", "layernorm_backward_bf16", rows(1, 2880), {}),
-    "pipelined in a cluster": ("pipelined", "layernorm_backward_f32", rows(5, 4100), {}),
+    # With a third row, the emulator would miss that the other block's mbarrier orders the reuse of a slot.
+    "pipelined in a cluster": ("pipelined", "layernorm_backward_f32", rows(2, 4100), {}),
     "pipelined with more vectors": (
         "pipelined",
         "rmsnorm_backward_f16",

@@ -22,7 +22,7 @@ from rooftile.analysis.tables.claims import check_claims, read_claims  # noqa: E
 from rooftile.analysis.tables.gathering import Source, gather, write_tables  # noqa: E402
 from rooftile.analysis.tables.results import Results  # noqa: E402
 from rooftile.gpu.device import backend  # noqa: E402
-from rooftile.measure.experiments import DeviceLab  # noqa: E402
+from rooftile.measure.experiments import DeviceLab, observe  # noqa: E402
 from rooftile.runs import store  # noqa: E402
 from rooftile.runtime.binding import Runtime  # noqa: E402
 from rooftile.spec import ColdTimes  # noqa: E402
@@ -69,6 +69,33 @@ def test_the_sizes_go_from_small_to_large_and_are_bounded(name):
 @EACH_OPERATOR
 def test_our_operator_plans_every_drawn_case_from_what_is_compiled_ahead(name):
     assert faults(OPERATORS[name], seeds=[1]) == []
+
+
+@pytest.mark.parametrize(
+    ("preset", "target", "has_gpu", "words"),
+    [
+        ("quick", "sm_90a", True, "full preset"),
+        ("full", "sm_75", True, "sm_80 or later"),
+        ("full", "sm_90a", False, "to see the GPU"),
+        ("full", "sm_90a", True, None),
+    ],
+)
+def test_an_experiment_compiles_ahead_or_says_why_not(monkeypatch, preset, target, has_gpu, words):
+    compiled = []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: has_gpu)
+    monkeypatch.setattr(family, "compile_ahead", lambda its, *_: compiled.extend(its.kernels))
+    (experiment,) = CATALOGUE.lineup("coverage", ["coverage/softmax"]).experiments
+    runtime = Runtime(StandIn(), SimpleNamespace(lacks=lambda functions: None))
+    description = runtime.device.description
+    hardware = replace(description.hardware, target=target)
+    runtime.device.description = replace(description, hardware=hardware)
+    result = observe(runtime, experiment, preset, seed=1)
+    if words:
+        assert (result["status"], compiled) == ("unsupported", []) and words in result["reason"]
+    else:
+        assert result == {"status": "ok", "observations": []}
+        names = {f"softmax{way}_{dtype}" for way in ("", "_backward") for dtype in ("bf16", "f16")}
+        assert {kernel.problem.name for kernel in compiled} == names
 
 
 # Each is as small as its kind of case can be, since the CPU computes it.
