@@ -124,9 +124,10 @@ def _rivals(
     settings: dict[str, Context] = {
         name: partial(setting, torch) for name, setting in operator.settings(case.sizes).items()
     }
+    settings[DEFAULT] = nullcontext
     calls: dict[str, Call] = {}
     errors: dict[str, dict[str, Error]] = {}
-    for name, setting in (*settings.items(), (DEFAULT, nullcontext)):
+    for name, setting in settings.items():
         if name == DEFAULT and calls:
             # It is one of the others, or a slow fallback.
             break

@@ -67,7 +67,7 @@ class DeviceLab:
             times.append(ColdTimes(seconds, waits))
         return times
 
-    def compiling(self) -> AbstractContextManager[None]:
+    def compiling(self) -> AbstractContextManager[object]:
         return self._watch(COMPILING)
 
     def time_sustained(self, call: Call) -> Sustained:

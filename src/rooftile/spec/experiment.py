@@ -64,7 +64,7 @@ class Lab(Protocol):
     def sample_cold(self, calls: Sequence[Call], rounds: int | None = None) -> list[ColdTimes]:
         """The samples behind `time_cold`, or as many `rounds` of them as are asked for."""
 
-    def compiling(self) -> AbstractContextManager[None]:
+    def compiling(self) -> AbstractContextManager[object]:
         """Work inside it is not held to a kernel's time limit."""
 
     def time_sustained(self, call: Call) -> Sustained:
