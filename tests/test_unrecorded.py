@@ -157,7 +157,7 @@ def test_coverage_names_its_worst_cases_and_those_with_no_time(tmp_path, catalog
     text = " ".join(block["text"] for block in of_kind(blocks, "text"))
     assert "the seed 7 drew 424 cases for 10 operators" in text
     assert "target of 1.03 for conv2d." in text and "and found 1." in text
-    assert "no time for 1 of them" in text and "waits for the GPU in 1 case" in text
+    assert "leave 1 case untimed" in text and "waits for the GPU in 1 case" in text
     means, worst, untimed = of_kind(blocks, "table")
     assert [row[1] for row in means["rows"][:4]] == ["41", "42", "46", "41"]
     assert (worst["rows"][0][0], len(worst["rows"])) == ("conv2d", 20)
