@@ -1,7 +1,7 @@
 # What the paper claims of this family. docs/artifact.md has the format.
 
 coverage_linear:
-  says: On 40 or more drawn cases, linear is on average at least 1.03 times as fast as PyTorch's.
+  says: On 40 or more random cases, linear is on average at least 1.03 times as fast as PyTorch's.
   quantity: &over_pytorch the geometric mean of our speed over PyTorch's
   of: &mean
     table: coverage
@@ -14,77 +14,77 @@ coverage_linear:
   gpus: &hopper [h100_sxm, h200]
 
 coverage_matmul:
-  says: On 40 or more drawn cases, matmul is on average at least 1.03 times as fast as PyTorch's.
+  says: On 40 or more random cases, matmul is on average at least 1.03 times as fast as PyTorch's.
   quantity: *over_pytorch
   of: { <<: *mean, where: { <<: *counted, operator: matmul } }
   at_least: 1.03
   gpus: *hopper
 
 coverage_grouped_mm:
-  says: On 40 or more drawn cases, grouped_mm is on average at least 1.03 times as fast as PyTorch's.
+  says: On 40 or more random cases, grouped_mm is on average at least 1.03 times as fast as PyTorch's.
   quantity: *over_pytorch
   of: { <<: *mean, where: { <<: *counted, operator: grouped_mm } }
   at_least: 1.03
   gpus: *hopper
 
 coverage_softmax:
-  says: On 40 or more drawn cases, softmax is on average at least 1.03 times as fast as PyTorch's.
+  says: On 40 or more random cases, softmax is on average at least 1.03 times as fast as PyTorch's.
   quantity: *over_pytorch
   of: { <<: *mean, where: { <<: *counted, operator: softmax } }
   at_least: 1.03
   gpus: *hopper
 
 coverage_log_softmax:
-  says: On 40 or more drawn cases, log_softmax is on average at least 1.03 times as fast as PyTorch's.
+  says: On 40 or more random cases, log_softmax is on average at least 1.03 times as fast as PyTorch's.
   quantity: *over_pytorch
   of: { <<: *mean, where: { <<: *counted, operator: log_softmax } }
   at_least: 1.03
   gpus: *hopper
 
 coverage_cross_entropy:
-  says: On 40 or more drawn cases, cross_entropy is on average at least 1.03 times as fast as PyTorch's.
+  says: On 40 or more random cases, cross_entropy is on average at least 1.03 times as fast as PyTorch's.
   quantity: *over_pytorch
   of: { <<: *mean, where: { <<: *counted, operator: cross_entropy } }
   at_least: 1.03
   gpus: *hopper
 
 coverage_rms_norm:
-  says: On 40 or more drawn cases, rms_norm is on average at least 1.03 times as fast as PyTorch's.
+  says: On 40 or more random cases, rms_norm is on average at least 1.03 times as fast as PyTorch's.
   quantity: *over_pytorch
   of: { <<: *mean, where: { <<: *counted, operator: rms_norm } }
   at_least: 1.03
   gpus: *hopper
 
 coverage_layer_norm:
-  says: On 40 or more drawn cases, layer_norm is on average at least 1.03 times as fast as PyTorch's.
+  says: On 40 or more random cases, layer_norm is on average at least 1.03 times as fast as PyTorch's.
   quantity: *over_pytorch
   of: { <<: *mean, where: { <<: *counted, operator: layer_norm } }
   at_least: 1.03
   gpus: *hopper
 
 coverage_conv2d:
-  says: On 40 or more drawn cases, conv2d is on average at least 1.03 times as fast as PyTorch's.
+  says: On 40 or more random cases, conv2d is on average at least 1.03 times as fast as PyTorch's.
   quantity: *over_pytorch
   of: { <<: *mean, where: { <<: *counted, operator: conv2d } }
   at_least: 1.03
   gpus: *hopper
 
 coverage_attention:
-  says: On 40 or more drawn cases, scaled_dot_product_attention is on average at least 1.03 times as fast as PyTorch's.
+  says: On 40 or more random cases, scaled_dot_product_attention is on average at least 1.03 times as fast as PyTorch's.
   quantity: *over_pytorch
   of: { <<: *mean, where: { <<: *counted, operator: scaled_dot_product_attention } }
   at_least: 1.03
   gpus: *hopper
 
 coverage_no_cliff:
-  says: No drawn case of any operator is refused, or runs at less than 0.80 of PyTorch's speed.
+  says: No random case of any operator is refused, or runs at less than 0.80 of PyTorch's speed.
   quantity: our least speed over PyTorch's
   of: { table: coverage, rows: 424, column: speedup, take: min }
   at_least: 0.80
   gpus: *hopper
 
 coverage_validated:
-  says: No drawn case that this GPU supports is wrong, crashes or hangs.
+  says: No random case that this GPU supports is wrong, crashes or hangs.
   quantity: the number of cases that fail
   of: { table: coverage, take: failures }
   exactly: 0
