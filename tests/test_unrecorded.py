@@ -69,11 +69,31 @@ def test_attentions_backward_pass_alone(tmp_path, catalogue, section_of):
 def test_the_memory_bound_families_share_a_section(tmp_path, catalogue, section_of, families):
     for family in families:
         invented.timed(tmp_path, catalogue, family)
-    (table,) = of_kind(section_of("kernels/rows/notebook.py"), "table")
+    table, at_models_sizes, *gains = of_kind(section_of("kernels/rows/notebook.py"), "table")
     problems = (e.kernel.problem for f in families for e in catalogue.lineup(f).entrants)
     titles = {row[0] for row in table["rows"]}
     assert len(titles) == len({p.name for p in problems if p.cold_cases("full")})
     assert "transpose" in titles
+    assert {row[0] for row in at_models_sizes["rows"]} == titles
+    kernels = {row[0] for each in gains for row in each["rows"]}
+    assert kernels == ({"rows/few_rows", "rows/pipelined"} if "rows" in families else set())
+
+
+def test_the_rotary_embedding_alone_has_only_models_sizes(tmp_path, catalogue, section_of):
+    invented.timed(tmp_path, catalogue, "rotary")
+    (table,) = of_kind(section_of("kernels/rows/notebook.py"), "table")
+    assert [row[0] for row in table["rows"]] == ["rotary"]
+
+
+@pytest.mark.parametrize("family", ["rows", "reduce", "transpose", "broadcast", "rotary"])
+def test_no_claim_on_bandwidth_is_judged_at_models_sizes(tmp_path, catalogue, family):
+    invented.timed(tmp_path, catalogue, family)
+    run = store.read_run(tmp_path / "h100_sxm" / family)
+    write_tables(gather([Source(run, "fresh")]), tmp_path / "tables")
+    (dataset,) = Results(tmp_path).datasets()
+    for claim in read_claims(ROOT / "kernels" / family / "claims.yaml"):
+        for selection in (each for each in claim.selections if each.table == "benchmarks"):
+            assert len(selection.matching(dataset)) == selection.rows, claim.name
 
 
 def test_a_shortcut_is_shown_by_the_case_that_it_moved_most(tmp_path, section_of):
@@ -124,6 +144,34 @@ def test_a_whole_model(tmp_path, catalogue, section_of):
     steps = [row[0] for row in of_kind(blocks, "table")[0]["rows"]]
     assert sorted(steps) == ["Decoding 1", "Decoding 32", "Prefill of 1,100", "Prefill of 4,096"]
     assert [each["item"] for each in of_kind(blocks, "figure")] == ["llama.samples", "llama.parts"]
+
+
+def test_coverage_names_its_worst_cases_and_those_with_no_time(tmp_path, catalogue, section_of):
+    def spoil(rows):
+        rows["conv2d"][3]["speedup"] = 0.05
+        rows["softmax"][0] |= {"speedup": 500, "baseline_waits": True}
+        rows["linear"][1] = invented.untimed(rows["linear"][1], "unsupported", "we refuse it")
+
+    invented.covered(tmp_path, catalogue, spoil)
+    blocks = section_of("kernels/coverage/notebook.py")
+    text = " ".join(block["text"] for block in of_kind(blocks, "text"))
+    assert "the seed 7 drew 424 cases for 10 operators" in text
+    assert "target of 1.03 for conv2d." in text and "and found 1." in text
+    assert "leave 1 case untimed" in text and "waits for the GPU in 1 case" in text
+    means, worst, untimed = of_kind(blocks, "table")
+    assert [row[1] for row in means["rows"][:4]] == ["41", "42", "46", "41"]
+    assert (worst["rows"][0][0], len(worst["rows"])) == ("conv2d", 20)
+    assert [row[-1] for row in untimed["rows"]] == ["we refuse it"]
+
+
+def test_coverage_with_no_timed_case(tmp_path, catalogue, section_of):
+    def spoil(rows):
+        for its_rows in rows.values():
+            its_rows[:] = [invented.untimed(row, "crashed", "a fault") for row in its_rows]
+
+    invented.covered(tmp_path, catalogue, spoil)
+    (table,) = of_kind(section_of("kernels/coverage/notebook.py"), "table")
+    assert {row[-1] for row in table["rows"]} == {"a fault"}
 
 
 def test_the_models_benchmark_says_what_it_needs(catalogue, monkeypatch):
