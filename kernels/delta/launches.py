@@ -1,0 +1,220 @@
+"""The launches of the chunked forward and backward passes, and their workspace."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from rooftile.spec import (
+    OUTPUT,
+    Case,
+    Function,
+    Hardware,
+    Launch,
+    Plan,
+    Pointer,
+    Scalar,
+    Struct,
+    TensorMap,
+    Unsupported,
+    ceil_div,
+)
+from rooftile.spec.launch import WORKSPACE
+from rooftile.spec.variants import variant
+
+from .operands import CHUNK, HEAD_SIZES, TARGETS, chunk_map, heads, objection
+from .problems import Backward, Forward
+from .schedule import PANEL, Sweep
+
+HERE = Path(__file__).parent
+WARPGROUP = 128
+PANEL_BYTES = 2 * PANEL * PANEL
+# The floats of chunks.cuh's Factors.
+FACTORS = 4 * CHUNK
+# Each source checks that its layout fits. A sweep makes stages of all that it gets.
+SHARED_BYTES = {"prepare": 34 << 10, "sweep": 227 << 10, "gradients": 180 << 10}
+JOIN_COLUMNS = 16
+MOST_INDEX = 2**31 - 1
+# Keeps a token's index, and a number of chunks times one of pieces, within 32 bits.
+MOST_LENGTH = 2**30
+CHECK_STARTS = variant("delta_check_starts", HERE / "check_starts.cu", targets=TARGETS)
+
+
+def _with_wgmma(name: str, dtype: str, head_size: int, **defines: str) -> Function:
+    return variant(
+        f"delta_{name}",
+        HERE / f"{name}.cu",
+        "HGMMA.64x64x16.F32.BF16" if dtype == "bf16" else "HGMMA.64x64x16.F32",
+        TARGETS,
+        DTYPE=dtype.upper(),
+        HEAD_DIM=head_size,
+        SHARED_BYTES=SHARED_BYTES[name],
+        **defines,
+    )
+
+
+def _sweep(dtype: str, head_size: int, direction: str, kind: str) -> Function:
+    return _with_wgmma("sweep", dtype, head_size, SWEEP_DIRECTION=direction, SWEEP_PASS=kind)
+
+
+def _join(head_size: int) -> Function:
+    source = HERE / "join.cu"
+    return variant("delta_join", source, "FFMA", TARGETS, HEAD_DIM=head_size, COLUMNS=JOIN_COLUMNS)
+
+
+def _sweeps(problem: Forward) -> dict[str, str]:
+    """The Pass that follows the summaries, for each Direction."""
+    if isinstance(problem, Backward):
+        return {"FORWARD": "SAVE", "REVERSE": "SAVE"}
+    return {"FORWARD": "OUTPUTS"}
+
+
+def variants(problem: Forward, _target: str) -> Iterator[Function]:
+    if problem.packed:
+        yield CHECK_STARTS
+    for size in HEAD_SIZES:
+        yield _with_wgmma("prepare", problem.dtype, size)
+        yield _join(size)
+        for direction, kind in _sweeps(problem).items():
+            yield _sweep(problem.dtype, size, direction, "SUMMARY")
+            yield _sweep(problem.dtype, size, direction, kind)
+        if isinstance(problem, Backward):
+            yield _with_wgmma("gradients", problem.dtype, size)
+
+
+class _Call:
+    """The workspace has the records' panels, then their factors, and then the pieces' summaries."""
+
+    def __init__(
+        self, problem: Forward, case: Case, hardware: Hardware, pieces: int, consumers: int
+    ) -> None:
+        self.problem = problem
+        self.case = case
+        self.tensors = problem.tensors(case)
+        self.head_size = case["head_size"]
+        self.group = case["value_heads"] // case["key_heads"]
+        self.directions = len(_sweeps(problem))
+
+        sequences = case["sequences"]
+        if problem.packed:
+            self.slots = case["length"] // CHUNK + sequences
+            chunks = ceil_div(case["length"], CHUNK * sequences)
+        else:
+            chunks = ceil_div(case["length"], CHUNK)
+            self.slots = chunks * sequences
+        states = sequences * case["value_heads"]
+        self.sweep = Sweep(states, chunks, self.head_size, hardware.sm_count)
+        self.schedule = self.sweep.schedule(pieces, consumers)
+
+        # As chunks.cuh's Records lays them out.
+        head_panels = self.head_size // PANEL
+        saved_panels = 1 + 2 * (head_panels + head_panels * head_panels)
+        self.panels_each = 2 + saved_panels if isinstance(problem, Backward) else 2
+        self.record_count = self.slots * case["value_heads"]
+        self.factors_offset = self.record_count * self.panels_each * PANEL_BYTES
+        self.summaries_offset = self.factors_offset + self.record_count * self.directions * 4 * FACTORS
+        summary_bytes = 2 * 4 * self.head_size * self.head_size
+        summaries = states * (self.schedule.pieces - 1)
+        self.workspace_bytes = self.summaries_offset + summaries * summary_bytes
+
+    def _optional(self, name: str) -> Pointer | None:
+        return Pointer(name) if name in self.tensors else None
+
+    def _sequences(self) -> Struct:
+        starts = self._optional("cu_seqlens")
+        return Struct(starts=starts, count=self.case["sequences"], length=self.case["length"])
+
+    def _shared_params(self) -> Struct:
+        rows = self.record_count * self.panels_each * PANEL
+        records = Struct(
+            panel_map=TensorMap(WORKSPACE, self.problem.dtype, (rows, PANEL), (PANEL, PANEL)),
+            factor_map=TensorMap(
+                WORKSPACE,
+                "f32",
+                shape=(self.record_count * self.directions, FACTORS),
+                box=(1, FACTORS),
+                swizzle_bytes=0,
+                offset_bytes=self.factors_offset,
+            ),
+            panels=Pointer(WORKSPACE),
+            factors=Pointer(WORKSPACE, self.factors_offset),
+            panels_each=self.panels_each,
+            directions=self.directions,
+            heads=self.case["value_heads"],
+        )
+        return Struct(
+            q=chunk_map("q", self.tensors),
+            k=chunk_map("k", self.tensors),
+            records=records,
+            sequences=self._sequences(),
+            group=self.group,
+        )
+
+    def _over_chunks(self, name: str, blocks: int, warpgroups: int, own: Struct) -> Launch:
+        scaling = Struct(
+            beta=heads("beta", self.tensors),
+            normalises=int(self.problem.normalised),
+            scale=Scalar("f32", "scale"),
+        )
+        return Launch(
+            _with_wgmma(name, self.problem.dtype, self.head_size),
+            grid=(blocks,),
+            block=(warpgroups * WARPGROUP,),
+            arguments=(self._shared_params() | scaling | own,),
+            shared_bytes=SHARED_BYTES[name],
+        )
+
+    def _sweep_launches(self, direction: str, kind: str) -> Iterator[Launch]:
+        pieces, consumers, summary_consumers = self.schedule
+        is_forward = direction == "FORWARD"
+        summaries = Pointer(WORKSPACE, self.summaries_offset)
+        params = self._shared_params() | Struct(
+            values=chunk_map("v" if is_forward else "grad", self.tensors),
+            out=heads(OUTPUT, self.tensors),
+            first_state=self._optional("initial_state" if is_forward else "d_final_state"),
+            last_state=self._optional("final_state" if is_forward else "d_initial_state"),
+            summaries=summaries if pieces > 1 else None,
+            pieces=pieces,
+        )
+
+        def sweep(kind: str, consumers: int) -> Launch:
+            return Launch(
+                _sweep(self.problem.dtype, self.head_size, direction, kind),
+                grid=(self.sweep.blocks(pieces, consumers, summarises=kind == "SUMMARY"),),
+                block=((consumers + 1) * WARPGROUP,),
+                arguments=(params,),
+                shared_bytes=SHARED_BYTES["sweep"],
+            )
+
+        if pieces > 1:
+            yield sweep("SUMMARY", summary_consumers)
+        if pieces > 2:
+            blocks = self.sweep.states * (self.head_size // JOIN_COLUMNS)
+            joined = Struct(summaries=summaries, count=pieces - 1)
+            yield Launch(_join(self.head_size), (blocks,), (self.head_size,), (joined,))
+        yield sweep(kind, consumers)
+
+    def launches(self) -> Iterator[Launch]:
+        if self.problem.packed:
+            yield Launch(CHECK_STARTS, (1,), (WARPGROUP,), (self._sequences(),))
+        gates = Struct(g=heads("g", self.tensors))
+        yield self._over_chunks("prepare", self.record_count * self.directions, 1, gates)
+        for direction, kind in _sweeps(self.problem).items():
+            yield from self._sweep_launches(direction, kind)
+        if isinstance(self.problem, Backward):
+            outputs = {name: heads(name, self.tensors) for name in ("dq", "dk", "dv", "dg", "dbeta")}
+            own = Struct(grad=chunk_map("grad", self.tensors), **outputs)
+            yield self._over_chunks("gradients", self.slots * self.case["key_heads"], 2, own)
+
+
+def plan(
+    problem: Forward, case: Case, hardware: Hardware, pieces: int = 0, consumers: int = 0
+) -> Plan | Unsupported:
+    """schedule.py chooses `pieces` and `consumers` where they are 0."""
+    if reason := objection(case, problem.tensors(case), hardware):
+        return Unsupported(reason)
+    call = _Call(problem, case, hardware, pieces, consumers)
+    if case["length"] > MOST_LENGTH or call.record_count * call.panels_each * PANEL > MOST_INDEX:
+        return Unsupported("it has too many chunks for 32-bit indices")
+    first, *rest = call.launches()
+    launches = (first, *(replace(launch, dependent=True) for launch in rest))
+    return Plan(launches, call.workspace_bytes, zeroed_bytes=0)

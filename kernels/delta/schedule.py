@@ -1,0 +1,75 @@
+"""How a sweep is spread over the SMs: into how many pieces, and with how many warpgroups in a block.
+
+Cutting a sequence shortens its chain of chunks, but all pieces save the last are then swept twice. The costs
+below are counted from the tensor cores' and the memory's rates, and have not been fitted to measurements.
+"""
+
+from typing import NamedTuple
+
+from rooftile.spec import ceil_div
+
+PANEL = 64
+MOST_PIECES = 32
+# Cycles for one chunk of heads of 128, by the consumer warpgroups in a block. One alone waits for its own
+# GEMMs, and two keep the tensor cores busy.
+_FULL_CYCLES = {1: 1400, 2: 2200}
+_SUMMARY_CYCLES = {1: 1100, 2: 1500}
+# What HBM gives each SM when all of them read.
+_BYTES_PER_CYCLE = 12.5
+_FULL_BYTES = 64 << 10
+_SUMMARY_BYTES = 32 << 10
+# To start a block and move its state, and to join one more piece.
+_BLOCK_CYCLES = 4000
+_JOIN_CYCLES = 4000
+
+
+class Schedule(NamedTuple):
+    pieces: int
+    consumers: int
+    summary_consumers: int
+
+
+class Sweep(NamedTuple):
+    """`states` counts the heads of all sequences, and `chunks` is a sequence's mean number."""
+
+    states: int
+    chunks: int
+    head_size: int
+    sm_count: int
+
+    def blocks(self, pieces: int, consumers: int, *, summarises: bool) -> int:
+        """A summary has as many columns again for its transition, and the last piece needs none."""
+        matrices = 2 * (pieces - 1) if summarises else pieces
+        return self.states * matrices * (self.head_size // PANEL // consumers)
+
+    def fastest(self, pieces: int, *, summarises: bool) -> tuple[float, int]:
+        """The cycles of one launch, and its consumers."""
+        steps = ceil_div(self.chunks, pieces)
+        share = self.head_size / 128
+        chunk_bytes = (_SUMMARY_BYTES if summarises else _FULL_BYTES) * share
+        traffic = self.states * steps * (pieces - summarises) * chunk_bytes
+        choices = []
+        for consumers in range(1, self.head_size // PANEL + 1):
+            blocks = self.blocks(pieces, consumers, summarises=summarises)
+            step_cycles = (_SUMMARY_CYCLES if summarises else _FULL_CYCLES)[consumers]
+            block_cycles = _BLOCK_CYCLES + steps * step_cycles * (1 + share) / 2
+            choices.append((ceil_div(blocks, self.sm_count) * block_cycles, consumers))
+        cycles, consumers = min(choices)
+        return max(cycles, traffic / _BYTES_PER_CYCLE / self.sm_count), consumers
+
+    def _cycles(self, pieces: int) -> float:
+        joining = max(0, pieces - 2) * _JOIN_CYCLES
+        summary, _ = self.fastest(pieces, summarises=True)
+        full, _ = self.fastest(pieces, summarises=False)
+        return summary + joining + full
+
+    def schedule(self, pieces: int = 0, consumers: int = 0) -> Schedule:
+        """It chooses what is left at 0."""
+        most = max(1, min(MOST_PIECES, self.chunks, self.sm_count // self.states))
+        pieces = pieces or min(range(1, most + 1), key=self._cycles)
+        consumers = min(consumers, self.head_size // PANEL)
+        return Schedule(
+            pieces,
+            consumers or self.fastest(pieces, summarises=False)[1],
+            consumers or self.fastest(pieces, summarises=True)[1],
+        )
