@@ -21,8 +21,6 @@ _MOST_RANDOM_TRIALS = 4
 _FLUSHED = 2.0**-116
 # Past this sum of gates, nothing is left for an error in it to change.
 _LONGEST_DECAY = 100
-# A kernel may round in other places than the trials do, such as a product of two of their operands.
-_MARGIN = 1.25
 
 
 def trials(xp: ArrayModule, dtype: str, length: int) -> Iterator[Rounding]:
@@ -69,7 +67,7 @@ def operand_noise(xp: ArrayModule, squares: Sequence[Array], dtype: str, head_si
     # A kernel may leave a key's norm in the other operand, which then reaches FP16's subnormals sooner.
     layout = FLOATS[dtype]
     subnormal = 2.0 ** (layout.min_exponent - layout.fraction_bits) * math.sqrt(head_size)
-    return typical * (_MARGIN + scarcity) + subnormal
+    return typical * (1 + scarcity) + subnormal
 
 
 def answer(xp: ArrayModule, exact: Array, noise: Array, dtype: str) -> Answer:

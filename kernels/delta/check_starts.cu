@@ -13,9 +13,10 @@ struct StartsParams {
 extern "C" __global__ void delta_check_starts(const __grid_constant__ StartsParams params) {
   const int* starts = params.starts;
   ROOFTILE_REQUIRE(starts[0] == 0 && starts[params.count] == params.length,
-                   "cu_seqlens must run from 0 to the number of tokens");
+                   "the sequences' starts (cu_seqlens) must run from 0 to the number of tokens");
   for (int i = threadIdx.x; i < params.count; i += blockDim.x) {
-    ROOFTILE_REQUIRE(starts[i] <= starts[i + 1], "cu_seqlens must not decrease");
+    ROOFTILE_REQUIRE(starts[i] <= starts[i + 1],
+                     "the sequences' starts (cu_seqlens) must not decrease");
   }
 }
 ROOFTILE_EXPORT_PARAMS(delta_check_starts);

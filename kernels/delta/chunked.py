@@ -45,15 +45,6 @@ def _joined(xp: ArrayModule, chunks: Array, length: int) -> Array:
     return xp.moveaxis(chunks, 0, -3).reshape(*leading, count * CHUNK, width)[..., :length, :]
 
 
-def _inverse(xp: ArrayModule, below_diagonal: Array) -> Array:
-    """Of the identity plus each of these matrices, by substitution."""
-    inverse = xp.zeros_like(below_diagonal) + xp.eye(CHUNK)
-    for row in range(1, CHUNK):
-        factors = below_diagonal[..., row : row + 1, :row]
-        inverse[..., row : row + 1, :row] = -factors @ inverse[..., :row, :row]
-    return inverse
-
-
 class Chunked:
     """Has the functions of recurrence.py as methods, for one set of tokens."""
 
@@ -75,10 +66,18 @@ class Chunked:
         self.key_products = self.k @ transposed(self.k) * self.strict_decay
         self.scores = self.q @ transposed(self.k) * self.decay
 
+    def inverse(self, below_diagonal: Array) -> Array:
+        """Of the identity plus each of these matrices, by substitution."""
+        inverse = self.xp.zeros_like(below_diagonal) + self.xp.eye(CHUNK)
+        for row in range(1, min(CHUNK, self.length)):
+            factors = below_diagonal[..., row : row + 1, :row]
+            inverse[..., row : row + 1, :row] = -factors @ inverse[..., :row, :row]
+        return inverse
+
     def _sweep(self, state: Array) -> tuple[Array, Array, Array]:
         """Each chunk's first state and its tokens' errors, and the final state."""
         xp = self.xp
-        inverse = self.narrow(_inverse(xp, self.key_products * transposed(self.beta)))
+        inverse = self.narrow(self.inverse(self.key_products * transposed(self.beta)))
         states = xp.empty((len(self.v), *state.shape))
         errors = xp.empty_like(self.v)
         for chunk, keys in enumerate(self.k):
@@ -92,7 +91,7 @@ class Chunked:
     def _sweep_back(self, d_out: Array, d_state: Array) -> tuple[Array, Array, Array]:
         """The gradients of each chunk's last state, of its tokens' updates, and of the initial state."""
         xp = self.xp
-        inverse = self.narrow(_inverse(xp, self.beta * self.key_products))
+        inverse = self.narrow(self.inverse(self.beta * self.key_products))
         from_outputs = transposed(self.narrow(self.scores)) @ d_out
         d_states = xp.empty((len(self.v), *d_state.shape))
         d_updates = xp.empty_like(self.v)

@@ -1,11 +1,12 @@
 // The recurrence itself, for a few tokens, with the state updated in place.
 //
-// It is bound by the state's bytes, so it uses no tensor cores. The state's columns are independent:
-// a warp keeps some in its registers, and needs neither shared memory nor a barrier.
+// It is bound by the state's bytes, so it uses no tensor cores. The state's columns are
+// independent: a warp keeps some in its registers, and needs neither shared memory nor a barrier.
 #include <rooftile/element.cuh>
 #include <rooftile/heads.cuh>
 
 #include "norms.cuh"
+#include "states.cuh"
 
 using namespace rooftile;
 
@@ -18,8 +19,7 @@ struct DecodeParams {
   Heads<const float> g;
   Heads<const float> beta;
   Heads<Element> out;
-  // (batch, head, key, value).
-  float* state;
+  States state;
   int tokens;
   int heads;
   int group;
@@ -68,7 +68,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   const int warp = blockIdx.x % BLOCKS_PER_HEAD * (THREADS / 32) + threadIdx.x / 32;
   const int first_column = (warp * LANES_ACROSS + threadIdx.x % LANES_ACROSS) * WIDTH;
   const int first_row = threadIdx.x % 32 / LANES_ACROSS * ROWS;
-  float* own = params.state + (int64_t(state_index) * HEAD_DIM + first_row) * HEAD_DIM + first_column;
+  float* own = params.state.at(batch, head) + first_row * HEAD_DIM + first_column;
 
   Columns state[ROWS];
 #pragma unroll

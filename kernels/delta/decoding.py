@@ -9,14 +9,13 @@ from rooftile.spec import (
     Hardware,
     Launch,
     Plan,
-    Pointer,
     Scalar,
     Struct,
     Unsupported,
 )
 from rooftile.spec.variants import variant
 
-from .operands import HEAD_SIZES, TARGETS, heads, objection
+from .operands import HEAD_SIZES, TARGETS, heads, objection, states
 from .problems import Forward
 
 SOURCE = Path(__file__).with_name("decode.cu")
@@ -51,7 +50,7 @@ def plan(
         return Unsupported(reason)
     params = Struct(
         **{name: heads(name, tensors) for name in ("q", "k", "v", "g", "beta", OUTPUT)},
-        state=Pointer("state"),
+        state=states("state", tensors),
         tokens=case["length"],
         heads=case["value_heads"],
         group=case["value_heads"] // case["key_heads"],

@@ -1,1 +1,22 @@
-from .kernels import KERNELS
+"""The gated delta rule, a scan whose state is a matrix, against fla-core and a plain copy."""
+
+from collections.abc import Iterator
+
+from rooftile.baselines.limits import copy_limit
+from rooftile.spec import Kernel
+
+from .baseline import fla_baseline
+from .kernels import KERNELS as OURS
+from .mutants import MUTANTS
+
+
+def _kernels() -> Iterator[Kernel]:
+    for kernel in OURS:
+        yield kernel
+        if kernel.problem.cold_cases("full"):
+            yield fla_baseline(kernel.problem)
+            yield copy_limit(kernel.problem)
+
+
+KERNELS = list(_kernels())
+EXPERIMENTS = [MUTANTS.experiment()]

@@ -1,5 +1,6 @@
 // The gradients of a chunk's tokens, from what the two sweeps saved: S, dS', E and Z. In the terms
-// of chunks.cuh, with A = scale (dO E^T beta) o D and B = -(beta Z E^T beta) o D below the diagonal:
+// of chunks.cuh, with A = scale (dO E^T beta) o D and B = -(beta Z E^T beta) o D below the
+// diagonal:
 //
 //   dQ = scale exp(c) dO S^T + A K                                dV    = beta Z
 //   dK = -beta exp(c) Z S^T + B K                 as it reads     dbeta = diagonal of Z E^T
@@ -131,7 +132,9 @@ class ChunkGradients {
   __device__ uint32_t solution(Direction of) const { return shared_address(shared_.solutions[of]); }
 
   // The gradient of what this role reads from the state: dO, or Z but for a factor.
-  __device__ uint32_t read_gradient() const { return role_ == QUERIES ? grad() : solution(REVERSE); }
+  __device__ uint32_t read_gradient() const {
+    return role_ == QUERIES ? grad() : solution(REVERSE);
+  }
   __device__ float read_factor(int row) const {
     return role_ == QUERIES ? params_.scale : -shared_.beta[row];
   }
@@ -194,7 +197,8 @@ class ChunkGradients {
       Vector<float, VECTOR> scaled;
 #pragma unroll
       for (int j = 0; j < VECTOR; ++j) scaled.at[j] = vectors[i].number(j) * factor;
-      *reinterpret_cast<uint4*>(place(i)) = __builtin_bit_cast(uint4, rounded<Output::DTYPE>(scaled));
+      *reinterpret_cast<uint4*>(place(i)) =
+          __builtin_bit_cast(uint4, rounded<Output::DTYPE>(scaled));
     }
     fence_async_shared();
   }
@@ -202,7 +206,8 @@ class ChunkGradients {
   // A or B.
   __device__ void make_weights() {
     AccumulatorFragment<CHUNK> products;
-    multiply<K_MAJOR, K_MAJOR, HEAD_DIM>(products, Sums::REPLACE, read_gradient(), solution(FORWARD));
+    multiply<K_MAJOR, K_MAJOR, HEAD_DIM>(products, Sums::REPLACE, read_gradient(),
+                                         solution(FORWARD));
     const ColumnFactors log_decay(shared_.log_decay);
     const ColumnFactors beta(shared_.beta);
     wait_for(products);
@@ -295,7 +300,9 @@ class ChunkGradients {
 
   // One warp does this, with two tokens in each lane.
   __device__ void store_gate_gradients(int head) const {
-    const auto later = [&](int row) { return shared_.later[QUERIES][row] + shared_.later[KEYS][row]; };
+    const auto later = [&](int row) {
+      return shared_.later[QUERIES][row] + shared_.later[KEYS][row];
+    };
     const RowPair after = sums_before(REVERSE, later);
     const RowPair before = sums_before(FORWARD, [&](int row) { return shared_.earlier[row]; });
     float through_chunk = 0;
@@ -315,7 +322,8 @@ class ChunkGradients {
   // The norm's gradient removes the part along the vector itself.
   __device__ void store_total() const {
     const RowPair along = params_.normalises ? row_dots(total_, input(role_)) : RowPair{};
-    const RowPair factors = for_own_rows([&](int row) { return shared_.inverse_norms[role_][row]; });
+    const RowPair factors =
+        for_own_rows([&](int row) { return shared_.inverse_norms[role_][row]; });
     const auto unit = load_tile<Turned::NO, HEAD_DIM>(input(role_));
     store_rows(role_ == QUERIES ? params_.dq : params_.dk, key_head_, [&](int i) {
       const int half = Rows::half(i);

@@ -8,7 +8,7 @@ from .recurrence import inverse_norm
 
 DATASETS = ("no_decay", "underflow", "repeated_keys", "beta_0_and_1", "scaled", "nan", "random")
 # Round a chunk's edge, and empty.
-_EDGE_LENGTHS = (65, 0, 1, 63, 64, 129, 127, 128)
+_EDGE_LENGTHS = (65, 63, 0, 1, 64, 129, 127, 128)
 
 
 def packed_starts(sequences: int, tokens: int) -> list[int]:

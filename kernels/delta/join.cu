@@ -23,7 +23,8 @@ extern "C" __global__ void __launch_bounds__(HEAD_DIM)
   grid_dependency_wait();
   grid_launch_dependents();
 
-  float* summary = params.summaries + int64_t(blockIdx.x / BLOCKS_PER_STATE) * params.count * SUMMARY;
+  float* summary =
+      params.summaries + int64_t(blockIdx.x / BLOCKS_PER_STATE) * params.count * SUMMARY;
   const int own = threadIdx.x * HEAD_DIM + blockIdx.x % BLOCKS_PER_STATE * COLUMNS;
   Row row = load_vector<COLUMNS>(summary + own);
   for (int piece = 1; piece < params.count; ++piece) {

@@ -21,9 +21,9 @@ from rooftile.spec import (
 from rooftile.spec.launch import WORKSPACE
 from rooftile.spec.variants import variant
 
-from .operands import CHUNK, HEAD_SIZES, TARGETS, chunk_map, heads, objection
+from .operands import CHUNK, HEAD_SIZES, TARGETS, chunk_map, heads, objection, states
 from .problems import Backward, Forward
-from .schedule import PANEL, Sweep
+from .schedule import PANEL, Sweep, schedule
 
 HERE = Path(__file__).parent
 WARPGROUP = 128
@@ -31,7 +31,7 @@ PANEL_BYTES = 2 * PANEL * PANEL
 # The floats of chunks.cuh's Factors.
 FACTORS = 4 * CHUNK
 # Each source checks that its layout fits. A sweep makes stages of all that it gets.
-SHARED_BYTES = {"prepare": 34 << 10, "sweep": 227 << 10, "gradients": 180 << 10}
+SHARED_BYTES = {"prepare": 35 << 10, "sweep": 227 << 10, "gradients": 180 << 10}
 JOIN_COLUMNS = 16
 MOST_INDEX = 2**31 - 1
 # Keeps a token's index, and a number of chunks times one of pieces, within 32 bits.
@@ -101,9 +101,10 @@ class _Call:
         else:
             chunks = ceil_div(case["length"], CHUNK)
             self.slots = chunks * sequences
-        states = sequences * case["value_heads"]
-        self.sweep = Sweep(states, chunks, self.head_size, hardware.sm_count)
-        self.schedule = self.sweep.schedule(pieces, consumers)
+        self.sweep = Sweep(
+            sequences * case["value_heads"], chunks, self.head_size, hardware.sm_count
+        )
+        self.schedule = schedule(*self.sweep, pieces, consumers)
 
         # As chunks.cuh's Records lays them out.
         head_panels = self.head_size // PANEL
@@ -111,16 +112,15 @@ class _Call:
         self.panels_each = 2 + saved_panels if isinstance(problem, Backward) else 2
         self.record_count = self.slots * case["value_heads"]
         self.factors_offset = self.record_count * self.panels_each * PANEL_BYTES
-        self.summaries_offset = self.factors_offset + self.record_count * self.directions * 4 * FACTORS
+        self.summaries_offset = (
+            self.factors_offset + self.record_count * self.directions * 4 * FACTORS
+        )
         summary_bytes = 2 * 4 * self.head_size * self.head_size
-        summaries = states * (self.schedule.pieces - 1)
+        summaries = self.sweep.states * (self.schedule.pieces - 1)
         self.workspace_bytes = self.summaries_offset + summaries * summary_bytes
 
-    def _optional(self, name: str) -> Pointer | None:
-        return Pointer(name) if name in self.tensors else None
-
     def _sequences(self) -> Struct:
-        starts = self._optional("cu_seqlens")
+        starts = Pointer("starts") if self.problem.packed else None
         return Struct(starts=starts, count=self.case["sequences"], length=self.case["length"])
 
     def _shared_params(self) -> Struct:
@@ -170,8 +170,8 @@ class _Call:
         params = self._shared_params() | Struct(
             values=chunk_map("v" if is_forward else "grad", self.tensors),
             out=heads(OUTPUT, self.tensors),
-            first_state=self._optional("initial_state" if is_forward else "d_final_state"),
-            last_state=self._optional("final_state" if is_forward else "d_initial_state"),
+            first_state=states("initial_state" if is_forward else "d_final_state", self.tensors),
+            last_state=states("final_state" if is_forward else "d_initial_state", self.tensors),
             summaries=summaries if pieces > 1 else None,
             pieces=pieces,
         )
@@ -201,7 +201,9 @@ class _Call:
         for direction, kind in _sweeps(self.problem).items():
             yield from self._sweep_launches(direction, kind)
         if isinstance(self.problem, Backward):
-            outputs = {name: heads(name, self.tensors) for name in ("dq", "dk", "dv", "dg", "dbeta")}
+            outputs = {
+                name: heads(name, self.tensors) for name in ("dq", "dk", "dv", "dg", "dbeta")
+            }
             own = Struct(grad=chunk_map("grad", self.tensors), **outputs)
             yield self._over_chunks("gradients", self.slots * self.case["key_heads"], 2, own)
 

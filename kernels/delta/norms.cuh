@@ -3,7 +3,8 @@
 
 __device__ inline float inverse_norm(float squares) { return rsqrtf(squares + 1e-6f); }
 
-// Over the lanes whose numbers differ only in the bits from `First` up to, but not including, `End`.
+// Over the lanes whose numbers differ only in the bits from `First` up to, but not including,
+// `End`.
 template <int First, int End>
 __device__ float sum_over_lanes(float value) {
 #pragma unroll

@@ -12,6 +12,11 @@ HEAD_SIZES = (64, 128)
 CHUNK = 64
 
 
+def _has_plain_sequences(state: Tensor) -> bool:
+    sequence = Tensor(state.dtype, state.shape[1:], strides=state.element_strides[1:])
+    return sequence.contiguous and vector_width([state]) == 4
+
+
 def objection(case: Case, tensors: Mapping[str, Tensor], hardware: Hardware) -> str | None:
     if hardware.target not in TARGETS:
         return f"needs sm_90a, not {hardware.target}"
@@ -20,8 +25,10 @@ def objection(case: Case, tensors: Mapping[str, Tensor], hardware: Hardware) -> 
     if not tensors["v"].size:
         return "there must be at least one token and one head"
     for name, tensor in tensors.items():
-        if name in STATES and vector_width([tensor]) < 4:
-            return f"{name} must be aligned to 16 bytes; pass a copy"
+        if name in STATES and not _has_plain_sequences(tensor):
+            return (
+                f"each sequence of {name} must be contiguous and aligned to 16 bytes; pass a copy"
+            )
         if name in STATES or len(tensor.shape) < 4:
             continue
         axes = zip(tensor.shape, tensor.element_strides, strict=True)
@@ -40,6 +47,13 @@ def heads(name: str, tensors: Mapping[str, Tensor]) -> Struct:
         return Struct(first=None, batch_stride=0, token_stride=0, head_stride=0)
     batch, token, head, *_ = tensors[name].element_strides
     return Struct(first=Pointer(name), batch_stride=batch, token_stride=token, head_stride=head)
+
+
+def states(name: str, tensors: Mapping[str, Tensor]) -> Struct:
+    """The States of states.cuh, which is null for an array that the problem lacks."""
+    if name not in tensors:
+        return Struct(first=None, sequence_stride=0)
+    return Struct(first=Pointer(name), sequence_stride=tensors[name].element_strides[0])
 
 
 def chunk_map(name: str, tensors: Mapping[str, Tensor]) -> TensorMap:

@@ -114,10 +114,10 @@ __device__ void write_panel(uint32_t panel, const RegisterTile<Columns>& tile,
     const uint32_t* words = tile.words[first_column / 16 + step];
     const uint32_t row = matrix_row<turned>(panel, step);
     if constexpr (turned == Turned::YES) {
-      asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                       row),
-                   "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
-                   : "memory");
+      asm volatile(
+          "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
+          "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+          : "memory");
     } else {
       stmatrix_x4(row, words);
     }

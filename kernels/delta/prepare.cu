@@ -23,9 +23,12 @@ struct Shared {
   uint8_t tiles[32 << 10];
   float log_decay[CHUNK];
   float beta[CHUNK];
-  // Sums of squares at first, and then what multiplies each token's query or key.
-  float query_norm[CHUNK];
-  float key_norm[CHUNK];
+  float query_squares[CHUNK];
+  float key_squares[CHUNK];
+  // What multiplies the rows of Q K^T, the rows of K K^T, and the columns of both.
+  float query_rows[CHUNK];
+  float key_rows[CHUNK];
+  float columns[CHUNK];
   uint64_t loaded;
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES);
@@ -65,34 +68,32 @@ __device__ void write_factors(const PrepareParams& params, const Chunk& chunk, D
                               Shared& shared, Factors& factors) {
   const int row = threadIdx.x;
   const bool is_own = row < chunk.tokens;
-  const float key = norm_factor(params, shared.key_norm[row], is_own);
-  const float query = norm_factor(params, shared.query_norm[row], is_own) * params.scale;
-  shared.key_norm[row] = key;
-  shared.query_norm[row] = query;
+  const float key = norm_factor(params, shared.key_squares[row], is_own);
+  const float query = norm_factor(params, shared.query_squares[row], is_own) * params.scale;
+  const float weighted_key = key * shared.beta[row];
+  shared.query_rows[row] = query;
+  shared.key_rows[row] = direction == FORWARD ? key : weighted_key;
+  shared.columns[row] = direction == FORWARD ? weighted_key : key;
 
   const float log_decay = shared.log_decay[row];
   const float since_start = fast_exp2(log_decay);
   const float until_end = fast_exp2(shared.log_decay[CHUNK - 1] - log_decay);
   factors.read[row] = key * (direction == FORWARD ? -since_start : until_end);
-  factors.write[row] = key * shared.beta[row] * (direction == FORWARD ? until_end : -since_start);
+  factors.write[row] = weighted_key * (direction == FORWARD ? until_end : -since_start);
   factors.query[row] = query * since_start;
   factors.log_decay[row] = log_decay;
 }
 
 // Turns K K^T into G beta and Q K^T into P beta, or in reverse into beta G and P.
-__device__ void weigh(Square& keys, Square& scores, const Chunk& chunk, Direction direction,
-                      const Shared& shared) {
+__device__ void weigh(Square& keys, Square& scores, const Chunk& chunk, const Shared& shared) {
   const ColumnFactors log_decay(shared.log_decay);
-  const ColumnFactors key_norm(shared.key_norm);
-  const ColumnFactors beta(shared.beta);
+  const ColumnFactors columns(shared.columns);
   each_entry([&](int i, int row, int column) {
-    const float column_factor = key_norm[i] * (direction == FORWARD ? beta[i] : 1);
-    const float row_factor = shared.key_norm[row] * (direction == FORWARD ? 1 : shared.beta[row]);
-    const float weight = fast_exp2(shared.log_decay[row] - log_decay[i]) * column_factor;
+    const float weight = fast_exp2(shared.log_decay[row] - log_decay[i]) * columns[i];
     // These select, since what they drop may be infinite or another sequence's NaN.
     const bool is_own = row < chunk.tokens;
-    keys[i] = is_own && column < row ? keys[i] * weight * row_factor : 0;
-    scores[i] = is_own && column <= row ? scores[i] * weight * shared.query_norm[row] : 0;
+    keys[i] = is_own && column < row ? keys[i] * weight * shared.key_rows[row] : 0;
+    scores[i] = is_own && column <= row ? scores[i] * weight * shared.query_rows[row] : 0;
   });
 }
 
@@ -107,8 +108,10 @@ extern "C" __global__ void __launch_bounds__(WARPGROUP, 4)
   grid_dependency_wait();
   grid_launch_dependents();
 
-  const auto direction = Direction(blockIdx.x % records.directions);
-  const int record = blockIdx.x / records.directions;
+  // The first chunks come last, so that the sweep finds them still in L2.
+  const int index = gridDim.x - 1 - blockIdx.x;
+  const auto direction = Direction(index % records.directions);
+  const int record = index / records.directions;
   const int head = record % records.heads;
   const Chunk chunk = params.sequences.chunk_in(record / records.heads);
   if (chunk.tokens <= 0) return;
@@ -128,16 +131,16 @@ extern "C" __global__ void __launch_bounds__(WARPGROUP, 4)
   multiply<SmemMajor::K, SmemMajor::K, HEAD_DIM>(scores, Sums::REPLACE, queries, queries);
   multiply<SmemMajor::K, SmemMajor::K, HEAD_DIM>(key_products, Sums::REPLACE, keys, keys);
   wait_for<1>(scores);
-  write_diagonal(shared.query_norm, scores);
+  write_diagonal(shared.query_squares, scores);
   multiply<SmemMajor::K, SmemMajor::K, HEAD_DIM>(scores, Sums::REPLACE, queries, keys);
   wait_for<1>(key_products);
-  write_diagonal(shared.key_norm, key_products);
+  write_diagonal(shared.key_squares, key_products);
   wait_for(scores);
   __syncthreads();
-  if (threadIdx.x < CHUNK) write_factors(params, chunk, direction, shared, records.factors[blockIdx.x]);
+  if (threadIdx.x < CHUNK) write_factors(params, chunk, direction, shared, records.factors[index]);
   __syncthreads();
 
-  weigh(key_products, scores, chunk, direction, shared);
+  weigh(key_products, scores, chunk, shared);
   const TriangularSystem system(shared_pointer<float>(queries + PANEL_BYTES), key_products);
   const Staging staging{.panel = queries, .barrier = 1};
 

@@ -9,9 +9,9 @@ from typing import ClassVar
 import numpy as np
 
 from rooftile.formats import Array, ArrayModule, Rng, decode, encode, to_host
-from rooftile.spec import OUTPUT, Answer, Case, Problem, Tensor, inputs_of, outputs_of
+from rooftile.spec import OUTPUT, Answer, Case, Problem, Tensor, ceil_div, inputs_of, outputs_of
 from rooftile.spec.problem import Shape
-from rooftile.spec.views import is_far, spread_out, view_sizes, viewed
+from rooftile.spec.views import is_far, view_sizes, viewed
 
 from . import bounds, recurrence
 from . import inputs as drawn
@@ -21,11 +21,12 @@ from .recurrence import Tokens, inverse_norm, norm_gradient
 # These have a matrix for each sequence and head. All other arrays have a row for each token and head.
 STATES = ("initial_state", "final_state", "state", "d_final_state", "d_initial_state")
 # Longer sequences are answered in float64 chunks, which agree with the recurrence to 12 digits.
-LONGEST_RECURRENCE = 1024
+LONGEST_RECURRENCE = 512
 # Qwen3-Next's key heads, value heads and head size.
 MODEL = (16, 32, 128)
 # Batch and length.
 TIMED = ((1, 2048), (1, 8192), (1, 32768), (4, 8192), (32, 512))
+_FAR_AT_ONCE = 3
 Arrays = dict[str, Array]
 
 
@@ -47,7 +48,7 @@ class Forward(Problem):
     q and k are (batch, seqlen, key_heads, head_dim), and v is the same with value heads, of which neighbours
     share a key head. g and beta are (batch, seqlen, value_heads), and a state is (sequences, value_heads, key,
     value). Those are FP32. If `normalised`, q and k are first divided by their L2 norms. If `packed`, the batch
-    is 1, and `cu_seqlens` has each sequence's first token and then the number of tokens.
+    is 1, and `starts` has each sequence's first token and then the number of tokens.
     """
 
     normalised: bool = True
@@ -86,7 +87,7 @@ class Forward(Problem):
         if self.has_initial_state:
             arrays["initial_state"] = self._state(case)
         if self.packed:
-            arrays["cu_seqlens"] = Tensor("s32", (case["sequences"] + 1,))
+            arrays["starts"] = Tensor("s32", (case["sequences"] + 1,))
         return arrays
 
     def _arrays(self, case: Case) -> dict[str, Tensor]:
@@ -100,7 +101,20 @@ class Forward(Problem):
         return viewed(self._arrays(case), case)
 
     def _strided(self, case: Case) -> list[str]:
-        return [name for name in self._arrays(case) if name not in (*STATES, "cu_seqlens")]
+        return [name for name in self._arrays(case) if name != "starts"]
+
+    def _far_cases(self, small: Case) -> Iterator[Case]:
+        """Between them, each array reaches past 2^31 elements. A few at a time fit in a GPU's memory."""
+        tensors = self.tensors(small)
+        names = self._strided(small)
+        for first in range(0, len(names), _FAR_AT_ONCE):
+            case = dict(small)
+            for name in names[first : first + _FAR_AT_ONCE]:
+                # Packed tokens have a batch of one.
+                axis = 0 if tensors[name].shape[0] > 1 else 1
+                steps = tensors[name].shape[axis] - 1
+                case[f"{name}_stride{axis}"] = ceil_div(2**31, 64 * steps) * 64
+            yield case
 
     def fit(self, arrays: Mapping[str, Tensor]) -> tuple[Case, Mapping[str, Shape]]:
         for name in ("q", "v"):
@@ -113,8 +127,8 @@ class Forward(Problem):
                 f"the {value_heads} value heads must be a multiple of the {key_heads} key heads"
             )
         if self.packed:
-            if len(shape := arrays["cu_seqlens"].shape) != 1 or shape[0] < 2:
-                raise ValueError(f"cu_seqlens must be a vector of 2 or more, not {shape}")
+            if len(shape := arrays["starts"].shape) != 1 or shape[0] < 2:
+                raise ValueError(f"starts must be a vector of 2 or more, not {shape}")
             sequences = shape[0] - 1
         case = sized(sequences, length, key_heads, value_heads, head_size)
         usual = self.tensors(case)
@@ -141,7 +155,7 @@ class Forward(Problem):
         inputs: Arrays = {"scale": float(np.float32(scale))}
         for name in inputs_of(tensors):
             shape = tensors[name].shape
-            if name == "cu_seqlens":
+            if name == "starts":
                 values = xp.asarray(starts)
             elif name in ("q", "k"):
                 values = drawn.vectors(xp, rng, shape, dataset, is_unit=not self.normalised)
@@ -151,7 +165,7 @@ class Forward(Problem):
                 values = drawn.betas(xp, rng, shape, dataset)
             else:
                 values = rng.standard_normal(shape) * (0.25 if name in STATES else 1)
-            if dataset == "nan" and name != "cu_seqlens":
+            if dataset == "nan" and name != "starts":
                 if name in STATES or not self.packed:
                     values[1::2] = np.nan
                 else:
@@ -160,7 +174,7 @@ class Forward(Problem):
             inputs[name] = encode(xp, values, tensors[name].dtype)
         return inputs
 
-    def _tokens(self, xp: ArrayModule, arrays: Arrays) -> Tokens:
+    def tokens(self, xp: ArrayModule, arrays: Arrays) -> Tokens:
         q, k = (arrays[name] for name in ("q", "k"))
         if self.normalised:
             q = q * inverse_norm(q)
@@ -171,7 +185,7 @@ class Forward(Problem):
 
     def results(self, xp: ArrayModule, arrays: Arrays, rounding: Rounding | None) -> Arrays:
         """Of one of `batches`: in chunks with this rounding, or with None by the recurrence."""
-        tokens = self._tokens(xp, arrays)
+        tokens = self.tokens(xp, arrays)
         state = _state_or_zeros(xp, arrays, "state" if "state" in arrays else "initial_state")
         if rounding is None:
             out, state = recurrence.forward(xp, tokens, state)
@@ -187,13 +201,13 @@ class Forward(Problem):
             array = decode(xp, inputs[name], tensors[name].dtype)
             if name in STATES:
                 arrays[name] = array
-            elif name != "cu_seqlens":
-                arrays[name] = xp.atleast_3d(array).reshape(*array.shape[:3], -1).swapaxes(1, 2)
+            elif name != "starts":
+                arrays[name] = array.reshape(*array.shape[:3], -1).swapaxes(1, 2)
         scale = {"scale": inputs["scale"]}
         if not self.packed:
             yield arrays | scale
             return
-        for index, (first, end) in enumerate(pairwise(to_host(inputs["cu_seqlens"]).tolist())):
+        for index, (first, end) in enumerate(pairwise(to_host(inputs["starts"]).tolist())):
             yield scale | {
                 name: array[index : index + 1] if name in STATES else array[:, :, first:end]
                 for name, array in arrays.items()
@@ -248,8 +262,9 @@ class Forward(Problem):
         small = sized(7, 500, 2, 4, 128) if self.packed else sized(2, 129, 2, 4, 128)
         if preset == "quick":
             return [small]
+        far = self._far_cases(small)
         if self.packed:
-            return [small, sized(1, 1, 1, 1, 64), sized(9, 9000, 1, 2, 64)]
+            return [small, sized(1, 1, 1, 1, 64), sized(9, 3000, 1, 2, 64), *far]
         # As a model leaves them: slices of one projection.
         sliced = {f"{name}_stride1": 1024 for name in ("q", "k", "v")}
         sliced |= {f"{name}_stride0": 129 * 1024 for name in ("q", "k", "v")}
@@ -260,7 +275,7 @@ class Forward(Problem):
             sized(70, 64, 1, 2, 128),
             # It is cut into many pieces.
             sized(1, 8257, 1, 2, 128),
-            spread_out(small, self.tensors(small), self._strided(small)),
+            *far,
         ]
 
     def cold_cases(self, preset: str) -> Sequence[Case]:
@@ -297,7 +312,7 @@ class Backward(Forward):
         return 2 * super().ops(case)
 
     def results(self, xp: ArrayModule, arrays: Arrays, rounding: Rounding | None) -> Arrays:
-        tokens = self._tokens(xp, arrays)
+        tokens = self.tokens(xp, arrays)
         state = _state_or_zeros(xp, arrays, "initial_state")
         given = (state, arrays["grad"], _state_or_zeros(xp, arrays, "d_final_state"))
         if rounding is None:
@@ -328,14 +343,13 @@ class Decode(Forward):
 
     def _arrays(self, case: Case) -> dict[str, Tensor]:
         arrays = self._inputs(case)
-        return arrays | {"state": replace(self._state(case), access="update"), OUTPUT: arrays["v"]}
+        return arrays | {OUTPUT: arrays["v"], "state": replace(self._state(case), access="update")}
 
     def probe_cases(self, preset: str) -> Sequence[Case]:
         small = sized(3, 4, 2, 4, 128)
         if preset == "quick":
             return [small]
-        far = spread_out(small, self.tensors(small), self._strided(small))
-        return [small, sized(2, 1, 1, 3, 64), sized(2, 17, 2, 2, 64), far]
+        return [small, sized(2, 1, 1, 3, 64), sized(2, 17, 2, 2, 64), *self._far_cases(small)]
 
     def cold_cases(self, preset: str) -> Sequence[Case]:
         if preset != "full" or self.name not in _TIMED_PROBLEMS:

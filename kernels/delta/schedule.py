@@ -7,6 +7,7 @@ below are counted from the tensor cores' and the memory's rates, and have not be
 from typing import NamedTuple
 
 from rooftile.spec import ceil_div
+from rooftile.spec.symbols import cached_choice
 
 PANEL = 64
 MOST_PIECES = 32
@@ -57,19 +58,24 @@ class Sweep(NamedTuple):
         cycles, consumers = min(choices)
         return max(cycles, traffic / _BYTES_PER_CYCLE / self.sm_count), consumers
 
-    def _cycles(self, pieces: int) -> float:
+    def cycles(self, pieces: int) -> float:
         joining = max(0, pieces - 2) * _JOIN_CYCLES
         summary, _ = self.fastest(pieces, summarises=True)
         full, _ = self.fastest(pieces, summarises=False)
         return summary + joining + full
 
-    def schedule(self, pieces: int = 0, consumers: int = 0) -> Schedule:
-        """It chooses what is left at 0."""
-        most = max(1, min(MOST_PIECES, self.chunks, self.sm_count // self.states))
-        pieces = pieces or min(range(1, most + 1), key=self._cycles)
-        consumers = min(consumers, self.head_size // PANEL)
-        return Schedule(
-            pieces,
-            consumers or self.fastest(pieces, summarises=False)[1],
-            consumers or self.fastest(pieces, summarises=True)[1],
-        )
+
+@cached_choice(4096)
+def schedule(
+    states: int, chunks: int, head_size: int, sm_count: int, pieces: int, consumers: int
+) -> Schedule:
+    """For that Sweep. It chooses `pieces` and `consumers` where they are 0."""
+    sweep = Sweep(states, chunks, head_size, sm_count)
+    most = max(1, min(MOST_PIECES, chunks, sm_count // states))
+    pieces = pieces or min(range(1, most + 1), key=sweep.cycles)
+    consumers = min(consumers, head_size // PANEL)
+    return Schedule(
+        pieces,
+        consumers or sweep.fastest(pieces, summarises=False)[1],
+        consumers or sweep.fastest(pieces, summarises=True)[1],
+    )

@@ -8,6 +8,7 @@
 // SUMMARY pass finds B by starting from zero, and M by starting from the identity with no values.
 // join.cu turns those into each piece's first state, and the next pass runs all pieces at once.
 #include "chunks.cuh"
+#include "states.cuh"
 
 enum class Pass { OUTPUTS, SUMMARY, SAVE };
 
@@ -24,10 +25,10 @@ struct SweepParams {
   Records records;
   Sequences sequences;
   Heads<Element> out;
-  // (sequence, head, key, value). Either may be null.
-  const float* first_state;
-  float* last_state;
-  // (sequence, head, piece, 2, HEAD_DIM, HEAD_DIM): B and then M transposed, for all pieces but the last.
+  States first_state;
+  States last_state;
+  // (sequence, head, piece, 2, HEAD_DIM, HEAD_DIM): B and then M transposed, for all pieces but the
+  // last.
   float* summaries;
   int pieces;
   int group;
@@ -60,9 +61,8 @@ using Tokens = AccumulatorFragment<CHUNK>;
 // What a block does. Pieces and steps count in the direction of the sweep.
 struct Work {
   Sequence sequence;
+  int sequence_index;
   int head;
-  // Among all the sequences' heads.
-  int64_t state_index;
   int piece;
   int first_step;
   int end_step;
@@ -80,11 +80,10 @@ struct Work {
 
     const int heads = params.records.heads;
     const int index = blockIdx.x / blocks_per_state;
-    const int sequence_index = index / heads / pieces_run;
+    sequence_index = index / heads / pieces_run;
     head = index % heads;
     piece = index / heads % pieces_run;
     sequence = params.sequences[sequence_index];
-    state_index = int64_t(sequence_index) * heads + head;
     // The plan keeps these products within 32 bits.
     first_step = sequence.chunks() * piece / params.pieces;
     end_step = sequence.chunks() * (piece + 1) / params.pieces;
@@ -95,7 +94,9 @@ struct Work {
   }
 
   __device__ float* summary(const SweepParams& params, int of_piece) const {
-    return params.summaries + (state_index * (params.pieces - 1) + of_piece) * 2 * HEAD_DIM * HEAD_DIM;
+    const int64_t state_index = int64_t(sequence_index) * params.records.heads + head;
+    return params.summaries +
+           (state_index * (params.pieces - 1) + of_piece) * 2 * HEAD_DIM * HEAD_DIM;
   }
 };
 
@@ -208,7 +209,8 @@ class Consumer {
     wait_for(solution);
     multiply<SmemMajor::MN>(solution, Sums::ADD, from_state, stage + Stage::INVERSE);
     const ColumnFactors query(factors.query);
-    auto scaled = RegisterTile<CHUNK>::of([&](int i) { return out_gradients.number(i) * query[i]; });
+    auto scaled =
+        RegisterTile<CHUNK>::of([&](int i) { return out_gradients.number(i) * query[i]; });
     multiply<SmemMajor::MN>(state_, Sums::ADD, scaled, stage + Stage::QUERIES);
 
     start_update<1>(solution, chunk, stage, factors);
@@ -269,8 +271,8 @@ class Consumer {
 
   __device__ void load_state() {
     const float* from = nullptr;
-    if (work_.piece == 0 && params_.first_state) {
-      from = params_.first_state + work_.state_index * HEAD_DIM * HEAD_DIM;
+    if (work_.piece == 0 && params_.first_state.first) {
+      from = params_.first_state.at(work_.sequence_index, work_.head);
     } else if (work_.piece > 0 && PASS != Pass::SUMMARY) {
       from = work_.summary(params_, work_.piece - 1);
     }
@@ -283,13 +285,16 @@ class Consumer {
     float* to = nullptr;
     if (PASS == Pass::SUMMARY) {
       to = work_.summary(params_, work_.piece);
-    } else if (work_.piece == params_.pieces - 1 && params_.last_state) {
-      to = params_.last_state + work_.state_index * HEAD_DIM * HEAD_DIM;
+    } else if (work_.piece == params_.pieces - 1 && params_.last_state.first) {
+      to = params_.last_state.at(work_.sequence_index, work_.head);
     }
     if (work_.finds_transition) {
-      each_element([&](float element, int key, int value) { to[(HEAD_DIM + value) * HEAD_DIM + key] = element; });
+      each_element([&](float element, int key, int value) {
+        to[(HEAD_DIM + value) * HEAD_DIM + key] = element;
+      });
     } else if (to) {
-      each_element([&](float element, int key, int value) { to[key * HEAD_DIM + value] = element; });
+      each_element(
+          [&](float element, int key, int value) { to[key * HEAD_DIM + value] = element; });
     }
   }
 
