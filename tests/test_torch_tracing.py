@@ -57,6 +57,12 @@ def _storing(n, m, b):
     return ours.rotary_into_cache(empty(b, n, 4, 64), empty(n, 64), empty(n, 64), int32(b), *caches)
 
 
+def _delta_rule(n, m, b):
+    key = leaf(b, n, 2, 64)
+    gate = empty(b, n, 4, dtype=torch.float32)
+    return ours.chunk_gated_delta_rule(key, key, leaf(b, n, 4, 64), gate, gate)[0]
+
+
 # Each calls an operator with two lengths and a batch.
 CALLS = {
     "linear": lambda n, m, b: ours.linear(leaf(b, n, 512), leaf(8 * m, 512), leaf(8 * m)),
@@ -86,6 +92,7 @@ CALLS = {
         empty(b, n, 4, 64), empty(n, 64), empty(n, 64)
     ),
     "rotary_into_cache": _storing,
+    "chunk_gated_delta_rule": _delta_rule,
 }
 
 

@@ -47,7 +47,9 @@ def _backward(_problem: Forward, q: Any, k: Any, grad: Any, scale: float, **rest
 
     q, q_factors = l2norm_fwd(q)
     k, k_factors = l2norm_fwd(k)
-    sums = chunk_fwd.chunk_gate_cumsum_fwd(g=rest["g"], chunk_size=64, scale=chunk_fwd.RCP_LN2)
+    sums = chunk_fwd.chunk_gate_cumsum_fwd(
+        g=rest["g"], chunk_size=64, scale=chunk_fwd.RCP_LN2, use_gate=False
+    )
     shared = {"k": k, "v": rest["v"], "g": sums, "beta": rest["beta"]}
     w, u, inverse = chunk_fwd.chunk_gated_delta_rule_fwd_intra(**shared)
     states, updates, _ = chunk_fwd.chunk_gated_delta_rule_fwd_h(k=k, w=w, u=u, g=sums)

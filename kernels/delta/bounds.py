@@ -75,4 +75,5 @@ def answer(xp: ArrayModule, exact: Array, noise: Array, dtype: str) -> Answer:
     exact = xp.ascontiguousarray(exact)
     noise = noise + xp.zeros_like(exact)
     bound = ulp(xp, exact, dtype) + accuracy.MOST_DEVIATIONS / 2 * noise
+    noise = noise.astype(xp.float32)
     return Answer(exact, bound, noise=noise, drift=noise / 8)

@@ -1,5 +1,7 @@
 """The gated delta rule's test inputs. Each dataset takes away something that hides faults in random ones."""
 
+import numpy as np
+
 from rooftile import datasets
 from rooftile.formats import Array, ArrayModule, Rng
 from rooftile.spec.problem import Shape
@@ -42,7 +44,7 @@ def gates(xp: ArrayModule, rng: Rng, shape: Shape, dataset: str) -> Array:
     """As in a trained model, some heads forget within a few tokens and others within a thousand."""
     if dataset in ("no_decay", "repeated_keys"):
         return xp.zeros(shape)
-    rates = xp.geomspace(1e-3, 1, shape[-1]) if shape[-1] > 1 else 0.01
+    rates = xp.asarray(np.geomspace(1e-3, 1, shape[-1])) if shape[-1] > 1 else 0.01
     g = -rates * xp.log1p(xp.exp(rng.standard_normal(shape)))
     if dataset == "underflow":
         choice = rng.random(shape)

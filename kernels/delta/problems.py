@@ -26,6 +26,19 @@ LONGEST_RECURRENCE = 512
 MODEL = (16, 32, 128)
 # Batch and length.
 TIMED = ((1, 2048), (1, 8192), (1, 32768), (4, 8192), (32, 512))
+# Whole cases, drawn at random once the kernels were written. Nothing may be tuned on them.
+HELD_OUT = (
+    (5, 2354, 16, 32, 128),
+    (2, 659, 16, 32, 128),
+    (1, 6629, 16, 32, 64),
+    (9, 629, 16, 32, 64),
+    (1, 368, 8, 16, 128),
+    (1, 3043, 16, 16, 128),
+    (5, 5394, 4, 8, 128),
+    (5, 929, 4, 8, 128),
+    (3, 801, 16, 48, 128),
+    (5, 2992, 16, 32, 128),
+)
 _FAR_AT_ONCE = 3
 Arrays = dict[str, Array]
 
@@ -357,6 +370,18 @@ class Decode(Forward):
         return [sized(batch, tokens, *MODEL) for batch, tokens in ((1, 1), (64, 1), (64, 4))]
 
 
+@dataclass(frozen=True)
+class HeldOut(Forward):
+    """The usual forward pass, on other shapes."""
+
+    def probe_cases(self, preset: str) -> Sequence[Case]:
+        (small,) = super().probe_cases("quick")
+        return [small] if preset == "quick" else [small, *self._far_cases(small)]
+
+    def cold_cases(self, preset: str) -> Sequence[Case]:
+        return [sized(*sizes) for sizes in HELD_OUT] if preset == "full" else ()
+
+
 _TIMED_PROBLEMS = ("gated_delta_bf16", "gated_delta_backward_bf16", "gated_delta_decode_bf16")
 
 
@@ -377,6 +402,7 @@ def _problems() -> Iterator[Forward]:
                 has_final_state=True,
             )
         yield Decode(f"gated_delta_decode_{dtype}", dtype, "scalar")
+    yield HeldOut("gated_delta_held_out", "bf16", "tensor", has_final_state=True)
 
 
 PROBLEMS = {problem.name: problem for problem in _problems()}

@@ -10,6 +10,7 @@ if not find_spec("torch"):
 from rooftile.torch import backend
 from rooftile.torch.attention import scaled_dot_product_attention
 from rooftile.torch.convolution import conv2d
+from rooftile.torch.delta import chunk_gated_delta_rule, gated_delta_rule_step
 from rooftile.torch.flash import flash_attn_func, flash_attn_varlen_func
 from rooftile.torch.flash_cache import flash_attn_with_kvcache
 from rooftile.torch.fused import linear_residual, rms_norm_residual, rotary_embedding, swiglu_linear
@@ -22,11 +23,13 @@ from rooftile.torch.rows import cross_entropy, layer_norm, log_softmax, rms_norm
 
 __all__ = [
     "cached_attention",
+    "chunk_gated_delta_rule",
     "conv2d",
     "cross_entropy",
     "flash_attn_func",
     "flash_attn_varlen_func",
     "flash_attn_with_kvcache",
+    "gated_delta_rule_step",
     "grouped_mm",
     "layer_norm",
     "linear",

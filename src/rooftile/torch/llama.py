@@ -21,6 +21,7 @@ from rooftile.torch.generation.recording import is_recording, record
 from rooftile.torch.generation.steps import Steps
 from rooftile.torch.operators import DTYPES
 from rooftile.torch.transformers_attention import NAME
+from rooftile.torch.transformers_delta import CONVERTED, install_switches, is_delta_layer
 
 # Transformers' norms have one of these attributes.
 EPS_NAMES = ("variance_epsilon", "eps")
@@ -50,6 +51,19 @@ def convert(model: PreTrainedModel) -> PreTrainedModel:
             module.__class__ = _with(RMSNorm, stock)
     if takes_our_attention:
         model.set_attn_implementation(NAME)
+    return model
+
+
+def convert_gated_delta(model: PreTrainedModel) -> PreTrainedModel:
+    """Runs a model's gated delta rule layers on our kernels, in place, and returns it.
+
+    `convert` does not call this, because those kernels have not yet passed on a GPU.
+    """
+    for module in model.modules():
+        stock: type = type(module)
+        if is_delta_layer(stock) and not isinstance(module, _Added):
+            install_switches(stock)
+            module.__class__ = _with(GatedDeltaNet, stock)
     return model
 
 
@@ -127,6 +141,18 @@ class RMSNorm(_Added):
         if _is_traced() or not _is_ours(weight) or hidden_states.dtype != weight.dtype:
             return super().forward(hidden_states)  # type: ignore[misc]
         return ours.rms_norm(hidden_states, weight.shape, weight, _eps_of(self))
+
+
+class GatedDeltaNet(_Added):
+    def forward(self, *arguments: Any, **options: Any) -> Any:
+        options[CONVERTED] = True
+        return super().forward(*arguments, **options)  # type: ignore[misc]
+
+    def __setstate__(self, state: Any) -> None:
+        """It may be unpickled in a process that has converted nothing."""
+        _, stock = self._parts
+        install_switches(stock)
+        super().__setstate__(state)  # type: ignore[misc]
 
 
 def _decodes_plainly(model: PreTrainedModel, settings: GenerationConfig, cache: Any) -> bool:

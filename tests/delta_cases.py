@@ -1,0 +1,28 @@
+"""The gated delta rule on small cases. CI emulates them, and tests/gpu runs them."""
+
+import rooftile
+
+rooftile.problem("gated_delta_bf16")  # makes its family importable
+
+from rooftile_kernels.delta import decoding, launches  # noqa: E402
+from rooftile_kernels.delta.problems import PROBLEMS, Decode, sized  # noqa: E402
+
+# Each has a problem, its sizes, and the plan's parameters.
+CASES = {
+    "more chunks than stages": ("bf16", (1, 257, 1, 1, 128), {"pieces": 1, "consumers": 2}),
+    "pieces": ("bf16_packed", (2, 260, 1, 1, 128), {"pieces": 4, "consumers": 1}),
+    "one token": ("bf16", (2, 1, 1, 1, 128), {}),
+    "edges": ("f16_packed", (5, 193, 1, 2, 64), {"pieces": 1}),
+    "gradients": ("backward_bf16", (2, 66, 1, 2, 128), {"pieces": 1, "consumers": 2}),
+    "gradients in pieces": ("backward_f16_packed", (2, 195, 1, 1, 64), {"pieces": 3}),
+    "decoding": ("decode_bf16", (2, 3, 2, 4, 128), {}),
+    "decoding one token": ("decode_f16", (3, 1, 1, 1, 64), {"lanes_across": 8}),
+}
+
+
+def planned(name, hardware):
+    suffix, sizes, parameters = CASES[name]
+    problem = PROBLEMS[f"gated_delta_{suffix}"]
+    case = sized(*sizes)
+    plan = decoding.plan if isinstance(problem, Decode) else launches.plan
+    return problem, case, plan(problem, case, hardware, **parameters)

@@ -1,0 +1,278 @@
+"""flash-linear-attention's call and Transformers' layers on the gated delta rule's problems.
+
+On the CPU the problem's reference takes the kernels' place, and tests/test_delta.py emulates those.
+"""
+
+import copy
+import inspect
+import pickle
+import sys
+from itertools import pairwise
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from torch_device import answering_device, launches  # noqa: E402, F401
+
+import rooftile.torch as ours  # noqa: E402
+from rooftile.torch import delta_operators  # noqa: E402
+
+# ruff: noqa: F811  (the fixtures are imported)
+
+NORMALISED = {"use_qk_l2norm_in_kernel": True}
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.manual_seed(0)
+    for operator in (delta_operators.FORWARD, delta_operators.GRADIENTS, delta_operators.STEP):
+        operator._replayed.forget()
+
+
+def tokens(device, batch=2, length=9, key_size=64, value_size=64, dtype=torch.float16):
+    """One key head and two value heads."""
+    q, k = torch.randn(2, batch, length, 1, key_size, device=device, dtype=dtype) / 12
+    v = torch.randn(batch, length, 2, value_size, device=device, dtype=dtype)
+    g = -torch.rand(batch, length, 2, device=device) / 4
+    return [q, k, v, g, torch.rand(batch, length, 2, device=device, dtype=dtype)]
+
+
+def recurrence(q, k, v, g, beta, state, scale=None, normalises=False):
+    if normalises:
+        q, k = (x / (x.square().sum(-1, keepdim=True) + 1e-6).sqrt() for x in (q, k))
+    out = []
+    for t in range(v.shape[1]):
+        state = state * g[:, t, :, None, None].exp()
+        key = k[:, t, :, :, None]
+        update = beta[:, t, :, None] * (v[:, t] - (key * state).sum(-2))
+        state = state + key * update[..., None, :]
+        out.append((q[:, t, :, :, None] * state).sum(-2) * (scale or q.shape[-1] ** -0.5))
+    return torch.stack(out, 1), state
+
+
+def assert_near(got, exact, share=4e-3):
+    assert got.shape == exact.shape
+    assert (got.double() - exact).norm() <= share * exact.norm()
+
+
+def compare(function, reference, inputs):
+    """Results and gradients, beside float64."""
+    leaves = [x.detach().requires_grad_() for x in inputs]
+    wide = [x.detach().double().requires_grad_() for x in inputs]
+    results = function(*leaves)
+    exact = reference(*wide)
+    weights = [torch.randn_like(result) for result in results]
+    gradients = torch.autograd.grad(results, leaves, weights)
+    exact_gradients = torch.autograd.grad(exact, wide, [each.double() for each in weights])
+    for got, wanted in zip((*results, *gradients), (*exact, *exact_gradients), strict=True):
+        assert_near(got, wanted)
+
+
+@pytest.mark.parametrize("normalises", [False, True])
+@pytest.mark.parametrize("sizes", [(64, 64), (24, 80)])
+def test_results_and_all_six_gradients(device, sizes, normalises):
+    state = torch.randn(2, 2, *sizes, device=device)
+    compare(
+        lambda *x: ours.chunk_gated_delta_rule(*x[:5], 0.5, x[5], True, normalises),
+        lambda *x: recurrence(*x, 0.5, normalises),
+        [*tokens(device, 2, 9, *sizes), state],
+    )
+
+
+@pytest.mark.parametrize("used", [0, 1], ids=["output", "final state"])
+def test_one_result_may_be_left_unused(device, used):
+    def function(*x):
+        # The query has no part in the state.
+        return [ours.chunk_gated_delta_rule(query, *x, output_final_state=True)[used]]
+
+    query, *rest = tokens(device)
+    compare(function, lambda *x: [recurrence(query.double(), *x, torch.zeros(()))[used]], rest)
+
+
+def test_packed_sequences(device):
+    starts = [0, 4, 5, 9]
+    cu_seqlens = torch.tensor(starts, device=device)
+
+    def reference(*inputs):
+        *arrays, states = inputs
+        parts = [
+            recurrence(*(x[:, first:end] for x in arrays), states[n : n + 1])
+            for n, (first, end) in enumerate(pairwise(starts))
+        ]
+        return torch.cat([out for out, _ in parts], 1), torch.cat([state for _, state in parts])
+
+    compare(
+        lambda *x: ours.chunk_gated_delta_rule(*x[:5], None, x[5], True, cu_seqlens=cu_seqlens),
+        reference,
+        [*tokens(device, 1), torch.randn(3, 2, 64, 64, device=device)],
+    )
+
+
+def test_raw_gates_and_a_transposed_state(device):
+    def function(q, k, v, g, beta, state, rate, bias):
+        return ours.chunk_gated_delta_rule(
+            *(q, k, v, g, beta),
+            initial_state=state,
+            output_final_state=True,
+            use_beta_sigmoid_in_kernel=True,
+            allow_neg_eigval=True,
+            state_v_first=True,
+            use_gate_in_kernel=True,
+            A_log=rate,
+            dt_bias=bias,
+        )
+
+    def reference(q, k, v, g, beta, state, rate, bias):
+        g = -rate.exp() * torch.nn.functional.softplus(g + bias)
+        out, state = recurrence(q, k, v, g, 2 * beta.sigmoid(), state.mT)
+        return out, state.mT
+
+    rate, bias = -torch.rand(2, 2, device=device)
+    state = torch.randn(2, 2, 64, 32, device=device)
+    compare(function, reference, [*tokens(device, key_size=32), state, rate, bias])
+
+
+def test_a_step_updates_a_slice_of_a_cache_in_place(device):
+    inputs = tokens(device, length=2)
+    cache = torch.randn(2, 3, 2, 64, 64, device=device)
+    exact_cache = cache.double()
+    for _ in range(2):
+        out = ours.gated_delta_rule_step(*inputs, cache[:, 1], **NORMALISED)
+        wide = [x.double() for x in inputs]
+        exact, exact_cache[:, 1] = recurrence(*wide, exact_cache[:, 1], normalises=True)
+        assert_near(out, exact)
+        assert_near(cache, exact_cache, 1e-6)
+
+
+@pytest.mark.gpu
+@pytest.mark.xdist_group("gpu")
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_steps_replay_from_a_cuda_graph(device):
+    inputs = tokens(device, length=1)
+    eager, replayed = torch.zeros(2, 2, 2, 64, 64, device=device)
+    for _ in range(3):
+        wanted = ours.gated_delta_rule_step(*inputs, eager)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = ours.gated_delta_rule_step(*inputs, replayed)
+    for _ in range(3):
+        graph.replay()
+    assert torch.equal(out, wanted) and torch.equal(replayed, eager)
+
+
+def test_it_compiles_whole(device):
+    def loss(*inputs):
+        out, state = ours.chunk_gated_delta_rule(*inputs, output_final_state=True, **NORMALISED)
+        return out.float().square().sum() + state.square().sum()
+
+    leaves = [x.requires_grad_() for x in tokens(device, length=3)]
+    compiled = torch.compile(loss, backend="aot_eager", fullgraph=True)
+    wanted = torch.autograd.grad(loss(*leaves), leaves)
+    torch.testing.assert_close(torch.autograd.grad(compiled(*leaves), leaves), wanted)
+
+
+def test_the_forward_call_refuses_what_cannot_be_done():
+    q, k, v, g, beta = inputs = tokens("cpu")
+    starts = torch.tensor([0, 9])
+    for change, error, words in (
+        ({"cp_context": object()}, NotImplementedError, "cp_context"),
+        ({"return_intermediate_states": True}, NotImplementedError, "return_intermediate_states"),
+        ({"head_first": True}, NotImplementedError, "head_first"),
+        ({"use_graph": True, "cu_seqlens": starts}, NotImplementedError, "use_graph"),
+        ({"v": v.repeat(1, 1, 1, 3)}, NotImplementedError, "heads of up to 128"),
+        (
+            {"q": q.float(), "k": k.float(), "v": v.float()},
+            NotImplementedError,
+            "not torch.float32",
+        ),
+        ({"k": k[:, 1:]}, ValueError, "q and k must be"),
+        ({"g": g[..., :1]}, ValueError, r"g must be a tensor of \(2, 9, 2\)"),
+        ({"cu_seqlens": starts}, ValueError, "the batch must be 1"),
+        ({"initial_state": torch.zeros(1, 2, 64, 64)}, ValueError, "initial_state must be"),
+        ({"allow_neg_eigval": True}, ValueError, "needs use_beta_sigmoid_in_kernel"),
+        ({"use_gate_in_kernel": True}, ValueError, "needs A_log"),
+    ):
+        with pytest.raises(error, match=words):
+            ours.chunk_gated_delta_rule(**{"q": q, "k": k, "v": v, "g": g, "beta": beta} | change)
+    state = torch.zeros(2, 2, 64, 64)
+    with pytest.raises(NotImplementedError, match="state must be float32"):
+        ours.gated_delta_rule_step(*inputs, state.half())
+    with pytest.raises(NotImplementedError, match="has no gradient"):
+        ours.gated_delta_rule_step(*inputs, state.requires_grad_())
+
+
+@pytest.fixture
+def models(device, monkeypatch):
+    """A tiny Qwen3.5 that runs Transformers' own fallback, and a copy that is converted."""
+    transformers = pytest.importorskip("transformers")
+    from rooftile.torch.llama import convert_gated_delta
+    from rooftile.torch.transformers_delta import CHUNKED, RECURRENT
+
+    config = transformers.Qwen3_5TextConfig(
+        vocab_size=50,
+        hidden_size=32,
+        intermediate_size=32,
+        num_hidden_layers=2,
+        layer_types=["linear_attention", "full_attention"],
+        num_attention_heads=1,
+        num_key_value_heads=1,
+        head_dim=32,
+        linear_num_key_heads=1,
+        linear_num_value_heads=2,
+        linear_key_head_dim=64,
+        linear_value_head_dim=64,
+        initializer_range=0.2,
+    )
+    stock = transformers.Qwen3_5ForCausalLM(config).to(device)
+    # Gates that remember, or the state would hardly count.
+    torch.nn.init.constant_(stock.model.layers[0].linear_attn.A_log, -3)
+    file = sys.modules[type(stock).__module__]
+    for name in (CHUNKED, RECURRENT):
+        # Transformers would call fla-core where that is installed.
+        monkeypatch.setattr(file, name, inspect.unwrap(getattr(file, name)))
+    return stock.half(), convert_gated_delta(copy.deepcopy(stock))
+
+
+def test_a_model_matches_transformers_in_logits_and_gradients(device, models, launches):
+    ids = torch.randint(50, (1, 70), device=device)
+    results = []
+    for model, launched in zip(models, (0, 2), strict=True):
+        output = model(ids, labels=ids, use_cache=False)
+        # As FP16 training does, so that small gradients do not underflow.
+        (256 * output.loss).backward()
+        results.append([output.logits, *(each.grad for each in model.parameters())])
+        assert len(launches) == launched
+    for wanted, got in zip(*results, strict=True):
+        assert_near(got, wanted.double(), 1e-2)
+
+
+def test_a_model_trains_to_the_same_loss(device, models):
+    ids = torch.randint(50, (1, 12), device=device)
+    losses = []
+    for model in models:
+        optimiser = torch.optim.SGD(model.float().parameters(), lr=0.05)
+        for _ in range(6):
+            with torch.autocast(device, torch.float16):
+                loss = model(ids, labels=ids, use_cache=False).loss
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            losses.append(loss.item())
+    assert losses[5] < losses[0] / 2
+    assert losses[6:] == pytest.approx(losses[:6], rel=2e-2)
+
+
+@torch.no_grad()
+def test_a_model_decodes_from_its_cache_after_it_is_unpickled(device, models, launches):
+    stock, converted = models
+    converted = pickle.loads(pickle.dumps(converted))
+    ids = torch.randint(50, (2, 10), device=device)
+    cache = None
+    logits = []
+    for part in ids.split([5, 1, 1, 3], dim=1):
+        output = converted(part, past_key_values=cache, use_cache=True)
+        cache = output.past_key_values
+        logits.append(output.logits)
+    assert [each.name for each in launches] == ["chunked", "recurrent", "recurrent", "chunked"]
+    assert_near(torch.cat(logits, 1), stock(ids).logits.double(), 1e-2)
