@@ -103,6 +103,21 @@ def test_convolution(tmp_path, catalogue, section_of):
     assert len(of_kind(blocks, "table")[0]["rows"]) == 24
 
 
+def test_the_gated_delta_rule(tmp_path, catalogue, section_of):
+    invented.timed(tmp_path, catalogue, "delta")
+    blocks = section_of("kernels/delta/notebook.py")
+    assert "on 5 shapes" in blocks[1]["text"] and "On 10 held-out" in blocks[1]["text"]
+    assert "The backward pass takes" in blocks[1]["text"] and "batch 64" in blocks[1]["text"]
+    assert len(of_kind(blocks, "table")[0]["rows"]) == 21
+
+
+def test_the_scans_section_has_the_other_half_of_its_answer(tmp_path, catalogue, section_of):
+    invented.timed(tmp_path, catalogue, "scan", "quick")
+    invented.timed(tmp_path, catalogue, "delta", only=["gated_delta_bf16"])
+    texts = [block["text"] for block in of_kind(section_of("kernels/scan/notebook.py"), "text")]
+    assert any("this scan needs tensor cores" in text for text in texts)
+
+
 @pytest.mark.parametrize(
     ("family", "cases"), [("block_scaled", 12), ("grouped", 12), ("sparse", 15)]
 )

@@ -8,14 +8,16 @@ from rooftile.spec import Kernel
 from .baseline import fla_baseline
 from .kernels import KERNELS as OURS
 from .mutants import MUTANTS
+from .problems import PROBLEMS
 
 
 def _kernels() -> Iterator[Kernel]:
     for kernel in OURS:
         yield kernel
-        if kernel.problem.cold_cases("full"):
-            yield fla_baseline(kernel.problem)
-            yield copy_limit(kernel.problem)
+        problem = PROBLEMS[kernel.problem.name]
+        if problem.cold_cases("full"):
+            yield fla_baseline(problem)
+            yield copy_limit(problem)
 
 
 KERNELS = list(_kernels())

@@ -176,6 +176,24 @@ spoiled = infinity.groupby(["dataset_id", "method"], sort=False)[
 spoiled
 
 # %% [markdown]
+# ## A state that is a matrix
+# The gated delta rule counts the operations of its plain recurrence. Could the FP32 units do them as fast?
+
+# %%
+roofs = tidy.table(results, "roofs")
+fp32 = roofs.query("unit == 'scalar' and dtype == 'f32' and source == 'datasheet'")
+delta = tidy.timings(results, "delta").query("problem == 'gated_delta_bf16' and role == 'ours'")
+delta = delta.merge(fp32[["dataset_id", "per_second"]].drop_duplicates(), on="dataset_id")
+delta["over_fp32"] = delta["ops"] / delta["seconds"] / delta["per_second"]
+delta["intensity"] = delta["ops"] / delta["bytes"]
+matrix = delta.groupby("dataset_id").agg(
+    intensity=("intensity", tidy.extent),
+    over_fp32=("over_fp32", tidy.extent),
+    is_beyond_fp32=("over_fp32", lambda ratios: ratios.min() > 1),
+)
+matrix
+
+# %% [markdown]
 # ## For the paper
 
 # %%
@@ -183,6 +201,7 @@ export = Export(results, "scan", families=["scan"], rests_on=NO_RIVAL)
 export.values("answer", answer, gains="+.1%", worthwhile=".0%")
 export.values("over_cub", over_cub, rests_on=fp16)
 export.values("in_l2", in_l2, **dict.fromkeys(in_l2, ",.0f"))
+export.values("matrix", matrix, intensity=".0f", over_fp32=".1f")
 export.records("spoiled", spoiled, earlier=".0f", other_segments=".0f")
 export.figure("methods", method_figures, rests_on=fp16)
 export.figure("samples", samples_figure)

@@ -10,6 +10,7 @@ PAGES = (
     "backend.md",
     "calling.md",
     "convolution.md",
+    "delta.md",
     "experts.md",
     "gemm-general.md",
     "flash-attention.md",
@@ -26,7 +27,7 @@ def test_a_pages_programs_give_finite_results(page, nvcc, monkeypatch):
     if nvcc:
         monkeypatch.setenv("ROOFTILE_NVCC", nvcc)
     torch = pytest.importorskip("torch")
-    if page in ("llama.md", "transformers.md"):
+    if page in ("delta.md", "llama.md", "transformers.md"):
         pytest.importorskip("transformers")
     programs = walkthrough.examples(page, "python")
     assert programs

@@ -29,6 +29,7 @@ _LIBRARIES = {
     "transformers": "Transformers",
     "flash_attn_interface": "FlashAttention-3",
     "fa3_fwd_interface": "FlashAttention-3 (forward only)",
+    "fla": "fla-core",
 }
 
 

@@ -1,6 +1,6 @@
 """The operators behind delta.py. They take heads of 64 or 128, and gates and states in FP32."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
@@ -10,7 +10,7 @@ from rooftile.torch.replay import Field, launch
 CHUNKED = "delta/chunked"
 RECURRENT = "delta/recurrent"
 NAME = "chunk_gated_delta_rule"
-MaybeTensor = torch.Tensor | None
+MaybeTensor: TypeAlias = torch.Tensor | None
 
 
 def _launch_chunked(
