@@ -18,11 +18,17 @@ CASES = {
     "decoding": ("decode_bf16", (2, 3, 2, 4, 128), {}),
     "decoding one token": ("decode_f16", (3, 1, 1, 1, 64), {"lanes_across": 8}),
 }
+# Slices of wider arrays, as a model and its cache leave them.
+VIEWS = {
+    "edges": {"k_stride1": 256, "k_offset": 64, "g_stride1": 5, "out_stride1": 136},
+    "gradients in pieces": {"grad_stride1": 72, "dv_stride1": 80, "initial_state_stride0": 8192},
+    "decoding one token": {"v_stride0": 192, "state_stride0": 8192},
+}
 
 
 def planned(name, hardware):
     suffix, sizes, parameters = CASES[name]
     problem = PROBLEMS[f"gated_delta_{suffix}"]
-    case = sized(*sizes)
+    case = {**sized(*sizes), **VIEWS.get(name, {})}
     plan = decoding.plan if isinstance(problem, Decode) else launches.plan
     return problem, case, plan(problem, case, hardware, **parameters)

@@ -207,7 +207,7 @@ import json, sys
 from functools import partial
 from rooftile.runtime import loaded
 loaded.Loaded = partial(loaded.Loaded, caller_of=list)
-loaded.load(sys.argv[1])
+loaded.load(sys.argv[1], problem=sys.argv[2])
 print(json.dumps([name for name, module in sys.modules.items() if hasattr(module, "__file__")]))
 """
 NOT_FOR_A_CALL = {"mutants", "baselines", "limits", "notebook", "family", "nvmath", "cudnn"}
@@ -220,9 +220,12 @@ def test_every_shipped_auto_is_in_a_kernels_py(catalogue):
 
 @pytest.mark.parametrize("name", WITH_OWN_KERNELS)
 def test_a_fresh_process_loads_only_the_familys_own_kernels(catalogue, name):
-    auto = next(kernel for kernel in catalogue.families[name].kernels if kernel.name == "auto")
+    kernels = catalogue.families[name].kernels
+    auto = next((kernel for kernel in kernels if kernel.name == "auto"), None)
+    problem = (auto or kernels[0]).problem.name
+    loaded = problem if auto else f"{name}/{kernels[0].name}"
     printed = subprocess.check_output(
-        [sys.executable, "-c", LOADING, auto.problem.name], env=os.environ | STANDIN, text=True
+        [sys.executable, "-c", LOADING, loaded, problem], env=os.environ | STANDIN, text=True
     )
     modules = [module.split(".") for module in json.loads(printed)]
     assert {parts[1] for parts in modules if parts[0] == importing.NAMESPACE} == {name}

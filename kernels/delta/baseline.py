@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from rooftile.errors import install_hint
+from rooftile.formats import public_name
 from rooftile.spec import (
     OUTPUT,
     Binder,
@@ -16,6 +17,7 @@ from rooftile.spec import (
     Kernel,
     Library,
     Unsupported,
+    inputs_of,
     python_kernel,
     targets_from,
 )
@@ -96,7 +98,9 @@ def _backward_refusal() -> str | None:
     """It raises on some GPUs and versions of Triton. These are its own conditions."""
     from fla.utils import IS_NVIDIA_HOPPER, TRITON_ABOVE_3_4_0, TRITON_ABOVE_3_7_1
 
-    if IS_NVIDIA_HOPPER and TRITON_ABOVE_3_4_0 and not TRITON_ABOVE_3_7_1:
+    is_miscompiled = IS_NVIDIA_HOPPER and TRITON_ABOVE_3_4_0 and not TRITON_ABOVE_3_7_1
+    # With TileLang it has another kernel for that step.
+    if is_miscompiled and not find_spec("tilelang"):
         return "it refuses a backward pass on Hopper with Triton from 3.4.0 to 3.7.0, which miscompiles it"
     return None
 
@@ -107,6 +111,20 @@ def _refusal(problem: Forward, case: Case) -> str | None:
     if not all(tensor.contiguous for tensor in problem.tensors(case).values()):
         return "it is given only contiguous arrays"
     return _backward_refusal() if isinstance(problem, Backward) else None
+
+
+def _warm_up(problem: Forward, case: Case) -> None:
+    """Its first call compiles and autotunes, which takes longer than a probe may."""
+    import torch
+
+    tensors = problem.tensors(case)
+    operands = {}
+    for name in inputs_of(tensors):
+        dtype = getattr(torch, public_name(tensors[name].dtype))
+        values = torch.rand(tensors[name].shape, dtype=dtype, device="cuda")
+        operands[name] = -values if name == "g" else values
+    call(problem, scale=1.0, **operands)
+    torch.cuda.synchronize()
 
 
 def _version() -> str:
@@ -122,8 +140,10 @@ def fla_baseline(problem: Forward) -> Kernel:
     assert isinstance(plain, Library)
 
     def variants(case: Case, hardware: Hardware) -> Mapping[str, Binder] | Unsupported:
-        reason = _refusal(problem, case)
-        return Unsupported(reason) if reason else plain.variants(case, hardware)
+        if reason := _refusal(problem, case):
+            return Unsupported(reason)
+        _warm_up(problem, case)
+        return plain.variants(case, hardware)
 
     library = Library(variants, _version, compiles=True, autotunes=True)
     return on_timed_inputs(only_on(targets_from("sm_80"), replace(kernel, library=library)))

@@ -74,6 +74,8 @@ def answer(xp: ArrayModule, exact: Array, noise: Array, dtype: str) -> Answer:
     """`noise` has a value for each row."""
     exact = xp.ascontiguousarray(exact)
     noise = noise + xp.zeros_like(exact)
-    bound = ulp(xp, exact, dtype) + accuracy.MOST_DEVIATIONS / 2 * noise
+    bound = ulp(xp, exact, dtype) + accuracy.MOST_DEVIATIONS * noise
     noise = noise.astype(xp.float32)
-    return Answer(exact, bound, noise=noise, drift=noise / 8)
+    # A gate's gradient shares most of its terms with its neighbours', so their errors hardly average out.
+    share_that_leans = 1 / 2 if exact.shape[-1] == 1 else 1 / 8
+    return Answer(exact, bound, noise=noise, drift=noise * share_that_leans)

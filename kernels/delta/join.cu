@@ -29,15 +29,19 @@ extern "C" __global__ void __launch_bounds__(HEAD_DIM)
   Row row = load_vector<COLUMNS>(summary + own);
   for (int piece = 1; piece < params.count; ++piece) {
     state[threadIdx.x] = row;
-    __syncthreads();
     summary += SUMMARY;
     row = load_vector<COLUMNS>(summary + own);
-    const float* transition = summary + HEAD_DIM * HEAD_DIM + threadIdx.x;
-#pragma unroll 32
-    for (int key = 0; key < HEAD_DIM; ++key) {
-      const float factor = transition[key * HEAD_DIM];
+    // Ahead of the barrier, so that these loads are all in flight at once.
+    float transition[HEAD_DIM];
 #pragma unroll
-      for (int i = 0; i < COLUMNS; ++i) row.at[i] += factor * state[key].at[i];
+    for (int key = 0; key < HEAD_DIM; ++key) {
+      transition[key] = summary[(HEAD_DIM + key) * HEAD_DIM + threadIdx.x];
+    }
+    __syncthreads();
+#pragma unroll
+    for (int key = 0; key < HEAD_DIM; ++key) {
+#pragma unroll
+      for (int i = 0; i < COLUMNS; ++i) row.at[i] += transition[key] * state[key].at[i];
     }
     store_vector(summary + own, row);
     // The next piece overwrites the state.

@@ -32,7 +32,7 @@ PANEL_BYTES = 2 * PANEL * PANEL
 FACTORS = 4 * CHUNK
 # Each source checks that its layout fits. A sweep makes stages of all that it gets.
 SHARED_BYTES = {"prepare": 35 << 10, "sweep": 227 << 10, "gradients": 180 << 10}
-JOIN_COLUMNS = 16
+JOIN_COLUMNS = 8
 MOST_INDEX = 2**31 - 1
 # Keeps a token's index, and a number of chunks times one of pieces, within 32 bits.
 MOST_LENGTH = 2**30
