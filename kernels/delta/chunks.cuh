@@ -123,6 +123,8 @@ struct Records {
     return 3 + (2 + direction * HEAD_PANELS) * HEAD_PANELS;
   }
 
+  __device__ bool has_reverse() const { return directions > REVERSE; }
+
   __device__ int index(const Chunk& chunk, int head) const { return chunk.slot * heads + head; }
 
   __device__ int factors_index(int record, Direction direction) const {

@@ -197,7 +197,7 @@ class _Call:
         if self.problem.packed:
             yield Launch(CHECK_STARTS, (1,), (WARPGROUP,), (self._sequences(),))
         gates = Struct(g=heads("g", self.tensors))
-        yield self._over_chunks("prepare", self.record_count * self.directions, 1, gates)
+        yield self._over_chunks("prepare", self.record_count, 1, gates)
         for direction, kind in _sweeps(self.problem).items():
             yield from self._sweep_launches(direction, kind)
         if isinstance(self.problem, Backward):

@@ -1,5 +1,5 @@
 // All that a sweep needs of a chunk and that does not depend on the state: the triangular inverse,
-// P times it, and each token's factors. A block has one chunk, value head and direction.
+// P times it, and each token's factors. A block has one chunk and value head.
 #include "chunks.cuh"
 #include "norms.cuh"
 #include "triangular.cuh"
@@ -25,6 +25,7 @@ struct Shared {
   float beta[CHUNK];
   float query_squares[CHUNK];
   float key_squares[CHUNK];
+  float inverse_beta[CHUNK];
   // What multiplies the rows of Q K^T, the rows of K K^T, and the columns of both.
   float query_rows[CHUNK];
   float key_rows[CHUNK];
@@ -37,6 +38,11 @@ static_assert(PANEL_BYTES + TriangularSystem::BYTES <= sizeof(Shared::tiles));
 // A gate below this is zero in FP32 anyway. Without the limit, a gate of -inf would give NaN in
 // the differences of the running sums, and a huge one would swallow those after it.
 constexpr float LEAST_LOG_DECAY = -150;
+
+// The reverse sweep's inverse is the forward one with its rows times beta and its columns over
+// beta. Off the diagonal a column is a multiple of its beta, so the quotient has a limit at zero,
+// and this stands in for zero. The sweeps' factors keep the true beta.
+constexpr float LEAST_BETA = 0x1p-40f;
 
 // One warp does this, with two tokens in each lane.
 __device__ void sum_gates(const PrepareParams& params, const Chunk& chunk, int head,
@@ -64,27 +70,38 @@ __device__ float norm_factor(const PrepareParams& params, float squares, bool is
 }
 
 // One thread does this for each token.
-__device__ void write_factors(const PrepareParams& params, const Chunk& chunk, Direction direction,
-                              Shared& shared, Factors& factors) {
+__device__ void write_factors(const PrepareParams& params, const Chunk& chunk, int record,
+                              Shared& shared) {
+  const Records& records = params.records;
   const int row = threadIdx.x;
   const bool is_own = row < chunk.tokens;
   const float key = norm_factor(params, shared.key_squares[row], is_own);
   const float query = norm_factor(params, shared.query_squares[row], is_own) * params.scale;
-  const float weighted_key = key * shared.beta[row];
-  shared.query_rows[row] = query;
-  shared.key_rows[row] = direction == FORWARD ? key : weighted_key;
-  shared.columns[row] = direction == FORWARD ? weighted_key : key;
-
   const float log_decay = shared.log_decay[row];
   const float since_start = fast_exp2(log_decay);
   const float until_end = fast_exp2(shared.log_decay[CHUNK - 1] - log_decay);
-  factors.read[row] = key * (direction == FORWARD ? -since_start : until_end);
-  factors.write[row] = weighted_key * (direction == FORWARD ? until_end : -since_start);
-  factors.query[row] = query * since_start;
-  factors.log_decay[row] = log_decay;
+  float beta = shared.beta[row];
+
+  const auto write = [&](Direction direction, float reading, float writing) {
+    Factors& factors = records.factors[records.factors_index(record, direction)];
+    factors.read[row] = key * reading;
+    factors.write[row] = key * beta * writing;
+    factors.query[row] = query * since_start;
+    factors.log_decay[row] = log_decay;
+  };
+  write(FORWARD, -since_start, until_end);
+  if (records.has_reverse()) {
+    write(REVERSE, until_end, -since_start);
+    if (fabsf(beta) < LEAST_BETA) beta = LEAST_BETA;
+    shared.beta[row] = beta;
+    shared.inverse_beta[row] = __fdividef(1, beta);
+  }
+  shared.query_rows[row] = query;
+  shared.key_rows[row] = key;
+  shared.columns[row] = key * beta;
 }
 
-// Turns K K^T into G beta and Q K^T into P beta, or in reverse into beta G and P.
+// Turns K K^T into G beta, and Q K^T into P beta.
 __device__ void weigh(Square& keys, Square& scores, const Chunk& chunk, const Shared& shared) {
   const ColumnFactors log_decay(shared.log_decay);
   const ColumnFactors columns(shared.columns);
@@ -109,9 +126,7 @@ extern "C" __global__ void __launch_bounds__(WARPGROUP, 4)
   grid_launch_dependents();
 
   // The first chunks come last, so that the sweep finds them still in L2.
-  const int index = gridDim.x - 1 - blockIdx.x;
-  const auto direction = Direction(index % records.directions);
-  const int record = index / records.directions;
+  const int record = gridDim.x - 1 - blockIdx.x;
   const int head = record % records.heads;
   const Chunk chunk = params.sequences.chunk_in(record / records.heads);
   if (chunk.tokens <= 0) return;
@@ -137,21 +152,30 @@ extern "C" __global__ void __launch_bounds__(WARPGROUP, 4)
   write_diagonal(shared.key_squares, key_products);
   wait_for(scores);
   __syncthreads();
-  if (threadIdx.x < CHUNK) write_factors(params, chunk, direction, shared, records.factors[index]);
+  if (threadIdx.x < CHUNK) write_factors(params, chunk, record, shared);
   __syncthreads();
 
   weigh(key_products, scores, chunk, shared);
   const TriangularSystem system(shared_pointer<float>(queries + PANEL_BYTES), key_products);
   const Staging staging{.panel = queries, .barrier = 1};
 
+  const auto store = [&](int panel, const Square& matrix) {
+    staging.store<Turned::NO>(records.rows(record, panel), RegisterTile<CHUNK>::of(matrix));
+  };
+
   Square inverse;
   each_entry([&](int i, int row, int column) { inverse[i] = row == column; });
   system.solve(inverse);
-  staging.store<Turned::NO>(records.rows(record, Records::inverse(direction)),
-                            RegisterTile<CHUNK>::of(inverse));
-  // The backward pass sweeps forward only for the states.
-  if (direction != records.directions - 1) return;
+  store(Records::inverse(FORWARD), inverse);
   system.solve(scores);
-  staging.store<Turned::NO>(records.rows(record, Records::MIXING), RegisterTile<CHUNK>::of(scores));
+  if (records.has_reverse()) {
+    const ColumnFactors inverse_beta(shared.inverse_beta);
+    each_entry([&](int i, int row, int) {
+      inverse[i] *= inverse_beta[i] * shared.beta[row];
+      scores[i] *= inverse_beta[i];
+    });
+    store(Records::inverse(REVERSE), inverse);
+  }
+  store(Records::MIXING, scores);
 }
 ROOFTILE_EXPORT_PARAMS(delta_prepare);

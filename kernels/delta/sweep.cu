@@ -167,7 +167,6 @@ class Consumer {
     if constexpr (OUTPUT_GEMMS) {
       multiply<SmemMajor::K>(out, Sums::REPLACE, state, stage + Stage::QUERIES);
     }
-    if constexpr (PASS == Pass::SAVE) save_state(chunk, state);
     const auto values = load_values(stage);
     const ColumnFactors read(factors.read);
 
@@ -176,6 +175,7 @@ class Consumer {
         RegisterTile<CHUNK>::of([&](int i) { return values.number(i) + recalled[i] * read[i]; });
     Tokens& errors = recalled;
     multiply<SmemMajor::K>(errors, Sums::REPLACE, residuals, stage + Stage::INVERSE);
+    if constexpr (PASS == Pass::SAVE) save_state(chunk, state);
     if constexpr (OUTPUT_GEMMS) {
       const ColumnFactors query(factors.query);
       wait_for<1>(out);
@@ -201,7 +201,6 @@ class Consumer {
     auto out_gradients = load_values(stage);
     multiply<SmemMajor::K>(recalled, Sums::REPLACE, state, stage + Stage::KEYS);
     multiply<SmemMajor::MN>(solution, Sums::REPLACE, out_gradients, stage + Stage::MIXING);
-    if constexpr (PASS == Pass::SAVE) save_state(chunk, state);
     const ColumnFactors read(factors.read);
 
     wait_for<1>(recalled);
@@ -212,6 +211,7 @@ class Consumer {
     auto scaled =
         RegisterTile<CHUNK>::of([&](int i) { return out_gradients.number(i) * query[i]; });
     multiply<SmemMajor::MN>(state_, Sums::ADD, scaled, stage + Stage::QUERIES);
+    if constexpr (PASS == Pass::SAVE) save_state(chunk, state);
 
     start_update<1>(solution, chunk, stage, factors);
     wait_for(state_);
@@ -251,6 +251,7 @@ class Consumer {
     return params_.records.rows(params_.records.index(chunk, work_.head), panel);
   }
 
+  // Not until the GEMMs that take it have ended: PTX forbids even a read of their registers.
   __device__ void save_state(const Chunk& chunk, const RegisterTile<HEAD_DIM>& state) const {
 #pragma unroll
     for (int i = 0; i < HEAD_PANELS; ++i) {
