@@ -191,8 +191,51 @@ def test_coverage_with_no_timed_case(tmp_path, catalogue, section_of):
 
 def test_the_models_benchmark_says_what_it_needs(catalogue, monkeypatch):
     lineup = catalogue.lineup("llama")
-    assert (len(lineup.entrants), len(lineup.experiments)) == (6, 5)
+    assert (len(lineup.entrants), len(lineup.experiments)) == (6, 6)
     monkeypatch.setitem(sys.modules, "transformers", None)
     for kernel in (entrant.kernel for entrant in lineup.entrants):
         skipped = kernel.library.variants(kernel.problem.typical_case(), HARDWARE)
         assert "needs PyTorch and Transformers" in skipped.reason
+
+
+def test_fp32(tmp_path, catalogue, section_of):
+    ran = {"kernel": "fp32/fp32_error", "status": "ok"}
+    sizes = [(2048, 64), (2048, 1024), (2048, 65536), (4096, 4096)]
+    errors = [
+        ran
+        | {"m": m, "n": m, "k": k, "dataset": "random", "over_baseline": 0.5, "tf32_error": 3e-4}
+        | {"error": 1e-8 * k**0.5, "least_baseline_error": 2e-8 * k**0.5}
+        for m, k in sizes
+    ]
+    tables = {"experiments": [ran | {"table": "fp32_error"}], "fp32_error": errors}
+    invented.timed(tmp_path, catalogue, "fp32", more=tables)
+    invented.timed(tmp_path, catalogue, "gemm", only=["gemm_tf32"])
+    blocks = section_of("kernels/fp32/notebook.py")
+    text = " ".join(block["text"] for block in of_kind(blocks, "text"))
+    assert "on 10 shapes" in text and "On 11 smaller shapes" in text and "0.50 to 0.50" in text
+    assert [each["item"] for each in of_kind(blocks, "figure")] == ["fp32.errors"]
+
+
+def test_models_at_full_depth(tmp_path, catalogue, section_of):
+    ours = {"status": "ok", "contestant": "ours", "seconds": 0.1, "error": 1, "stock_error": 2}
+    models = [
+        ours | {"kernel": f"llama/{call}", "call": call, "model": "A", "peak_bytes": 2e9, **more}
+        for call, more in (
+            ("generate", {"batch": 8, "speedup": 1.5}),
+            ("decoding", {"of_read": 0.75}),
+            ("training", {"speedup": 0.98}),
+        )
+    ]
+    curve = {"kernel": "llama/learning", "status": "ok", "trained": "all weights"}
+    losses = [curve | {"step": n, "loss": 9 - n, "stock_loss": 9.1 - n} for n in range(4)]
+    ran = [{"kernel": row["kernel"], "status": "ok", "table": "whole_models"} for row in models]
+    ran.append({"kernel": "llama/learning", "status": "ok", "table": "losses"})
+    tables = {"experiments": ran, "whole_models": models, "losses": losses}
+    invented.timed(tmp_path, catalogue, "llama", more=tables)
+    blocks = section_of("kernels/llama/notebook.py")
+    assert (
+        "1.50 times" in blocks[0]["text"] and "In a training step it has 0.98" in blocks[0]["text"]
+    )
+    assert "in inference" not in blocks[0]["text"]
+    assert of_kind(blocks, "table")[0]["rows"][2][-1] == "2.0"
+    assert "llama.losses" in [each["item"] for each in of_kind(blocks, "figure")]
