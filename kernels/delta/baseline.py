@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from importlib import metadata
 from importlib.util import find_spec
 from typing import Any
@@ -93,24 +93,12 @@ def call(problem: Forward, **operands: Any) -> Tensors:
     return _forward(problem, **operands)
 
 
-@cache
-def _backward_refusal() -> str | None:
-    """It raises on some GPUs and versions of Triton. These are its own conditions."""
-    from fla.utils import IS_NVIDIA_HOPPER, TRITON_ABOVE_3_4_0, TRITON_ABOVE_3_7_1
-
-    is_miscompiled = IS_NVIDIA_HOPPER and TRITON_ABOVE_3_4_0 and not TRITON_ABOVE_3_7_1
-    # With TileLang it has another kernel for that step.
-    if is_miscompiled and not find_spec("tilelang"):
-        return "it refuses a backward pass on Hopper with Triton from 3.4.0 to 3.7.0, which miscompiles it"
-    return None
-
-
 def _refusal(problem: Forward, case: Case) -> str | None:
     if not all(find_spec(module) for module in ("torch", "triton", "fla")):
         return f"needs fla-core and PyTorch; {install_hint('rivals')}"
     if not all(tensor.contiguous for tensor in problem.tensors(case).values()):
         return "it is given only contiguous arrays"
-    return _backward_refusal() if isinstance(problem, Backward) else None
+    return None
 
 
 def _warm_up(problem: Forward, case: Case) -> None:
@@ -142,7 +130,13 @@ def fla_baseline(problem: Forward) -> Kernel:
     def variants(case: Case, hardware: Hardware) -> Mapping[str, Binder] | Unsupported:
         if reason := _refusal(problem, case):
             return Unsupported(reason)
-        _warm_up(problem, case)
+        try:
+            _warm_up(problem, case)
+        except RuntimeError as error:
+            # It refuses some passes on Hopper with the versions of Triton that miscompile them.
+            if "Triton >=" not in str(error):
+                raise
+            return Unsupported(f"fla-core refuses: {error}")
         return plain.variants(case, hardware)
 
     library = Library(variants, _version, compiles=True, autotunes=True)

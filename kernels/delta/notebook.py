@@ -69,7 +69,7 @@ costs = costs.assign(nanoseconds=1e9 * costs["seconds"] / (costs["sequences"] * 
 cost_figures = draw_each(plot_cost, costs)
 
 # %% [markdown]
-# The backward pass is held to our own forward pass, since fla-core refuses it on Hopper with PyTorch's Triton.
+# The backward pass is held to our own forward pass, since fla-core is timed without the values that it would have kept.
 
 # %%
 both = ours.query("Pass == 'Backward'").merge(

@@ -154,7 +154,10 @@ class Forward(Problem):
 
     def datasets(self, case: Case) -> Sequence[str]:
         tensors = self.tensors(case)
-        if is_far(tensors) or tensors["v"].size > 2**25:
+        # Random inputs are drawn twice, and two copies of far arrays would not fit in memory.
+        if is_far(tensors):
+            return ("scaled",)
+        if tensors["v"].size > 2**25:
             return ("random",)
         if tensors["v"].size > 2**22:
             return ("no_decay", "random")

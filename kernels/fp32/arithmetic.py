@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from rooftile import numerics
-from rooftile.formats import Array, array_module, round_to, ulp
+from rooftile.formats import Array, array_module, decode, encode, round_to, ulp
 
 # The K of one wgmma.
 STEP = 16
@@ -55,14 +55,15 @@ class Scheme:
     def multiply(self, a: Array, b: Array) -> Array:
         """M x K by N x K, in FP32."""
         xp = array_module(a)
-        a = a.astype(xp.float64)
-        b = b.astype(xp.float64)
+        # CuPy's own casts would flush the subnormals.
+        a = decode(xp, a, "f32")
+        b = decode(xp, b, "f32")
         with np.errstate(all="ignore"):
             sums = self._scaled_sums(self.pieces(a), self.pieces(b))
             results = sums / self.scale**2
             if self.mends_in_fp64:
                 results = xp.where(xp.isfinite(sums), results, a @ b.T)
-            return round_to(xp, results, "f32").astype(xp.float32)
+            return encode(xp, results, "f32")
 
     def _scaled_sums(self, a: list[Array], b: list[Array]) -> Array:
         xp = array_module(a[0])

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from rooftile.formats import Array, array_module, round_to
+from rooftile.formats import Array, array_module, decode, encode, round_to
 from rooftile.mutants import Mutant, Mutants
 from rooftile.spec import Kernel, python_kernel
 
@@ -29,9 +29,9 @@ def one_after_another(a: Array, b: Array, out: Array) -> None:
     """As the CUDA cores add, which is the least accurate of the honest orders."""
     xp = array_module(a)
     sums = xp.zeros(out.shape)
-    for step_of_a, step_of_b in zip(a.T.astype("f8"), b.T.astype("f8"), strict=True):
+    for step_of_a, step_of_b in zip(decode(xp, a, "f32").T, decode(xp, b, "f32").T, strict=True):
         sums = round_to(xp, sums + step_of_a[:, None] * step_of_b, "f32")
-    out[...] = sums
+    out[...] = encode(xp, sums, "f32")
 
 
 MUTANTS = Mutants(
@@ -80,11 +80,11 @@ def scaled_rows_in_fp16(a: Array, b: Array, out: Array) -> None:
     xp = array_module(a)
 
     def in_two_pieces(matrix: Array) -> Array:
-        values = matrix.astype("f8")
+        values = decode(xp, matrix, "f32")
         largest = xp.where(xp.isfinite(values), xp.abs(values), 0).max(axis=1, keepdims=True)
         scale = 2.0 ** (14 - xp.frexp(largest)[1])
         high = round_to(xp, values * scale, "f16")
         low = xp.where(xp.isfinite(high), round_to(xp, values * scale - high, "f16"), 0)
         return (high + low) / scale
 
-    out[...] = in_two_pieces(a) @ in_two_pieces(b).T
+    out[...] = encode(xp, in_two_pieces(a) @ in_two_pieces(b).T, "f32")

@@ -87,7 +87,9 @@ class Fp32Gemm(Gemm):
             array = datasets.with_exponents(xp, rng, (sizes[side], k), "f32", exponents)
             if dataset == f"lone_{name}":
                 places = xp.asarray(np.resize([0, k - 1, *host.permutation(k)], sizes[side]))
-                array = xp.where(xp.arange(k) == places[:, None], array, xp.float32(0))
+                # As bits, since CuPy may flush a subnormal.
+                bits = array.view(xp.uint32) * (xp.arange(k) == places[:, None])
+                array = bits.view(xp.float32)
             arrays.append(array)
         return arrays
 

@@ -10,7 +10,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
-from rooftile.analysis.documents.export import NO_RIVAL, Export
+from rooftile.analysis.documents.export import NO_RIVAL, Export, Format
 from rooftile.analysis.figures.drawing import draw_each, legend_above
 from rooftile.analysis.figures.style import PAGE_INCHES, panels
 from rooftile.analysis.tables import tidy
@@ -204,7 +204,7 @@ for call in CALLS:
     )
 whole_errors = whole.groupby("dataset_id").agg(errors=("error_ratio", tidy.extent))
 export.values("whole", whole_errors, rests_on=NO_RIVAL)
-whole_formats = {
+whole_formats: dict[str, Format] = {
     "Batch": ".0f",
     "Time": duration,
     "Over the rival": ".2f",
