@@ -128,10 +128,9 @@ SMALL = [
     ("layer_norm", {"rows": 9, "length": 96, "parameters": "weight"}),
     ("conv2d", CONVOLUTION),
     ("conv2d", CONVOLUTION | {"groups": 1, "channels": 3, "layout": "channels_first"}),
-    *(
-        ("scaled_dot_product_attention", ATTENTION | {"mask": mask, "layout": layout})
-        for mask, layout in (("causal", "fused"), ("padding", "tokens_first"), ("bias", "cache"))
-    ),
+    ("scaled_dot_product_attention", ATTENTION | {"mask": "causal", "layout": "fused"}),
+    ("scaled_dot_product_attention", ATTENTION | {"mask": "padding", "layout": "tokens_first"}),
+    ("scaled_dot_product_attention", ATTENTION | {"mask": "bias", "layout": "cache"}),
 ]
 
 

@@ -112,7 +112,11 @@ def test_packed_sequences(device):
 def test_raw_gates_and_a_transposed_state(device):
     def function(q, k, v, g, beta, state, rate, bias):
         return ours.chunk_gated_delta_rule(
-            *(q, k, v, g, beta),
+            q,
+            k,
+            v,
+            g,
+            beta,
             initial_state=state,
             output_final_state=True,
             use_beta_sigmoid_in_kernel=True,
@@ -193,8 +197,9 @@ def test_the_forward_call_refuses_what_cannot_be_done():
         ({"allow_neg_eigval": True}, ValueError, "needs use_beta_sigmoid_in_kernel"),
         ({"use_gate_in_kernel": True}, ValueError, "needs A_log"),
     ):
+        arguments = {"q": q, "k": k, "v": v, "g": g, "beta": beta} | change
         with pytest.raises(error, match=words):
-            ours.chunk_gated_delta_rule(**{"q": q, "k": k, "v": v, "g": g, "beta": beta} | change)
+            ours.chunk_gated_delta_rule(**arguments)
     state = torch.zeros(2, 2, 64, 64)
     with pytest.raises(NotImplementedError, match="state must be float32"):
         ours.gated_delta_rule_step(*inputs, state.half())

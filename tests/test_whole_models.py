@@ -19,10 +19,14 @@ ON_THE_CPU = pytest.mark.parametrize("device", ["cpu"], indirect=True)
 @pytest.fixture
 def family(catalogue):
     catalogue.lineup("llama")
-    from rooftile_kernels.llama import contests, learning, whole_models, workloads
+    from rooftile_kernels.llama import contests, learning, losses, whole_models, workloads
 
     return SimpleNamespace(
-        contests=contests, learning=learning, whole_models=whole_models, workloads=workloads
+        contests=contests,
+        learning=learning,
+        losses=losses,
+        whole_models=whole_models,
+        workloads=workloads,
     )
 
 
@@ -80,10 +84,10 @@ def test_both_learners_start_from_the_same_weights_and_learn(family, contests, m
         monkeypatch.setattr(family.learning, name, value)
     monkeypatch.setattr(family.learning, "LEARNING_RATES", {False: 3e-3, True: 1e-2})
     monkeypatch.setattr(family.workloads, "CHAIN_STATES", 8)
-    monkeypatch.setattr(family.whole_models, "LEARNER", "small")
+    monkeypatch.setattr(family.losses, "LEARNER", "small")
     monkeypatch.setattr(torch, "compile", lambda function, backend: function)
     lab = SimpleNamespace(in_turns=lambda tasks: [list(task())[-1] for task in tasks])
-    rows = list(family.whole_models._loss_rows(lab))
+    rows = list(family.losses._loss_rows(lab))
     assert [row["trained"] for row in rows] == ["all weights"] * 30 + ["LoRA adapters"] * 30
     assert all(row["loss"] == row["stock_loss"] for row in rows)
 
@@ -95,7 +99,7 @@ def test_both_learners_start_from_the_same_weights_and_learn(family, contests, m
 def test_a_loss_that_parts_from_stocks_is_wrong(family, last, stock_last, fault):
     rows = [{"loss": 9, "stock_loss": 9}] * 10 + [{"loss": last, "stock_loss": stock_last}] * 10
     with pytest.raises(WrongResult, match=fault):
-        family.whole_models._check_losses("all weights", rows)
+        family.losses._check_losses("all weights", rows)
 
 
 def test_our_row_has_its_speed_over_its_rivals(family):

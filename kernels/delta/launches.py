@@ -218,5 +218,5 @@ def plan(
     if case["length"] > MOST_LENGTH or call.record_count * call.panels_each * PANEL > MOST_INDEX:
         return Unsupported("it has too many chunks for 32-bit indices")
     first, *rest = call.launches()
-    launches = (first, *(replace(launch, dependent=True) for launch in rest))
-    return Plan(launches, call.workspace_bytes, zeroed_bytes=0)
+    dependent = [replace(launch, dependent=True) for launch in rest]
+    return Plan((first, *dependent), call.workspace_bytes, zeroed_bytes=0)

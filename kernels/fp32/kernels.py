@@ -25,7 +25,7 @@ from rooftile.spec import (
 from rooftile.spec.variants import variant
 
 from .problems import PROBLEMS
-from .rule import TILE_K, Choice, choose, tile_count
+from .rule import TILE_K, TILE_M, Choice, choose, tile_count
 
 SERVES = ("gemm_f32*",)
 # It is not called `auto`, since it has not passed on a GPU.
@@ -36,6 +36,12 @@ TARGET = "sm_90a"
 # As in gemm_pieces.cu and pieces.cuh.
 THREADS = 512
 BOX = (32, 32)
+PIECES = 3
+PIECE_STAGES = 2
+FP32_BYTES = 4
+BF16_BYTES = 2
+# Of a stage's two barriers.
+BARRIER_BYTES = 16
 # By a tile's width, the most FP32 stages that fit beside two stages of pieces.
 STAGES = {128: 2, 64: 3, 32: 5}
 FINISH_THREADS = 128
@@ -56,14 +62,13 @@ def _tiled(tile_n: int) -> Function:
 
 
 def variants(_target: str) -> list[Function]:
-    return [*map(_tiled, STAGES), FINISH, pack_function(4)]
+    return [*map(_tiled, STAGES), FINISH, pack_function(FP32_BYTES)]
 
 
 def _shared_bytes(tile_n: int) -> int:
-    """Each stage has two barriers."""
-    raw = (128 + tile_n) * TILE_K * 4 + 16
-    pieces = 3 * tile_n * TILE_K * 2 + 16
-    return STAGES[tile_n] * raw + 2 * pieces
+    raw_stage = (TILE_M + tile_n) * TILE_K * FP32_BYTES + BARRIER_BYTES
+    piece_stage = PIECES * tile_n * TILE_K * BF16_BYTES + BARRIER_BYTES
+    return STAGES[tile_n] * raw_stage + PIECE_STAGES * piece_stage
 
 
 def _strided(first: Pointer | None, strides: tuple[int, int, int]) -> Struct:

@@ -2,7 +2,7 @@
 
 from rooftile.spec import Experiment
 
-from . import whole_models
+from . import losses, whole_models
 from .breakdown import breakdown
 from .contestants import MODELS, contestant
 from .problems import DECODE, PREFILL
@@ -11,4 +11,5 @@ KERNELS = [contestant(name, problem) for problem in (PREFILL, DECODE) for name i
 EXPERIMENTS = [
     Experiment("breakdown", "llama_time", (), breakdown, timed=True),
     *whole_models.EXPERIMENTS,
+    losses.EXPERIMENT,
 ]

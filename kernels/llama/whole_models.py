@@ -5,12 +5,9 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-import numpy as np
-
 from rooftile.baselines.limits import READ_KERNEL
 from rooftile.spec import (
     Experiment,
-    InvalidResult,
     Lab,
     Observation,
     Plan,
@@ -34,17 +31,8 @@ INFERENCE: Groups = [
 TRAINING: Groups = [[("Llama 3.2 1B, training",)], [("ResNet-50, training",)]]
 
 
-LEARNER = "Llama 3.2 1B"
-# Our loss may be this far from the stock model's, as a share of it, in the mean of any run of so many steps.
-MOST_LOSS_GAP = 0.02
-AVERAGED_STEPS = 10
-# Two models that learn nothing would agree too.
-MOST_FINAL_LOSS_SHARE = 0.95
-
-
 def _task(contest: str, *arguments: Any) -> Iterator[Any]:
-    module = import_module(".learning" if contest == "learning" else ".contests", __package__)
-    steps: Iterator[Any] = getattr(module, contest)(*arguments)
+    steps: Iterator[Any] = getattr(import_module(".contests", __package__), contest)(*arguments)
     return steps
 
 
@@ -87,35 +75,11 @@ def _rows(contest: str, groups: Groups, lab: Lab) -> Iterator[Observation]:
             for row in rows:
                 labels: Observation = {"model": model, "batch": batch[0] if batch else None}
                 limit = {"read_seconds": _read_seconds(lab, row["bytes"])} if "bytes" in row else {}
-                yield {**labels, **_checked(model, row), **limit, **_ratios(row | limit, rows)}
+                measured = {**_checked(model, row), **limit}
+                yield {**labels, **measured, **_ratios(measured, rows)}
 
 
-def _check_losses(trained: str, rows: Sequence[Observation]) -> None:
-    ours, stock = (
-        np.array([row[name] for row in rows], float).reshape(-1, AVERAGED_STEPS).mean(axis=1)
-        for name in ("loss", "stock_loss")
-    )
-    if not stock[-1] <= MOST_FINAL_LOSS_SHARE * stock[0]:
-        raise InvalidResult(f"with {trained} trained, the stock model's loss did not fall")
-    gap = np.abs(ours / stock - 1).max()
-    # Written so that NaN fails.
-    if not gap <= MOST_LOSS_GAP:
-        raise WrongResult(
-            f"with {trained} trained, our loss is up to {gap:.1%} from the stock model's"
-        )
-
-
-def _loss_rows(lab: Lab) -> Iterator[Observation]:
-    kinds = {"all weights": False, "LoRA adapters": True}
-    tasks = [partial(_task, "learning", LEARNER, has_adapters) for has_adapters in kinds.values()]
-    curves = dict(zip(kinds, lab.in_turns(tasks), strict=True))
-    for trained, rows in curves.items():
-        yield from ({"model": LEARNER, "trained": trained, **row} for row in rows)
-    for trained, rows in curves.items():
-        _check_losses(trained, rows)
-
-
-def _run(
+def run_if_supported(
     rows: Callable[[Lab], Iterator[Observation]], lab: Lab
 ) -> Iterator[Observation] | Unsupported:
     if lab.preset == "quick":
@@ -126,7 +90,7 @@ def _run(
 
 
 def _experiment(name: str, contest: str, groups: Groups) -> Experiment:
-    run: Callable[[Lab], Any] = partial(_run, partial(_rows, contest, groups))
+    run: Callable[[Lab], Any] = partial(run_if_supported, partial(_rows, contest, groups))
     functions = READ_KERNEL.functions if contest == "decoding" else ()
     return Experiment(name, TABLE, functions, run, labels={"call": name}, timed=True)
 
@@ -136,5 +100,4 @@ EXPERIMENTS = [
     _experiment("decoding", "decoding", DECODING),
     _experiment("inference", "compiled", INFERENCE),
     _experiment("training", "compiled", TRAINING),
-    Experiment("learning", "losses", (), partial(_run, _loss_rows), timed=True),
 ]

@@ -77,9 +77,11 @@ def rmsnorm_residual(
     out = torch.empty_like(x)
     rstd = x.new_empty(rows, dtype=torch.float32)
     # The output, the sum, its two terms, the weight and rstd, each followed by its first stride.
-    arrays = (out, residual, x, residual, weight, rstd)
+    arrays_and_strides = []
+    for array in (out, residual, x, residual, weight, rstd):
+        arrays_and_strides += [array, array.stride(0)]
     module._fused_add_rms_norm_forward_kernel[(rows,)](
-        *(argument for array in arrays for argument in (array, array.stride(0))),
+        *arrays_and_strides,
         length,
         eps,
         NO_OFFSET,

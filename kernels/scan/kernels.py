@@ -77,10 +77,11 @@ def _prefetching_kernel(problem: Sums, mib_ahead: int) -> Kernel:
 SUM_KERNELS = {problem: list(_sum_kernels(problem)) for problem in SHUFFLE}
 WMMA_KERNELS = [_wmma_kernel(per_warp, warps) for per_warp in SWEEP for warps in SWEEP]
 GENERAL_KERNELS = [_general_kernel(scan) for scan in SCANS]
+_TIMED_SCANS = [scan for scan in SCANS if scan.name in TIMED]
 PREFETCHING_KERNELS = [
     # The tile must arrive before its block starts, and past about 8 MiB ahead L2 has lost it again.
     tunable(partial(_prefetching_kernel, problem), mib_ahead=(4, 1, 2, 6, 8))
-    for problem in (SCAN_F16, SCAN_F32, *(scan for scan in SCANS if scan.name in TIMED))
+    for problem in (SCAN_F16, SCAN_F32, *_TIMED_SCANS)
 ]
 
 KERNELS = [kernel for kernels in SUM_KERNELS.values() for kernel in kernels]

@@ -20,16 +20,16 @@ from rooftile.torch.replay import launch
 
 KERNEL = "gemm/auto"
 GEMM_DTYPES = {**DTYPES, torch.float32: "f32"}
-OPERAND_NAMES = {"linear": ("input", "weight", "bias"), "matmul": ("input", "other")}
 Shape = tuple[int, ...]
 
 
 def _operands(operator: str, *tensors: torch.Tensor) -> Tensors:
     """The FP32 kernel has not passed on a GPU, so only a compile backend that is forced to reaches it."""
     operands = autocast(*tensors)
-    first = operands[0]
-    if first is not None and first.dtype is torch.float32:
-        dtype_of(operator, **dict(zip(OPERAND_NAMES[operator], operands, strict=True)))
+    input = operands[0]
+    if input is not None and input.dtype is torch.float32:
+        # It raises, and names the types that may be given.
+        dtype_of(operator, input=input)
     return operands
 
 

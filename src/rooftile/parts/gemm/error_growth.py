@@ -24,18 +24,17 @@ def _compare(
             theirs = _errors(lab, baseline, case, dataset)
             if not mine or not theirs:
                 continue
-            yield {
+            row: dict[str, str | float | None] = {
                 **case,
                 "dataset": dataset,
                 "error": mine[0],
                 "least_baseline_error": min(theirs),
                 "most_baseline_error": max(theirs),
                 "over_baseline": mine[0] / min(theirs),
-                **{
-                    column: min(_errors(lab, kernel, case, dataset), default=None)
-                    for column, kernel in others.items()
-                },
             }
+            for column, kernel in others.items():
+                row[column] = min(_errors(lab, kernel, case, dataset), default=None)
+            yield row
 
 
 def _run(
