@@ -6,7 +6,7 @@ import rooftile
 
 rooftile.problem("conv2d_bf16")  # makes its family importable
 
-from rooftile_kernels.conv import candidate, groupwise, halo, hopper, plans, stencil  # noqa: E402
+from rooftile_kernels.conv import groupwise, halo, hopper, plans, rule, stencil  # noqa: E402
 from rooftile_kernels.conv.cases import Sizes, layer  # noqa: E402
 from rooftile_kernels.conv.halo_tiles import PAIRED, Task, Tile  # noqa: E402
 from rooftile_kernels.conv.problems import PROBLEMS  # noqa: E402
@@ -31,14 +31,14 @@ def with_stencil(*tile):
 
 
 CASES = {
-    "direct": ("f16_bias_relu", Sizes(2, 5, 4, 6, 4, 2, 3, 2, **UNEQUAL).case, plans.auto),
-    "depthwise": ("bf16_bias", Sizes(3, 9, 7, 72, 72, 2, 3, 72, **UNEQUAL).case, plans.auto),
-    "stem": ("bf16", layer(2, 5, 3, 8, 7, 2), plans.auto),
+    "direct": ("f16_bias_relu", Sizes(2, 5, 4, 6, 4, 2, 3, 2, **UNEQUAL).case, rule.auto),
+    "depthwise": ("bf16_bias", Sizes(3, 9, 7, 72, 72, 2, 3, 72, **UNEQUAL).case, plans.depthwise),
+    "stem": ("bf16", layer(2, 5, 3, 8, 7, 2), rule.auto),
     "odd channels": ("f16_bias", Sizes(2, 9, 7, 5, 67, 2, 3, **UNEQUAL).case, plans.gather),
     "sliding": ("bf16_bias_relu", Sizes(9, 11, 9, 88, 72, 2, 3, **UNEQUAL).case, hopper.sliding),
     "sliding in groups": ("f16", layer(2, 5, 128, 128, 3, groups=2), hopper.sliding),
     "explicit": ("bf16", Sizes(1, 3, 2, 8, 5, 2, 3, **UNEQUAL).case, plans.explicit),
-    "pointwise": ("bf16", layer(1, 3, 24, 10, 1), plans.auto),
+    "pointwise": ("bf16", layer(1, 3, 24, 10, 1), rule.auto),
     "implicit": (
         "bf16_bias_silu",
         Sizes(13, 9, 3, 72, 72, 2, 2, **UNEQUAL).case,
@@ -51,7 +51,7 @@ CASES = {
         layer(3, 7, 72, 72, 3, 2, groups=9),
         with_halo(Task(4, 1, 4), 8, 2, 3, 4),
     ),
-    "groups of 16": ("bf16", layer(2, 4, 48, 48, 3, groups=3), candidate.rule),
+    "groups of 16": ("bf16", layer(2, 4, 48, 48, 3, groups=3), rule.auto),
     "groups of 24": (
         "bf16_bias",
         Sizes(2, 9, 7, 96, 160, 1, 3, 4, **UNEQUAL).case,
@@ -62,7 +62,7 @@ CASES = {
         Sizes(2, 7, 9, 48, 56, 2, 3, stride_w=2, padding_w=1, dilation_h=2).case,
         with_halo(Task(4, 4), 1, 1, 3, 2),
     ),
-    "padded channels": ("f16_bias", layer(1, 4, 37, 11, 3), candidate.rule),
+    "padded channels": ("f16_bias", layer(1, 4, 37, 11, 3), rule.auto),
     "wide groups": (
         "bf16_bias_silu",
         Sizes(5, 6, 5, 216, 216, 1, 2, 3, **UNEQUAL).case,
@@ -79,11 +79,11 @@ CASES = {
         Sizes(2, 9, 23, 34, 34, 2, 11, 34, **UNEQUAL).case,
         with_stencil(3, 2, 1, 2),
     ),
-    "strided stencil": ("bf16", layer(2, 17, 5, 5, 5, 2, groups=5), candidate.rule),
+    "strided stencil": ("bf16", layer(2, 17, 5, 5, 5, 2, groups=5), rule.auto),
     "stencil down a column": (
         "bf16",
         Sizes(2, 30, 1, 8, 8, 4, 1, 8, padding_h=3).case,
-        candidate.rule,
+        rule.auto,
     ),
 }
 

@@ -23,8 +23,10 @@ SPECIAL = {
 }
 
 from rooftile_kernels.broadcast.problems import case_of  # noqa: E402
+from rooftile_kernels.rows import plans as row_plans  # noqa: E402
 from rooftile_kernels.rows.operations import OPERATIONS  # noqa: E402
 from rooftile_kernels.rows.plans import Team  # noqa: E402
+from rooftile_kernels.rows.problems import RowProblem  # noqa: E402
 
 
 def rows(count, length, **views):
@@ -126,7 +128,7 @@ SPECIAL_CASES = {
         "pipelined",
         "rmsnorm_backward_f16",
         rows(41, 1000),
-        {"held": 4, "stages": 2},
+        {"held": 4, "stages": 3},
     ),
     "scan that prefetches": ("prefetching", "scan_f32", segments(1, 270_000), {"mib_ahead": 1}),
 }
@@ -143,5 +145,7 @@ def planned(name, hardware):
         return kernel.problem, case, kernel.plan(case, small)
     problem, case, *team = CASES[name]
     kernel = KERNELS[problem]
-    plan = kernel.plan(case, small, *team)
-    return kernel.problem, case, plan
+    if isinstance(kernel.problem, RowProblem):
+        # The general kernels, since `auto` would give most of these few rows to a specialist.
+        return kernel.problem, case, row_plans.plan(kernel.problem, case, small, *team)
+    return kernel.problem, case, kernel.plan(case, small)

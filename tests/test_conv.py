@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from conv_cases import CASES, PROBLEMS, layer, planned, plans
+from conv_cases import CASES, PROBLEMS, layer, planned, plans, rule
 from emulator.device import Emulated, load
 from numpy_caller import NumpyCaller
 from standin import HARDWARE
@@ -15,7 +15,7 @@ PLAIN = PROBLEMS["conv2d_bf16"]
 
 
 def symbols(case, hardware=HARDWARE):
-    return [each.function.symbol for each in plans.plan(plans.auto, PLAIN, case, hardware).launches]
+    return [each.function.symbol for each in plans.plan(rule.auto, PLAIN, case, hardware).launches]
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -31,8 +31,8 @@ def test_the_rule_sends_each_kind_of_layer_its_own_way():
     assert symbols(layer(256, 56, 64, 64, 3)) == ["sliding"]
     assert symbols(layer(256, 7, 512, 512, 3)) == ["implicit_gemm"] * 2
     assert symbols(layer(64, 227, 3, 96, 11, 4))[:2] == ["im2col", "im2col"]
-    assert symbols(layer(8, 56, 96, 96, 3, groups=96)) == ["depthwise"]
-    assert symbols(layer(8, 56, 128, 128, 3, groups=32)) == ["direct"]
+    assert symbols(layer(8, 56, 96, 96, 3, groups=96)) == ["stencil"]
+    assert symbols(layer(8, 56, 128, 128, 3, groups=32)) == ["halo"]
     assert symbols(layer(8, 56, 64, 64, 3), replace(HARDWARE, target="sm_80"))[0] == "im2col"
 
 

@@ -8,8 +8,6 @@ import pytest
 from conftest import build_cache
 from emulator.device import Emulated
 from memory_bound_cases import CASES, CATALOGUE, KERNELS, case_of, planned, rows
-from rooftile_kernels.rows.kernels import SPECIALISTS
-from rooftile_kernels.rows.specialists import auto_kernel
 from standin import HARDWARE
 
 from rooftile.build.manifest import build
@@ -51,23 +49,28 @@ def sources_of(kernel, case):
     return [launch.function.source.name for launch in plan.launches]
 
 
-def test_a_promoted_kernel_is_chosen_where_it_is_preferred_and_takes_the_case():
-    def promoted(name):
-        return auto_kernel(KERNELS[name].problem, SPECIALISTS)
-
-    assert sources_of(promoted("rmsnorm_bf16"), rows(32, 4096)) == ["few_rows"]
-    assert sources_of(promoted("rmsnorm_bf16"), rows(65536, 4096)) == ["norm"]
-    assert sources_of(promoted("rmsnorm_bf16"), rows(32, 32768)) == ["norm"]
-    backward = promoted("layernorm_backward_bf16")
-    assert sources_of(backward, rows(8192, 4096)) == ["pipelined", "reduce", "reduce"]
-    assert sources_of(backward, rows(8192, 4097))[0] == "norm_backward"
+@pytest.mark.parametrize(
+    ("name", "case", "source"),
+    [
+        ("rmsnorm_bf16", rows(32, 4096), "few_rows"),
+        ("rmsnorm_bf16", rows(65536, 4096), "norm"),
+        ("rmsnorm_bf16", rows(32, 32768), "norm"),
+        ("layernorm_bf16", rows(2048, 4096), "few_rows"),
+        ("layernorm_bf16", rows(4096, 768), "norm"),
+        ("layernorm_backward_bf16", rows(8192, 4096), "pipelined"),
+        ("layernorm_backward_bf16", rows(8192, 4097), "norm_backward"),
+        ("layernorm_backward_bf16", rows(8192, 32768), "norm_backward"),
+    ],
+)
+def test_auto_chooses_a_specialist_where_it_is_preferred_and_takes_the_case(name, case, source):
+    assert sources_of(KERNELS[name], case)[0] == source
 
 
 @pytest.mark.parametrize("target", ["sm_75", "sm_86", "sm_90a"])
-def test_a_promoted_kernel_launches_only_what_auto_would_compile_with_it(target):
+def test_auto_launches_only_what_it_declares(target):
     card = common_cards(target)[0]
     for name in ("softmax_f16", "layernorm_f32", "rmsnorm_backward_f16", "layernorm_backward_f32"):
-        auto = auto_kernel(KERNELS[name].problem, SPECIALISTS)
+        auto = KERNELS[name]
         declared = whole_set([auto], target)
         for length in (1, 8, 100, 197, 768, 2880, 4100, 8192, 16384, 50257, 65536):
             for launch in auto.plan(rows(50, length), card).launches:

@@ -1,16 +1,15 @@
-"""Our convolutions: `conv/auto`, `conv/candidate`, and each way of convolving by itself."""
+"""Our convolutions: `conv/auto`, and each way of convolving by itself."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from rooftile.spec import Case, Function, Hardware, Kernel, Plan, Unsupported, tunable
 from rooftile.spec.variants import planned_kernel
 
-from . import candidate, groupwise, halo, halo_tiles, hopper, plans, stencil
+from . import groupwise, halo, halo_tiles, hopper, plans, rule, stencil
 from .problems import PROBLEMS, Convolution
 
 SERVES = ("conv2d_*",)
-Variants = Callable[[Convolution, str], Iterable[Function]]
 LADDER: dict[str, plans.Way] = {
     "direct": plans.direct,
     "im2col": plans.explicit,
@@ -26,11 +25,6 @@ def _plan_step(
     if name == "direct" and is_timed and case != problem.typical_case():
         return Unsupported("it is so slow that it is timed on only one layer")
     return plans.plan(LADDER[name], problem, case, hardware)
-
-
-def _by_rule(name: str, problem: Convolution, rule: plans.Way, variants: Variants) -> Kernel:
-    plan = partial(plans.plan, rule, problem)
-    return planned_kernel(name, problem, plan, variants=partial(variants, problem))
 
 
 def _alone(name: str, problem: Convolution, way: plans.Way, variants: Iterable[Function]) -> Kernel:
@@ -51,9 +45,8 @@ def _stencil(problem: Convolution, patch_rows: int) -> Kernel:
 
 
 def _kernels(problem: Convolution) -> Iterator[Kernel]:
-    yield _by_rule("auto", problem, plans.auto, plans.variants)
-    if problem.name != "conv2d_held_out":
-        yield _by_rule("candidate", problem, candidate.rule, candidate.variants)
+    plan = partial(plans.plan, rule.auto, problem)
+    yield planned_kernel("auto", problem, plan, variants=partial(rule.variants, problem))
     if problem.name == "conv2d_light":
         # A count of 0 leaves that choice to the cost model.
         yield tunable(

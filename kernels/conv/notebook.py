@@ -81,7 +81,7 @@ direct = rates["direct"].dropna().groupby("dataset_id").agg(tops="max")
 layers
 
 # %% [markdown]
-# On grouped, depthwise and narrow layers, does `conv/candidate` beat `auto` and choose the best of its kernels?
+# On grouped, depthwise and narrow layers, does `conv/auto` beat cuDNN and choose the best of its kernels?
 # These are times in microseconds.
 
 # %%

@@ -1,6 +1,6 @@
-"""The rule that chooses how to run a convolution, and the ways that need no TMA."""
+"""The ways to run a convolution that need no TMA, and what every way asks of a case."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from rooftile.parts.gemm import rule as gemm
@@ -23,7 +23,6 @@ from rooftile.spec import (
 )
 from rooftile.spec.launch import Leaf
 
-from . import hopper
 from .cases import Sizes
 from .problems import Convolution
 from .work import DEPTHWISE_PIXELS, SCALAR_KERNELS, THREADS, Work, function_of, scalar_function
@@ -34,8 +33,6 @@ MOST_GATHERED_STEPS = 20
 MOST_GATHERED_SIDE = 15
 LONGEST = 2**30
 MOST_UNROLLED_BYTES = 16 << 30
-# With fewer, most of each K tile would be zeros.
-LEAST_IMPLICIT_CHANNELS = 16
 
 
 def direct(work: Work) -> Plan:
@@ -147,28 +144,10 @@ def gather(work: Work) -> Plan | Unsupported:
 Way = Callable[[Work], Plan | Unsupported]
 
 
-def first_plan(work: Work, ways: Iterable[Way], otherwise: Way) -> Plan | Unsupported:
-    """That of the first way that takes the case."""
-    for way in ways:
-        plan = way(work)
-        if isinstance(plan, Plan):
-            return plan
-    return otherwise(work)
-
-
-def auto(work: Work) -> Plan | Unsupported:
-    ways: list[Way] = [pointwise]
-    if work.sizes.group_channels >= LEAST_IMPLICIT_CHANNELS:
-        ways.append(hopper.fastest)
-    ways += [depthwise, gather, explicit]
-    return first_plan(work, ways, otherwise=direct)
-
-
 def variants(problem: Convolution, target: str) -> Iterator[Function]:
-    """All that `auto` may launch."""
+    """All that the ways of this file may launch."""
     yield from (scalar_function(problem, name) for name in SCALAR_KERNELS)
     yield _gather_function(problem)
-    yield from hopper.variants(problem)
     yield from functions_of(_as_gemm(problem), target)
 
 

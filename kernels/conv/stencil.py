@@ -30,6 +30,8 @@ PATCH_COLUMNS = 7
 TAP_BYTES = 4 * (CHANNELS + 8)
 BLOCKS_PER_SM = 4
 PATCH_ROWS = (4, 2, 1)
+# A stride makes the halo of a tall patch so large that its block waits too long for it.
+STRIDED_PATCH_ROWS = (2, 1)
 STRIDES = (1, 2)
 VECTORS = (8, 2, 1)
 MOST_BLOCKS = 2**31 - 1
@@ -104,7 +106,9 @@ def tiles(s: Sizes, hardware: Hardware) -> Iterator[Tile]:
 
 @cached_choice(1024)
 def _best_tile(s: Sizes, hardware: Hardware, patch_rows: int) -> Tile | None:
-    allowed = (tile for tile in tiles(s, hardware) if patch_rows in (0, tile.patch_rows))
+    usual_rows = PATCH_ROWS if s.stride_h == 1 else STRIDED_PATCH_ROWS
+    rows = (patch_rows,) if patch_rows else usual_rows
+    allowed = (tile for tile in tiles(s, hardware) if tile.patch_rows in rows)
     return min(allowed, key=lambda tile: tile.clocks(s, hardware), default=None)
 
 

@@ -18,8 +18,12 @@ from .specialists import Specialist
 
 # The vectors that a thread can hold. Narrow ones take half the registers, so it holds twice as many.
 HELD = (2, 4)
-# Of a matrix. Up to here all its rows are on the SMs within a few waves.
-MOST_PREFERRED_BYTES = 8 << 20
+# Of a matrix, up to which this is faster than the general plan. The weights' registers cost occupancy,
+# which LayerNorm's two reductions need unless a row is long. Softmax has no wait for weights to save.
+MOST_SOFTMAX_BYTES = 2 << 20
+MOST_NORM_BYTES = 16 << 20
+MOST_SHORT_LAYERNORM_BYTES = 4 << 20
+LONG_ROW_BYTES = 8 << 10
 
 
 def _held(work: Work) -> list[int]:
@@ -57,8 +61,14 @@ def _serves(problem: RowProblem) -> bool:
 
 
 def _is_preferred(problem: RowProblem, case: Case) -> bool:
-    matrix_bytes = case["rows"] * case["length"] * storage(problem.dtype).itemsize
-    return matrix_bytes <= MOST_PREFERRED_BYTES
+    operands = problem.operation.operands
+    row_bytes = case["length"] * storage(problem.dtype).itemsize
+    matrix_bytes = case["rows"] * row_bytes
+    if "weight" not in operands:
+        return matrix_bytes <= MOST_SOFTMAX_BYTES
+    if "bias" in operands and row_bytes < LONG_ROW_BYTES:
+        return matrix_bytes <= MOST_SHORT_LAYERNORM_BYTES
+    return matrix_bytes <= MOST_NORM_BYTES
 
 
 FEW_ROWS = Specialist("few_rows", _serves, plan, variants, {"per_thread": (2, 1)}, _is_preferred)

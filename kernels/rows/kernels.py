@@ -6,7 +6,7 @@ from .few_rows import FEW_ROWS
 from .mean_loss import MEAN_LOSSES
 from .pipelined import PIPELINED
 from .problems import PROBLEMS
-from .specialists import Specialist, auto_kernel
+from .specialists import auto_kernel
 
 SERVES = (
     "softmax_*",
@@ -18,10 +18,8 @@ SERVES = (
 )
 
 SPECIALISTS = (FEW_ROWS, PIPELINED)
-# Those that `auto` may choose. One is added here only after it has passed on a GPU.
-PROMOTED: tuple[Specialist, ...] = ()
 
-KERNELS = [auto_kernel(problem, PROMOTED) for problem in PROBLEMS.values()]
+KERNELS = [auto_kernel(problem, SPECIALISTS) for problem in PROBLEMS.values()]
 KERNELS += [
     planned_kernel("auto", problem, problem.plan, variants=problem.variants)
     for problem in MEAN_LOSSES

@@ -31,6 +31,10 @@ from .specialists import Specialist
 VECTORS_PER_SM = 1024
 # The shared memory that the driver keeps for each block.
 RESERVED_BYTES = 1024
+# The vectors of a row that a thread may hold.
+HELD = (2, 4)
+# With fewer rows than this for each SM, a row is better spread over more threads.
+LEAST_ROWS_PER_SM = 4
 
 
 def _function(problem: RowProblem, held: int, stages: int, *, is_cluster: bool) -> Function:
@@ -55,9 +59,18 @@ def _ring_bytes(team: Team, stages: int) -> int:
     return team.block_threads * stages * 2 * team.held * VECTOR_BYTES
 
 
+def _best_held(rows: int, vectors: int, hardware: Hardware) -> int:
+    """More vectors to a thread make fewer reductions, which pays unless more threads are then idle."""
+    fewer, more = HELD
+    if rows < LEAST_ROWS_PER_SM * hardware.sm_count:
+        return fewer
+    return min(more, fewer, key=lambda held: held * plans.team_threads(ceil_div(vectors, held)))
+
+
 def plan(
     problem: RowProblem, case: Case, hardware: Hardware, *, held: int, stages: int
 ) -> Plan | Unsupported:
+    """A `held` of 0 leaves it to the rule."""
     tensors = problem.tensors(case)
     rows = case["rows"]
     length = case["length"]
@@ -72,6 +85,7 @@ def plan(
     parts = power_of_two(ceil_div(vectors, VECTORS_PER_SM))
     if parts > (MOST_PARTS if hardware.target == "sm_90a" else 1):
         return Unsupported("a block, or on sm_90a a cluster, must hold a row")
+    held = held or _best_held(rows, ceil_div(vectors, parts), hardware)
     team = Team(plans.team_threads(ceil_div(vectors, held * parts)), parts, held)
 
     ring_bytes = _ring_bytes(team, stages)
@@ -109,9 +123,15 @@ def plan(
 
 
 def variants(problem: RowProblem, _target: str, *, held: int, stages: int) -> Iterator[Function]:
-    for is_cluster in (False, True):
-        yield _function(problem, held, stages, is_cluster=is_cluster)
+    for count in (held,) if held else HELD:
+        for is_cluster in (False, True):
+            yield _function(problem, count, stages, is_cluster=is_cluster)
     yield from reduce_variants("Sum", "f32", problem.dtype)
+
+
+def _is_preferred(problem: RowProblem, case: Case) -> bool:
+    """With a cluster to a row it is slower than the general kernel."""
+    return case["length"] <= VECTORS_PER_SM * vector_widths(problem.dtype)[0]
 
 
 PIPELINED = Specialist(
@@ -119,6 +139,6 @@ PIPELINED = Specialist(
     serves=lambda problem: bool(plans.summed_outputs(problem)),
     plan=plan,
     variants=variants,
-    ranges={"held": (2, 4), "stages": (3, 2, 4, 6)},
-    is_preferred=lambda problem, case: True,
+    ranges={"held": (0, *HELD), "stages": (2, 3, 4, 6)},
+    is_preferred=_is_preferred,
 )

@@ -37,18 +37,17 @@ class Specialist(NamedTuple):
         return {name: values[0] for name, values in self.ranges.items()}
 
 
-def auto_kernel(problem: RowProblem, promoted: Sequence[Specialist]) -> Kernel:
-    """It takes the first of `promoted` that is preferred for a case and takes it, or else the general plan."""
-    serving = [each for each in promoted if each.serves(problem)]
+def auto_kernel(problem: RowProblem, specialists: Sequence[Specialist]) -> Kernel:
+    """It takes the first of `specialists` that is preferred for a case and takes it, or else the general plan."""
+    serving = [each for each in specialists if each.serves(problem)]
 
-    def plan(case: Case, hardware: Hardware, team: plans.Team | None = None) -> Plan | Unsupported:
-        """A `team` is for the general plan, in place of its own choice."""
+    def plan(case: Case, hardware: Hardware) -> Plan | Unsupported:
         for specialist in serving:
-            if team is None and specialist.is_preferred(problem, case):
+            if specialist.is_preferred(problem, case):
                 special = specialist.plan(problem, case, hardware, **specialist.defaults)
                 if isinstance(special, Plan):
                     return special
-        return plans.plan(problem, case, hardware, team)
+        return plans.plan(problem, case, hardware)
 
     def variants(target: str) -> Iterator[Function]:
         yield from plans.variants(problem, target)

@@ -1,4 +1,4 @@
-"""The rule `conv/candidate` and the plans of its kernels. tests/test_conv.py emulates those."""
+"""The rule of `conv/auto` and the plans of its kernels. tests/test_conv.py emulates those."""
 
 import random
 import re
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from conv_cases import PROBLEMS, Sizes, candidate, groupwise, halo, layer, planned, plans, stencil
+from conv_cases import PROBLEMS, Sizes, groupwise, halo, layer, planned, plans, rule, stencil
 from emulator.device import Emulated, Fault, load
 from numpy_caller import NumpyCaller
 from rooftile_kernels.conv.divisor import divisor
@@ -16,11 +16,11 @@ LIGHT = PROBLEMS["conv2d_light"]
 AMPERE = replace(HARDWARE, target="sm_80", shared_bytes_per_block=99 << 10)
 
 
-def launches(case, hardware=HARDWARE, way=candidate.rule):
+def launches(case, hardware=HARDWARE, way=rule.auto):
     return plans.plan(way, LIGHT, case, hardware).launches
 
 
-def symbols(case, hardware=HARDWARE, way=candidate.rule):
+def symbols(case, hardware=HARDWARE, way=rule.auto):
     return [launch.function.symbol for launch in launches(case, hardware, way)]
 
 
@@ -28,6 +28,8 @@ def test_the_rule_sends_each_kind_of_layer_its_own_way():
     for width in (4, 8, 16, 24, 32):
         assert symbols(layer(64, 28, 8 * width, 8 * width, 3, groups=8)) == ["halo"]
     assert symbols(layer(16, 160, 32, 64, 3, 2)) == ["halo"]
+    assert symbols(layer(16, 160, 32, 32, 3)) == ["halo"]
+    assert symbols(layer(64, 14, 896, 896, 3, groups=16)) == ["halo"]
     assert symbols(layer(64, 14, 1232, 1232, 3, groups=11)) == ["groupwise"]
     assert symbols(layer(64, 14, 1024, 1024, 3, groups=8))[0] in ("implicit_gemm", "sliding")
     assert symbols(layer(64, 28, 52, 52, 3)) == ["im2col", "im2col", "halo"]
@@ -38,10 +40,10 @@ def test_the_rule_sends_each_kind_of_layer_its_own_way():
     assert symbols(layer(64, 28, 256, 256, 3, groups=32), AMPERE) == ["direct"]
 
 
-def test_it_plans_the_dense_timed_layers_as_auto_does():
+def test_the_dense_timed_layers_stay_with_the_implicit_gemms():
     for name in ("conv2d_bf16", "conv2d_held_out"):
         for case in PROBLEMS[name].cold_cases("full"):
-            assert launches(case) == launches(case, way=plans.auto)
+            assert "halo" not in symbols(case)
 
 
 def test_no_light_layer_is_left_to_a_kernel_without_tiles():
@@ -72,7 +74,7 @@ def drawn(rng):
 
 def test_every_launch_is_of_a_listed_variant_and_fits_in_shared_memory():
     rng = random.Random(0)
-    listed = list(candidate.variants(LIGHT, HARDWARE.target))
+    listed = list(rule.variants(LIGHT, HARDWARE.target))
     seen = set()
     for sizes in (drawn(rng) for _ in range(400)):
         for launch in launches(sizes.case) if sizes.pixels else ():
@@ -90,7 +92,7 @@ def test_every_launch_is_of_a_listed_variant_and_fits_in_shared_memory():
         (halo.plan, layer(1, 9, 256, 256, 3), "do not fit in shared memory"),
         (stencil.plan, layer(1, 9, 8, 16, 3, groups=8), "a filter for each channel"),
         (stencil.plan, layer(1, 9, 8, 8, 41, groups=8), "too large for shared memory"),
-        (candidate.rule, layer(1, 9, 24, 2, 3, groups=3), "groups must divide"),
+        (rule.auto, layer(1, 9, 24, 2, 3, groups=3), "groups must divide"),
         (groupwise.plan, layer(1, 9, 24, 24, 3, groups=2), "8n channels and filters"),
     ],
 )
@@ -111,7 +113,7 @@ def test_a_divisor_is_exact_up_to_2_31():
 
 @pytest.mark.parametrize("width", [1, 4, 8, 24, 72])
 def test_nan_stays_in_its_image_and_group(toolchain, catalogue, width):
-    conv = load(catalogue, "conv/candidate", "conv2d_f16", NumpyCaller(), Emulated())
+    conv = load(catalogue, "conv/auto", "conv2d_f16", NumpyCaller(), Emulated())
     x = np.full((3, 2, 3, 4, width), np.nan, "f2")
     x[1, :, :, 2] = 1
     weight = np.ones((4 * width, 3, 3, width), "f2")
