@@ -9,18 +9,14 @@ rooftile.problem("attention_fwd_bf16")  # makes its family importable
 
 from rooftile_kernels.attention import rule  # noqa: E402
 from rooftile_kernels.attention.cases import sized  # noqa: E402
-from rooftile_kernels.attention.decode.launches import clustered  # noqa: E402
 from rooftile_kernels.attention.forward import launches  # noqa: E402
 from rooftile_kernels.attention.problems import BACKWARD, PROBLEMS  # noqa: E402
 from rooftile_kernels.attention.work import MASK_TYPES  # noqa: E402
 
 DETERMINISTIC, _ = rule.BACKWARD_STEPS["deterministic"]
-CYCLIC, _ = rule.BACKWARD_STEPS["cyclic"]
 STEPS = rule.LADDER | {
     "backward": rule.backward,
     "deterministic": DETERMINISTIC,
-    "cyclic": CYCLIC,
-    "clustered": clustered,
     "auto": rule.auto,
 }
 HEADS_APART = {"q_stride1": 40, "q_stride2": 8000, "out_stride1": 40, "out_stride2": 8000}
@@ -80,9 +76,9 @@ CASES = {
     "one packed token": ("fwd_bf16_packed_causal", sized(1, 1, 1, 2, 1, 64), "auto", 2),
     "few queries": ("fwd_bf16_causal_top_left", sized(1, 5, 300, 4, 1, 128), "auto", 4),
     "decode whole": ("decode_bf16", sized(4, 1, 330, 4, 1, 128), "auto", 2),
-    "decode split": ("decode_f16", sized(3, 3, 200, 6, 1, 200), "auto", 16),
-    "decode in a cluster": ("decode_bf16", sized(1, 1, 1100, 4, 1, 64), "clustered", 16),
-    "decode in pairs": ("decode_f16 padded", sized(3, 3, 200, 6, 1, 120), "clustered", 16),
+    "decode split": ("decode_f16", sized(3, 3, 530, 6, 1, 200), "auto", 16),
+    "decode in a cluster": ("decode_bf16", sized(1, 1, 1100, 4, 1, 64), "auto", 16),
+    "decode in pairs": ("decode_f16 padded", sized(3, 3, 200, 6, 1, 120), "auto", 16),
     "decode paged": ("decode_bf16_paged", {**sized(3, 2, 672, 4, 2, 72), "page": 48}, "auto", 6),
     "more pages than lanes": (
         "decode_bf16_paged",
@@ -200,13 +196,13 @@ CASES |= {
     "backward in a cycle": (
         "bwd_bf16_window",
         {**sized(1, 530, 400, 2, 1, 128), "window": 100},
-        "cyclic",
+        "backward",
         2,
     ),
     "backward in a cycle, split": (
         "bwd_bf16_window",
         {**sized(1, 330, 390, 3, 1, 256), "window": 150},
-        "cyclic",
+        "backward",
         132,
     ),
     "backward wide, split": ("bwd_f16_causal", sized(1, 260, 70, 3, 1, 200), "backward", 132),

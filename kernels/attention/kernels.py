@@ -7,7 +7,6 @@ from rooftile.spec import Case, Hardware, Kernel, Plan, Unsupported
 from rooftile.spec.variants import planned_kernel
 
 from . import rule
-from .decode.launches import clustered
 from .decode.problems import Decode
 from .forward.problems import Forward
 from .problems import BACKWARD, DETERMINISTIC, PROBLEMS
@@ -18,7 +17,6 @@ MMA_LAYOUTS = ("fragments/m16n8k16_f16",)
 HOPPER_LAYOUTS = (*MMA_LAYOUTS, "fragments/wgmma_accumulator", "fragments/tma_swizzle_128")
 LADDER_PROBLEMS = ("attention_fwd_bf16", "attention_fwd_bf16_causal")
 LADDER_LENGTH = 4096
-CYCLIC_PROBLEMS = ("attention_bwd_bf16_window",)
 
 
 def _auto(problem: Forward) -> Kernel:
@@ -26,15 +24,6 @@ def _auto(problem: Forward) -> Kernel:
     requires = MMA_LAYOUTS if isinstance(problem, Decode) else HOPPER_LAYOUTS
     variants = partial(rule.variants, rule.auto_variants, problem)
     return planned_kernel("auto", problem, plan, variants=variants, requires=requires, remake=_auto)
-
-
-def _clustered(problem: Forward) -> Kernel:
-    """It is not `auto`, since it has not passed on a GPU."""
-    plan = partial(rule.plan, clustered, problem)
-    variants = partial(rule.variants, rule.variants_with_clusters, problem)
-    return planned_kernel(
-        "clustered", problem, plan, variants=variants, requires=MMA_LAYOUTS, remake=_clustered
-    )
 
 
 def _backward(name: str, problem: Forward) -> Kernel:
@@ -67,16 +56,12 @@ def _kernels() -> list[Kernel]:
     kernels = []
     for problem in PROBLEMS.values():
         kernels.append(_auto(problem))
-        if problem.name == "attention_decode_bf16":
-            kernels.append(_clustered(problem))
         if problem.name in LADDER_PROBLEMS:
             kernels += [_ladder_step(name, problem) for name in rule.LADDER]
     for problem in BACKWARD.values():
         kernels.append(_backward("auto", problem))
         if problem.name in DETERMINISTIC:
             kernels.append(_backward("deterministic", problem))
-        if problem.name in CYCLIC_PROBLEMS:
-            kernels.append(replace(_backward("cyclic", problem), remake=None))
     # The features have many variants, which a job compiles when it needs them. Listed, they would add
     # minutes to every build.
     return [replace(each, functions=()) if _is_extra(each) else each for each in kernels]

@@ -16,7 +16,7 @@ from rooftile.spec import (
 
 from .answer import with_batch_axis
 from .backward.launches import backward, backward_variants
-from .decode.launches import STEP_KEYS, TILE_ROWS, clustered_variants, decode, decode_variants
+from .decode.launches import STEP_KEYS, TILE_ROWS, decode, decode_variants
 from .decode.problems import Decode
 from .forms import DIMS, Dims, Form, MaskPath, forms_of
 from .forward import launches
@@ -101,7 +101,8 @@ def auto_variants(problem: Forward, form: Form, target: str) -> Iterator[Functio
     # On any target, it also takes a call with no keys.
     yield from launches.mma_variants(form)
     if not form.is_ragged:
-        yield from decode_variants(form, paged=isinstance(problem, Decode) and problem.paged)
+        is_paged = isinstance(problem, Decode) and problem.paged
+        yield from decode_variants(form, target, paged=is_paged)
     if target == "sm_90a" and not isinstance(problem, Decode):
         for tile in tiles_of(form):
             yield from launches.specialised_variants(form, tile)
@@ -129,19 +130,12 @@ LADDER: dict[str, Step] = {
 }
 
 
-def variants_with_clusters(problem: Forward, form: Form, target: str) -> Iterator[Function]:
-    yield from auto_variants(problem, form, target)
-    if target == "sm_90a":
-        yield from clustered_variants(form)
-
-
 BACKWARD_STEPS: dict[str, tuple[Step, StepVariants]] = {
     "auto": (backward, backward_variants),
     "deterministic": (
         partial(backward, deterministic=True),
         partial(backward_variants, deterministic=True),
     ),
-    "cyclic": (partial(backward, cyclic=True), partial(backward_variants, cyclic=True)),
 }
 
 

@@ -88,7 +88,9 @@ struct KeyTile {
     const unsigned cycle = (unsigned(window) + TILE_N + TILE_M - 2) / TILE_M;
     const unsigned past_last = (queries - 1) / TILE_M - last;
     const int at_cycles_start = last - int((cycle - past_last % cycle) % cycle);
-    int position = __shfl_sync(~0u, at_cycles_start < least ? last : at_cycles_start, 0);
+    // Heads that are not grouped stay in L2 anyway.
+    const bool starts_at_last = group == 1 || at_cycles_start < least;
+    int position = __shfl_sync(~0u, starts_at_last ? last : at_cycles_start, 0);
     int blocks_left = last + 1 - least;
     int member = first;
 #pragma unroll 1

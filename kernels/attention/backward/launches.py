@@ -32,7 +32,6 @@ JOIN_STEPS = 1.5
 # do not fit in L2, a step takes so much longer.
 WAVES_IN_STEP = 3
 L2_MISS_FACTOR = 1.3
-WINDOW_MISS_FACTOR = 1.15
 # The last section's heads share L2, and a cyclic walk keeps no more of them there than fill the GPU once.
 CYCLIC_LAST_WAVES = 0.9
 # For each element of a query's head: Q, the output's gradient, and dQ in FP32.
@@ -103,9 +102,7 @@ def _rows_function(form: Form, symbol: str) -> Function:
 
 
 @cache
-def _gemms_function(
-    form: Form, deterministic: bool, is_split: bool, cyclic: bool = False
-) -> Function:
+def _gemms_function(form: Form, deterministic: bool, is_split: bool) -> Function:
     tiling = _tiling(form)
     source = _source(form)
     return form.function(
@@ -118,7 +115,6 @@ def _gemms_function(
         MASK_STAGES=_mask_stages(form.dims),
         DETERMINISTIC=int(deterministic),
         SPLIT=int(is_split),
-        CYCLIC=int(cyclic),
         **_shared_memory(form).defines,
     )
 
@@ -131,21 +127,21 @@ def _sinks_function(form: Form) -> Function:
 
 
 def backward_variants(
-    problem: Forward, form: Form, target: str, *, deterministic: bool = False, cyclic: bool = False
+    problem: Forward, form: Form, target: str, *, deterministic: bool = False
 ) -> Iterator[Function]:
     if target != "sm_90a":
         return
     yield from preparation_variants(form, _tiling(form))
     yield _rows_function(form, "attention_row_terms")
-    yield _gemms_function(form, deterministic, False, cyclic)
+    yield _gemms_function(form, deterministic, False)
     if _can_split(form, deterministic):
-        yield _gemms_function(form, deterministic, True, cyclic)
+        yield _gemms_function(form, deterministic, True)
     yield _rows_function(form, "attention_round_dq")
     if problem.has_sinks:
         yield _sinks_function(form)
 
 
-def _splits(work: Work, tiles: int, cyclic: bool) -> int:
+def _splits(work: Work, tiles: int) -> int:
     """With few KV heads, a block for each tile would leave SMs idle, or waiting for the longest tiles."""
     longest = work.group * ceil_div(work.case["queries"], _tiling(work.form).queries)
     # A causal mask cuts the tiles that its diagonal crosses, by half in the mean.
@@ -154,12 +150,9 @@ def _splits(work: Work, tiles: int, cyclic: bool) -> int:
         cut_share = min(1.0, work.case["queries"] / work.case["keys"])
 
     def miss_factor(splits: int) -> float:
-        if work.group == 1 or cyclic:
+        # Under a window the cyclic walk of key_tile.cuh keeps them in step.
+        if work.group == 1 or work.problem.windowed:
             return 1.0
-        # Under a window, splitting wins it back only for the kernel that adds the most to dQ.
-        if work.problem.windowed:
-            is_missing = _source(work.form) is Source.WIDE and splits == 1
-            return WINDOW_MISS_FACTOR if is_missing else 1.0
         if tiles <= WAVES_IN_STEP * work.hardware.sm_count:
             return 1.0
         tiles_of_head = ceil_div(work.case["keys"], _tiling(work.form).keys)
@@ -192,9 +185,8 @@ def _stores_dq(work: Work) -> bool:
 class _Backward:
     """One call's workspace and launches."""
 
-    def __init__(self, work: Work, deterministic: bool, cyclic: bool) -> None:
+    def __init__(self, work: Work, deterministic: bool) -> None:
         self._work = work
-        self._cyclic = cyclic
         self._deterministic = deterministic
         self._tiling = _tiling(work.form)
         self._rows = work.batches * work.case["heads"] * work.case["queries"]
@@ -268,7 +260,8 @@ class _Backward:
         before = self._before
         last_heads = 1
         if work.problem.corner != "none" and not work.is_ragged and not self._deterministic:
-            waves = CYCLIC_LAST_WAVES if self._cyclic else LAST_SECTION_WAVES
+            is_cyclic = work.problem.windowed and work.group > 1 and not work.form.mask
+            waves = CYCLIC_LAST_WAVES if is_cyclic else LAST_SECTION_WAVES
             last_heads = ceil_div(int(waves * work.hardware.sm_count), before.slots)
         sections = Struct(
             slots=before.slots,
@@ -298,7 +291,7 @@ class _Backward:
         tiling = self._tiling
         tiles = self._before.slots * self._before.heads
         can_split = _can_split(work.form, self._deterministic)
-        splits = _splits(work, tiles, self._cyclic) if can_split else 1
+        splits = _splits(work, tiles) if can_split else 1
         blocks = tiles * splits if splits > 1 else min(tiles, work.hardware.sm_count)
         order = self._order()
         attention = work.attention(out="dk")
@@ -322,7 +315,7 @@ class _Backward:
             attention=attention,
         )
         return Launch(
-            _gemms_function(work.form, self._deterministic, splits > 1, self._cyclic),
+            _gemms_function(work.form, self._deterministic, splits > 1),
             grid=(blocks,),
             block=(32 * CONSUMER_WARPS + 128,),
             arguments=(params,),
@@ -332,14 +325,11 @@ class _Backward:
         )
 
 
-def backward(
-    work: Work, *, deterministic: bool = False, cyclic: bool = False
-) -> Plan | Unsupported:
-    """`cyclic` is for a window with no mask: see key_tile.cuh."""
+def backward(work: Work, *, deterministic: bool = False) -> Plan | Unsupported:
     if work.hardware.target != "sm_90a":
         return Unsupported(f"the backward pass needs sm_90a, not {work.hardware.target}")
     if work.case["queries"] == 0 or work.case["keys"] == 0:
         return Unsupported("the backward pass needs at least one query and one key")
     if work.batches * work.case["heads"] * work.case["queries"] > LONGEST:
         return Unsupported(f"the backward pass takes at most {LONGEST:,} queries in all heads")
-    return _Backward(work, deterministic, cyclic).plan()
+    return _Backward(work, deterministic).plan()

@@ -32,7 +32,7 @@ constexpr int PANEL_BYTES = 128 * TILE_N;
 // Below this, rounding lse loses no more than rounding the logits does.
 constexpr float LEAST_COARSE_LSE = 0x1p12f;
 
-static_assert(!(SPLIT && (RAGGED || DETERMINISTIC)) && !(CYCLIC && (MASK || DETERMINISTIC)));
+static_assert(!(SPLIT && (RAGGED || DETERMINISTIC)));
 
 // The consumers meet at these: when dS is in shared memory, when P is in wide.cu, and before a
 // cluster adds its sums.
@@ -118,7 +118,7 @@ __device__ void each_own_step(const KeyTile& tile, const Attention& attention, i
                               auto take) {
   const int first = SPLIT ? cluster_rank() : 0;
   const int stride = SPLIT ? splits : 1;
-  if constexpr (CYCLIC)
+  if constexpr (WINDOW && !MASK && !DETERMINISTIC)
     tile.each_step_in_cycle(attention.group, attention.window_keys(), first, stride, take);
   else
     tile.each_step(attention.group, first, stride, take);

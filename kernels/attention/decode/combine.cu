@@ -8,19 +8,11 @@
 constexpr int TEAM_THREADS = HEAD_DIM / 4;
 constexpr int TEAMS = THREADS / TEAM_THREADS;
 
-struct CombineParams {
-  const float* partials;
-  int splits;
-  KvCache cache;
-  Attention attention;
-  ROOFTILE_MEMBERS(partials, splits, cache, attention)
-};
-
 // On Hopper this leaves 32 registers, so that blocks can already wait beside those of decode.cu.
 constexpr int BLOCKS_PER_SM = (__CUDA_ARCH__ == 900 ? 2048 : 1024) / THREADS;
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-    attention_combine(const CombineParams params) {
+    attention_combine(const DecodeParams params) {
   __shared__ __align__(16) float joined[TEAMS][PARTIAL_FLOATS];
   const Attention attention = params.attention;
   const int team = threadIdx.x / TEAM_THREADS;
@@ -31,7 +23,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   const int head = blockIdx.x % attention.heads;
   // This is chiefly for its address. The divisions, and the misses in the constant cache, then come
   // before the wait, where they cost nothing.
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(attention.out.at(batch, token, head)));
+  prefetch_l2(attention.out.at(batch, token, head));
   Partial whole;
   grid_dependency_wait();
   grid_launch_dependents();

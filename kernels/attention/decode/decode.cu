@@ -12,21 +12,11 @@
 #include "kv_cache.cuh"
 #include "partial.cuh"
 
-constexpr bool CLUSTERED = CLUSTER_SPLITS > 1;
 constexpr int STEP = 16;
 constexpr int STEP_BYTES = STEP * KEY_BYTES;
 constexpr int WARP_BYTES = STAGES * 2 * STEP_BYTES;
 static_assert(WARPS * WARP_BYTES == SHARED_BYTES && 2 * 16 * 4 * PARTIAL_FLOATS <= WARP_BYTES,
               "a warp's result, and the block's, take the place of its pipeline");
-
-// Keep what is read first near the start: each further line of the constant cache is a miss.
-struct DecodeParams {
-  // Null with one split.
-  float* partials;
-  KvCache cache;
-  Attention attention;
-  ROOFTILE_MEMBERS(partials, cache, attention)
-};
 
 // What a lane has looked up for one step.
 struct StepPlace {
@@ -36,7 +26,6 @@ struct StepPlace {
 
 // Of the keys.
 __device__ inline unsigned own_split() { return CLUSTERED ? cluster_rank() : blockIdx.y; }
-__device__ inline unsigned split_count() { return CLUSTERED ? CLUSTER_SPLITS : gridDim.y; }
 
 // It needs no wait for the kernel before, since L2 is coherent. Padding only makes it useless.
 __device__ inline void prefetch_step(const Attention& attention, int batch, int kv_head, int step) {
@@ -48,7 +37,7 @@ __device__ inline void prefetch_step(const Attention& attention, int batch, int 
   const int size = is_value ? attention.v_head_size : attention.head_size;
 #pragma unroll
   for (int column = 0; column < HEAD_DIM; column += 64)
-    if (column < size) asm volatile("prefetch.global.L2 [%0];" ::"l"(head + column));
+    if (column < size) prefetch_l2(head + column);
 }
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS)
@@ -61,7 +50,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
   const int group = attention.group;
   const Heads<const Element> operands[] = {attention.k, attention.v};
   const int head_sizes[] = {attention.head_size, attention.v_head_size};
-  const unsigned kv_head_in_batch = blockIdx.x / CLUSTER_SPLITS;
+  const unsigned kv_head_in_batch = CLUSTERED ? blockIdx.x / params.splits : blockIdx.x;
   const int kv_head = kv_head_in_batch % (heads / group);
   const int batch = kv_head_in_batch / (heads / group);
   const int first_row = 16 * blockIdx.z;
@@ -70,8 +59,12 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
   const int lane = threadIdx.x % 32;
   const auto token_of = [&](int row) { return (first_row + row) / group; };
   const auto head_of = [&](int row) { return kv_head * group + (first_row + row) % group; };
-  if (CLUSTERED && !PAGE_STEPS)
+  if (CLUSTERED) {
     prefetch_step(attention, batch, kv_head, own_split() * WARPS + warp);
+    // These are chiefly for their addresses, whose misses in the constant cache then cost nothing.
+    prefetch_l2(attention.q.at(batch, token_of(0), head_of(0)));
+    prefetch_l2(attention.out.at(batch, token_of(0), head_of(0)));
+  }
   grid_dependency_wait();
   grid_launch_dependents();
 
@@ -99,7 +92,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
   // The warps of all the splits take steps in turn, so a warp's pages do not depend on the length.
   // Each lane looks up one of them, a round of 32 ahead, so that no copy waits for that load.
   const int first = seen.first / STEP + own_split() * WARPS + warp;
-  const int stride = split_count() * WARPS;
+  const int stride = params.splits * WARPS;
   const unsigned page_steps =
       PAGE_STEPS < 0 ? unsigned(cache.page_tokens) / STEP : max(PAGE_STEPS, 1);
   const auto look_up = [&](int first_turn) {
@@ -218,7 +211,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
       const int row = index / (HEAD_DIM / 4);
       const int column = index % (HEAD_DIM / 4) * 4;
       Partial whole =
-          Partial::of_cluster<CLUSTER_SPLITS>(result(0, 16 + row), column, softmax.log2_scale);
+          Partial::of_cluster(params.splits, result(0, 16 + row), column, softmax.log2_scale);
       needs_slow_path |= whole.finish(attention, batch, token_of(row), head_of(row), column);
     }
     // A block must outlive the reads of its shared memory.

@@ -1,6 +1,7 @@
 // The keys of the decoding kernels: how many each sequence has, and where they lie.
 #pragma once
 
+#include <rooftile/fusion.cuh>
 #include <rooftile/require.cuh>
 
 #include "../slow_path.cuh"
@@ -69,4 +70,14 @@ struct KvCache {
     repair_output(attention, batch, token, head, seen(attention, own, token),
                   MaskLine::of_query(attention, own, head, token), head_in);
   }
+};
+
+// Keep what is read first near the start: each further line of the constant cache is a miss.
+struct DecodeParams {
+  // Null unless combine.cu joins the splits.
+  float* partials;
+  int splits;
+  KvCache cache;
+  Attention attention;
+  ROOFTILE_MEMBERS(partials, splits, cache, attention)
 };

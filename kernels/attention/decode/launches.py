@@ -1,4 +1,4 @@
-"""Decoding's launches: the splits of the keys, and the one that combines them if there are several."""
+"""Decoding's launches: the splits of the keys, and the one that combines them unless a cluster does."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -25,7 +25,7 @@ ANY_PAGES = -1
 # If one wave would leave fewer of the SMs busy than this, the keys are split for two.
 LEAST_BUSY = 0.9
 # The sizes of cluster that may join their own splits, and the most steps that a warp of one then takes.
-CLUSTER_SPLITS = (8, 2)
+CLUSTER_SPLITS = (8, 4, 2)
 MOST_CLUSTERED_STEPS = 8
 
 
@@ -73,8 +73,10 @@ def _warp_bytes(form: Form) -> int:
 
 
 @cache
-def _decode_function(form: Form, warps: int, page_steps: int, cluster_splits: int = 1) -> Function:
-    function = form.function(
+def _decode_function(
+    form: Form, warps: int, page_steps: int, is_clustered: bool = False
+) -> Function:
+    return form.function(
         "attention_decode",
         HERE / "decode.cu",
         "HMMA.16816.F32",
@@ -82,11 +84,8 @@ def _decode_function(form: Form, warps: int, page_steps: int, cluster_splits: in
         PAGE_STEPS=page_steps if page_steps <= ONE_STEP_PAGES else ANY_PAGES,
         STAGES=STAGES,
         SHARED_BYTES=warps * _warp_bytes(form),
-        CLUSTER_SPLITS=cluster_splits,
+        CLUSTERED=int(is_clustered),
     )
-    if cluster_splits == 1:
-        return function
-    return replace(function, opcodes={"sm_90a": function.opcodes["sm_90a"]})
 
 
 @cache
@@ -96,48 +95,35 @@ def _combine_function(form: Form) -> Function:
     )
 
 
-def decode_variants(form: Form, *, paged: bool) -> Iterator[Function]:
+def _cluster_warps(form: Form) -> int:
+    """Few enough for the next launch's blocks to wait beside it."""
+    return {64: 8, 128: 4}.get(form.dims.head, 2)
+
+
+def _cluster_function(form: Form) -> Function:
+    function = _decode_function(form, _cluster_warps(form), NO_PAGES, is_clustered=True)
+    return replace(function, opcodes={"sm_90a": function.opcodes["sm_90a"]})
+
+
+def decode_variants(form: Form, target: str, *, paged: bool) -> Iterator[Function]:
     for warps in (2,) if form.dims.head > 128 else (4, 8):
         for page_steps in (ONE_STEP_PAGES, ANY_PAGES) if paged else (NO_PAGES,):
             yield _decode_function(form.even, warps, page_steps)
     yield _combine_function(form.even)
+    if target == "sm_90a" and not paged:
+        yield _cluster_function(form.even)
 
 
-def _cluster_warps(form: Form) -> int:
-    """Few enough for the next launch's blocks to wait beside it."""
-    return {64: 8, 96: 4, 128: 4}.get(form.dims.head, 2)
-
-
-def clustered_variants(form: Form) -> Iterator[Function]:
-    for splits in CLUSTER_SPLITS:
-        yield _decode_function(form.even, _cluster_warps(form), NO_PAGES, splits)
-
-
-def clustered(work: Work) -> Plan:
+def _cluster_splits(work: Work, tiles: int) -> int | None:
     """On few heads and a short cache, a second launch would take as long as reading the cache."""
-    plan = decode(work)
-    if len(plan.launches) == 1 or _page_tokens(work) or work.hardware.target != "sm_90a":
-        return plan
-    form = work.form.even
-    attend = plan.launches[0]
-    kv_heads, _, row_tiles = attend.grid
-    warps = _cluster_warps(form)
+    if _page_tokens(work) or work.hardware.target != "sm_90a":
+        return None
+    block_keys = _cluster_warps(work.form.even) * MOST_CLUSTERED_STEPS * STEP_KEYS
     for splits in CLUSTER_SPLITS:
-        is_one_wave = kv_heads * row_tiles <= work.hardware.resident_clusters(splits)
-        if is_one_wave and work.case["keys"] <= splits * warps * MOST_CLUSTERED_STEPS * STEP_KEYS:
-            launch = replace(
-                attend,
-                function=_decode_function(form, warps, NO_PAGES, splits),
-                grid=(kv_heads * splits, 1, row_tiles),
-                block=(32 * warps,),
-                arguments=(
-                    Struct(partials=None, cache=_kv_cache(work), attention=work.attention()),
-                ),
-                shared_bytes=warps * _warp_bytes(form),
-                cluster=(splits,),
-            )
-            return Plan((launch,))
-    return plan
+        is_one_wave = tiles <= work.hardware.resident_clusters(splits)
+        if is_one_wave and work.case["keys"] <= splits * block_keys:
+            return splits
+    return None
 
 
 def decode(work: Work) -> Plan:
@@ -146,20 +132,29 @@ def decode(work: Work) -> Plan:
     row_tiles = ceil_div(work.case["queries"] * work.group, TILE_ROWS)
     warps = _warps(work, kv_heads * row_tiles, _warp_bytes(form))
     splits = _splits(work, kv_heads * row_tiles, warps)
-    shared_bytes = warps * _warp_bytes(form)
-    function = _decode_function(form, warps, _page_tokens(work) // STEP_KEYS)
-    partials = Pointer(WORKSPACE) if splits > 1 else None
+    cluster_splits = _cluster_splits(work, kv_heads * row_tiles) if splits > 1 else None
+    if cluster_splits:
+        function = _cluster_function(form)
+        warps = _cluster_warps(form)
+        splits = cluster_splits
+        grid = (kv_heads * splits, 1, row_tiles)
+    else:
+        function = _decode_function(form, warps, _page_tokens(work) // STEP_KEYS)
+        grid = (kv_heads, splits, row_tiles)
+    partials = Pointer(WORKSPACE) if splits > 1 and not cluster_splits else None
     cache = _kv_cache(work)
     attention = work.attention()
+    params = Struct(partials=partials, splits=splits, cache=cache, attention=attention)
     attend = Launch(
         function,
-        grid=(kv_heads, splits, row_tiles),
+        grid=grid,
         block=(32 * warps,),
-        arguments=(Struct(partials=partials, cache=cache, attention=attention),),
-        shared_bytes=shared_bytes,
+        arguments=(params,),
+        shared_bytes=warps * _warp_bytes(form),
+        cluster=(splits,) if cluster_splits else None,
         dependent=work.is_dependent,
     )
-    if splits == 1:
+    if not partials:
         return Plan((attend,))
 
     rows = work.batches * work.case["queries"] * work.case["heads"]
@@ -167,7 +162,7 @@ def decode(work: Work) -> Plan:
         _combine_function(form),
         grid=(rows,),
         block=(COMBINE_THREADS,),
-        arguments=(Struct(partials=partials, splits=splits, cache=cache, attention=attention),),
+        arguments=(params,),
         dependent=work.is_dependent,
     )
     # PARTIAL_FLOATS in partial.cuh.

@@ -21,18 +21,19 @@ struct Partial {
   }
 
   // The join of the rows at this place in the shared memory of each block of the cluster.
-  template <int Blocks>
-  __device__ static Partial of_cluster(const float* row, int column, float log2_scale) {
-    Partial parts[Blocks];
+  __device__ static Partial of_cluster(int blocks, const float* row, int column, float log2_scale) {
+    constexpr int MOST_BLOCKS = 8;
+    Partial parts[MOST_BLOCKS];
 #pragma unroll
-    for (int rank = 0; rank < Blocks; ++rank) {
+    for (int rank = 0; rank < MOST_BLOCKS; ++rank) {
+      if (rank >= blocks) continue;
       const uint4 output = load_from(shared_address(row + column), rank);
       const uint4 totals = load_from(shared_address(row + HEAD_DIM), rank);
       parts[rank] = {__builtin_bit_cast(Vector<float, 4>, output), __uint_as_float(totals.x),
                      __uint_as_float(totals.y)};
     }
 #pragma unroll
-    for (int rank = 1; rank < Blocks; ++rank) parts[0].join(parts[rank], log2_scale);
+    for (int rank = 1; rank < MOST_BLOCKS; ++rank) parts[0].join(parts[rank], log2_scale);
     return parts[0];
   }
 
