@@ -8,11 +8,7 @@ CATALOGUE = Catalogue([ROOT / "kernels"])
 
 from rooftile.parts.gemm import choices, cost, plans, rule, views  # noqa: E402, F401
 
-KERNELS = {
-    k.problem.name[5:]: k
-    for k in CATALOGUE.families["gemm"].kernels
-    if k.name in ("auto", "exact_gelu")
-}
+KERNELS = {k.problem.name[5:]: k for k in CATALOGUE.families["gemm"].kernels if k.name == "auto"}
 GEMMS = {name: kernel.takes or kernel.problem for name, kernel in KERNELS.items()}
 
 

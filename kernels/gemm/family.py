@@ -16,7 +16,7 @@ from .problems import GEMM_BF16, GEMM_E4M3, GEMM_E4M3_FAST, GEMM_F16_F32
 def _with_baselines() -> Iterator[Kernel]:
     for kernel in OURS:
         yield kernel
-        if kernel.name in ("auto", "exact_gelu") and kernel.problem.cold_cases("full"):
+        if kernel.name == "auto" and kernel.problem.cold_cases("full"):
             assert isinstance(kernel.problem, Gemm)
             yield cublaslt_baseline(kernel.problem)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from rooftile.parts.gemm.choices import TECHNIQUES
 
 from .auto.kernels import auto, portable
-from .auto.problems import GEMM_EXACT_GELU, GEMMS
+from .auto.problems import GEMMS
 from .ladder.kernels import LADDER
 from .models import GEMM_MODELS
 from .problems import GEMM_BF16, GEMM_E4M3, GEMM_E4M3_FAST, GEMM_F16_F32, GEMM_HELD_OUT
@@ -31,5 +31,4 @@ KERNELS = [
     replace(auto(GEMM_BF16), problem=GEMM_MODELS, takes=None),
     *(auto(GEMM_MODELS, without=technique) for technique in TECHNIQUES),
     *map(auto, GEMMS),
-    replace(auto(GEMM_EXACT_GELU), name="exact_gelu"),
 ]

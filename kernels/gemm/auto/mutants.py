@@ -8,10 +8,10 @@ from rooftile.parts.gemm.epilogues import activate
 from rooftile.spec import python_kernel
 
 from ..mutants import MODELLED, fast_accumulate
-from .problems import GEMM_EXACT_GELU, GEMMS
+from .problems import GEMMS
 
 MUTANTS = Mutants()
-PROBLEMS = {problem.name.removeprefix("gemm_"): problem for problem in (*GEMMS, GEMM_EXACT_GELU)}
+PROBLEMS = {problem.name.removeprefix("gemm_"): problem for problem in GEMMS}
 SQUARE = {"m": 72, "n": 72, "k": 264}
 BATCH = {"batch": 3, **SQUARE}
 DEEP = {"m": 40, "n": 48, "k": 16384}

@@ -65,8 +65,6 @@ def _joined_swiglu(*, constant_b: bool) -> Joined:
     return Joined(name, "bf16", "tensor", "bf16", epilogue=SWIGLU, constant_b=constant_b)
 
 
-# Its kernel is not called `auto`, since it has not passed on a GPU.
-GEMM_EXACT_GELU = _fused("bf16", "_bias_exact_gelu", BIAS, EXACT_GELU)
 GEMMS = [
     _sixteen_bit("f16", ""),
     *_usual_forms("f16"),
@@ -76,6 +74,7 @@ GEMMS = [
     _fused("bf16", "_alpha_beta", ALPHA, BETA_C),
     _fused("bf16", "_bias_relu", BIAS, RELU),
     _fused("bf16", "_bias_gelu", BIAS, GELU),
+    _fused("bf16", "_bias_exact_gelu", BIAS, EXACT_GELU),
     _fused("bf16", "_bias_silu", BIAS, SILU),
     _fused("bf16", "_bias_residual", BIAS, RESIDUAL),
     _sixteen_bit("bf16", "_swiglu", epilogue=SWIGLU),

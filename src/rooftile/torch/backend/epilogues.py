@@ -141,8 +141,7 @@ def fuse_activation(projection: Projection, options: Options) -> None:
     if name is None:
         reason: str | None = "our epilogues are only ReLU, SiLU and GELU"
     else:
-        reason = options.unproven("epilogue for the exact GELU") if name == "exact_gelu" else None
-        reason = reason or options.unless_forced(policy.epilogue(result))
+        reason = options.unless_forced(policy.epilogue(result))
     if reason:
         note_left("activation", [value(result)], reason)
         return

@@ -16,8 +16,7 @@ def _fake(input: torch.Tensor, weight: torch.Tensor, *_: object) -> torch.Tensor
 def _run_activation(
     input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, activation: str
 ) -> torch.Tensor:
-    kernel = "gemm/exact_gelu" if activation == "exact_gelu" else KERNEL
-    return launch(kernel, f"gemm_bf16_bias_{activation}", input, weight, aligned(bias))
+    return launch(KERNEL, f"gemm_bf16_bias_{activation}", input, weight, aligned(bias))
 
 
 def _run_residual(
