@@ -1,6 +1,6 @@
 """Runs kernels under compute-sanitizer, on cases that are small enough for it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -26,6 +26,7 @@ _SMALL_BYTES = 1 << 23
 _MOST_BYTES = 1 << 30
 # A size that shrinks keeps its remainder by this, and so its ragged edge.
 _KEPT_MULTIPLE = 128
+_CUT_SHARES = (1 / 2, 1 / 4, 1 / 8)
 # CuPy and the libraries probe the driver with calls that are meant to fail.
 _OPTIONS = (
     "--error-exitcode=1",
@@ -46,9 +47,10 @@ def _spanned_bytes(problem: Problem, case: Case) -> int:
     return sum(tensor.span * storage(tensor.dtype).itemsize for tensor in tensors)
 
 
-def _code(kernel: Kernel, case: Case, hardware: Hardware) -> str:
+def _code(kernel: Kernel, case: Case, hardware: Hardware) -> frozenset[str]:
     plan = kernel.plan(case, hardware) if kernel.plan else None
-    return repr([launch.function for launch in plan.launches] if isinstance(plan, Plan) else None)
+    launches = plan.launches if isinstance(plan, Plan) else ()
+    return frozenset(repr(launch.function) for launch in launches)
 
 
 def _size(problem: Problem, case: Case) -> int:
@@ -59,16 +61,21 @@ def _is_small(problem: Problem, case: Case) -> bool:
     return problem.ops(case) <= _SMALL_OPS and problem.bytes(case) <= _SMALL_BYTES
 
 
+def _cuts(case: Case) -> Iterator[Case]:
+    """Each has one long size cut, and the deepest cuts come first."""
+    for share in _CUT_SHARES:
+        for name, size in case.items():
+            cut = int(size * share) // _KEPT_MULTIPLE * _KEPT_MULTIPLE
+            if cut and size >= 4 * _KEPT_MULTIPLE and "_" not in name:
+                yield {**case, name: size - cut}
+
+
 def _shrunk(kernel: Kernel, case: Case, hardware: Hardware) -> Case:
-    """With its long sizes halved for as long as the plan launches the same functions."""
+    """With its long sizes cut for as long as the plan launches the same functions."""
     code = _code(kernel, case, hardware)
     while kernel.plan and not _is_small(kernel.problem, case):
-        halved = (
-            {**case, name: size - size // (2 * _KEPT_MULTIPLE) * _KEPT_MULTIPLE}
-            for name, size in case.items()
-            if size >= 4 * _KEPT_MULTIPLE and "_" not in name
-        )
-        smaller = next((each for each in halved if _code(kernel, each, hardware) == code), None)
+        alike = (each for each in _cuts(case) if _code(kernel, each, hardware) == code)
+        smaller = next(alike, None)
         if not smaller:
             break
         case = smaller
@@ -94,14 +101,14 @@ def small_cases(kernel: Kernel, cases: Sequence[Case], hardware: Hardware) -> li
 def without_large_repeats(
     calls: Sequence[tuple[Kernel, Exercise]], hardware: Hardware
 ) -> list[Exercise]:
-    """Problems share functions, so a large case may have no code that another problem's smaller one lacks."""
+    """Problems and plans share functions, so smaller cases may launch all that a large one does."""
     kept = []
-    seen = set()
+    seen: set[str] = set()
     for kernel, call in sorted(calls, key=lambda each: _size(each[0].problem, each[1].case)):
         code = _code(kernel, call.case, hardware)
-        if not kernel.plan or code not in seen or _is_small(kernel.problem, call.case):
+        if not kernel.plan or not code <= seen or _is_small(kernel.problem, call.case):
             kept.append(call)
-            seen.add(code)
+            seen |= code
     return kept
 
 
