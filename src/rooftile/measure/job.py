@@ -47,6 +47,7 @@ from rooftile.runs.provenance import provenance
 from rooftile.runs.store import FAILURES, Row, Run
 from rooftile.settings.config import VARIANTS, Settings, build_caches
 from rooftile.spec import Case, Experiment, Function, Library, Problem, case_label
+from rooftile.spec.views import is_far
 
 
 class _TimedCase(NamedTuple):
@@ -238,10 +239,16 @@ class Job:
             step = f"{len(results)}/{len(cases)} probe"
             self._progress.case_done(step, problem, case, results[number])
 
-        small_numbers = range(len(small))
+        # Their padding takes tens of GiB, so beside the others they would all run out of memory.
+        alone = [
+            number for number, (problem, case) in enumerate(small) if is_far(problem.tensors(case))
+        ]
+        small_numbers = [number for number in range(len(small)) if number not in alone]
         large_numbers = range(len(small), len(cases))
         owners = self._autotune_all(cases)
         self._pool.share(self._device.memory_bytes, small_numbers, large_numbers, probe, owners)
+        if alone:
+            self._pool.share(self._device.memory_bytes, (), alone, probe)
         for number, (problem, case) in enumerate(cases):
             for entrant in self._entrants(problem):
                 self._recorder.add_probes(entrant, case, results[number][entrant.id])
