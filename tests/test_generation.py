@@ -18,7 +18,8 @@ from torch_device import GPU  # noqa: E402
 
 from rooftile.torch import backend  # noqa: E402
 from rooftile.torch.backend import options  # noqa: E402
-from rooftile.torch.generation import steps  # noqa: E402
+from rooftile.torch.backend.nodes import calls  # noqa: E402
+from rooftile.torch.generation import program, steps  # noqa: E402
 from rooftile.torch.llama import convert  # noqa: E402
 
 # ruff: noqa: F811  (the fixture is imported)
@@ -97,13 +98,26 @@ def test_the_steps_are_replayed_and_as_accurate_as_stock(device, name, padding):
     assert taken()["a CUDA graph"] == 1
 
 
-@pytest.mark.parametrize("batch", [3, 17])
-def test_no_step_runs_a_kernel_that_has_not_passed_on_a_gpu(device, batch):
-    """This model has the exact GELU, and makes its rotary angles by a GEMM in FP32."""
-    model = convert(stock_model("GPTNeoX", device))
-    model.generate(**prompts(device, batch), max_new_tokens=3, **SETTINGS)
-    assert not {"linear_activation with exact_gelu", "matmul"} & set(taken())
-    assert "has not run on a GPU" in reasons("activation") + reasons("gemm")
+def test_a_step_fuses_the_exact_gelu_and_leaves_the_rotary_angles_tiny_gemm(device):
+    stock = stock_model("GPTNeoX", device)
+    assert_follows(convert(copy.deepcopy(stock)), stock, prompts(device, 17))
+    assert "linear_activation with exact_gelu" in taken()
+    assert "matmul" not in taken()
+
+
+@pytest.mark.parametrize("factor", [1.0, 0.5])
+def test_a_rotary_tables_factor_is_dropped_only_if_it_is_one(device, factor, monkeypatch):
+    factors = []
+
+    def runnable(graph, make=program._runnable):
+        factors.extend(node.args[1] for node in calls(graph, torch.ops.aten.mul.Tensor))
+        return make(graph)
+
+    monkeypatch.setattr(program, "_runnable", runnable)
+    stock = stock_model("Llama", device)
+    stock.model.rotary_emb.attention_scaling = factor
+    assert_follows(convert(copy.deepcopy(stock)), stock, prompts(device))
+    assert factors == ([] if factor == 1 else [factor, factor])
 
 
 @pytest.mark.parametrize(

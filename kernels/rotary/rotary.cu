@@ -87,8 +87,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) rotary(const RotaryParams 
   const unsigned column = thread % vectors * 8;
   const unsigned batch = row / tokens;
   const unsigned token = row % tokens;
+  // Attention comes next, and can then fetch its cache while the projection ahead still runs.
+  if (CACHED) grid_launch_dependents();
   grid_dependency_wait();
-  grid_launch_dependents();
+  if (!CACHED) grid_launch_dependents();
   if (!NORMED && !has_work) return;
 
   const Element* x =

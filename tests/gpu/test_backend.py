@@ -172,7 +172,8 @@ def test_a_padded_llama_runs_from_a_cuda_graph_and_reports_from_inductors_cache(
         for _ in range(3):
             assert_as_accurate_as_stock(function, logits_of, model, padded_batch(gpu_device))
         reports.append(backend.report())
-    gemms = {"joined_linear", "gated_linear", "linear_residual", "linear"}
+    # The rotary angles are a GEMM in FP32.
+    gemms = {"joined_linear", "gated_linear", "linear_residual", "linear", "matmul"}
     assert taken() == {ATTENTION, "stored once", *gemms}
     assert counters["aot_autograd"]["autograd_cache_hit"]
     assert reports[0] == reports[1]

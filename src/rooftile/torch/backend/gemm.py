@@ -1,4 +1,4 @@
-"""Replaces the GEMMs of an ATen graph. The fusions that save the most come first."""
+"""Replaces the 16-bit GEMMs of an ATen graph. The fusions that save the most come first."""
 
 from collections.abc import Iterator, Mapping
 from itertools import filterfalse
@@ -17,7 +17,6 @@ OPERATION = "gemm"
 
 
 def rewrite(graph: Graph, options: Options) -> None:
-    fp32.rewrite(graph, options)
     projections = {}
     for node in filterfalse(fp32.is_fp32, calls(graph, aten.mm.default, aten.addmm.default)):
         projection = Projection(node)

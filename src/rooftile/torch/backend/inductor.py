@@ -22,6 +22,7 @@ from torch.fx import Graph, GraphModule
 from rooftile.torch.backend import (
     attention,
     convolution,
+    fp32,
     gemm,
     grouped,
     loss,
@@ -114,6 +115,7 @@ class AtenPass(Pass):
             return
         convolution.rewrite(graph, self._options)
         grouped.rewrite(graph, self._options)
+        fp32.rewrite(graph, self._options)
         gemm.rewrite(graph, self._options)
         tables.rewrite(graph, self._options)
         recomputing.note(graph)

@@ -9,7 +9,16 @@ from torch.fx import Graph, GraphModule
 
 from rooftile.torch.backend import gemm
 from rooftile.torch.backend.decisions import note_taken
-from rooftile.torch.backend.nodes import CAST, aten, calls, insert, replace, value
+from rooftile.torch.backend.nodes import (
+    CAST,
+    aten,
+    calls,
+    insert,
+    is_call,
+    only_user,
+    replace,
+    value,
+)
 from rooftile.torch.backend.options import Options
 from rooftile.torch.backend.patterns import rms_norm_of
 from rooftile.torch.generation import storing
@@ -68,6 +77,7 @@ def program_of(
         gemm.rewrite(graph, OPTIONS)
         storing.rewrite(graph)
         _replace_norms(graph)
+        _remove_unit_factors(graph)
     return Program(_runnable(graph), type(outputs[0]))
 
 
@@ -115,6 +125,14 @@ def _replace_norms(graph: Graph) -> None:
             target = torch.ops.rooftile.rmsnorm.default
             both = insert(result, target, norm.input, norm.weight, norm.eps)
             replace(result, insert(result, operator.getitem, both, 0))
+
+
+def _remove_unit_factors(graph: Graph) -> None:
+    """Most models scale their rotary tables by 1, and each launch adds a microsecond to the step."""
+    for table in calls(graph, aten.cos.default, aten.sin.default):
+        product = only_user(table)
+        if product and is_call(product, aten.mul.Tensor) and product.args == (table, 1.0):
+            replace(product, table)
 
 
 def _runnable(graph: Graph) -> Callable[..., torch.Tensor]:

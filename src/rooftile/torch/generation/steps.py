@@ -100,6 +100,10 @@ class _Run:
         with torch.autocast(self._device.type, enabled=False):
             return self._program.logits(*self._inputs)
 
+    def _next_logits(self) -> torch.Tensor:
+        self.cache.begin_step()
+        return self._logits()
+
     def first_step(self) -> Any:
         return self._finish(self._logits())
 
@@ -109,8 +113,7 @@ class _Run:
         for name, value in arguments.items():
             if isinstance(value, torch.Tensor):
                 self._arguments[name].copy_(value)
-        self.cache.begin_step()
-        return self._finish((self._replay or self._logits)())
+        return self._finish((self._replay or self._next_logits)())
 
     def _finish(self, logits: torch.Tensor) -> Any:
         self.cache.end_step()
@@ -125,7 +128,7 @@ class _Run:
         except IndexError:
             pool = Pool(self._device)
         weakref.finalize(self, idle.append, pool)
-        return CapturedCall(self._logits, pool)
+        return CapturedCall(self._next_logits, pool)
 
 
 class Steps:
