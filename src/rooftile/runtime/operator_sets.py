@@ -71,11 +71,11 @@ OPERATORS = {
     ),
     "flash_attn_with_kvcache": OperatorSet(_ATTENTION, (), shares=("cached_attention",)),
     "chunk_gated_delta_rule": OperatorSet(
-        ("delta/chunked",),
+        ("delta/auto",),
         ("gated_delta_{}", "gated_delta_{}_packed"),
         gradient="the gated delta rule's gradient",
     ),
-    "gated_delta_rule_step": OperatorSet(("delta/recurrent",), ("gated_delta_decode_{}",)),
+    "gated_delta_rule_step": OperatorSet(("delta/auto",), ("gated_delta_decode_{}",)),
     "rotary_embedding": OperatorSet(("rotary/auto",), ("rotary_{}",)),
     "rotary_into_cache": OperatorSet(("rotary/auto",), ("rotary_cache_{}",)),
     "softmax": _rows("softmax_{}", gradient="softmax's gradient"),
@@ -98,7 +98,7 @@ SETS = OPERATORS | {
         ("attention_bwd_{}_packed", "attention_bwd_{}_packed_causal"),
     ),
     "the gated delta rule's gradient": OperatorSet(
-        ("delta/chunked",), ("gated_delta_backward_{}", "gated_delta_backward_{}_packed")
+        ("delta/auto",), ("gated_delta_backward_{}", "gated_delta_backward_{}_packed")
     ),
     "softmax's gradient": _rows("softmax_backward_{}"),
     "log_softmax's gradient": _rows("log_softmax_backward_{}"),
