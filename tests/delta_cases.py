@@ -16,7 +16,7 @@ CASES = {
     "gradients": ("backward_bf16", (2, 66, 1, 2, 128), {"pieces": 1, "consumers": 2}),
     "gradients in pieces": ("backward_f16_packed", (2, 195, 1, 1, 64), {"pieces": 3}),
     "decoding": ("decode_bf16", (2, 3, 2, 4, 128), {}),
-    "decoding one token": ("decode_f16", (3, 1, 1, 1, 64), {"lanes_across": 8}),
+    "decoding one token": ("decode_f16", (3, 1, 1, 1, 64), {}),
 }
 # Slices of wider arrays, as a model and its cache leave them.
 VIEWS = {

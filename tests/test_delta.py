@@ -12,6 +12,7 @@ from rooftile_kernels.delta.chunked import EXACT
 from standin import HARDWARE
 
 from rooftile.build.manifest import build
+from rooftile.formats import decode, encode
 from rooftile.spec import Tensor, outputs_of
 
 FORWARD = PROBLEMS["gated_delta_bf16"]
@@ -38,6 +39,23 @@ def test_bad_starts_are_refused_on_the_device(toolchain, starts):
     plan = launches.plan(PROBLEMS["gated_delta_bf16_packed"], sized(2, 9, 1, 1, 64), HARDWARE)
     with pytest.raises(Fault, match="cu_seqlens"):
         device.bind(plan.launches[:1], {"starts": np.array(starts, np.int32)})()
+
+
+def test_a_nan_spreads_no_further_than_in_transformers_fallback(toolchain):
+    """Each head has one in token 66 of another input. The fallback spoils that chunk, or for a query that token."""
+    device = Emulated()
+    case = sized(1, 68, 5, 5, 64)
+    tensors = FORWARD.tensors(case)
+    operands = dict(FORWARD.inputs(np, np.random.default_rng(0), case, "random"))
+    for head, name in enumerate(("q", "k", "v", "g", "beta")):
+        operands[name][0, 66, head] = encode(np, np.array([np.nan]), tensors[name].dtype)[0]
+    for name in outputs_of(tensors):
+        operands[name] = encode(np, np.zeros(tensors[name].shape), tensors[name].dtype)
+    plan = launches.plan(FORWARD, case, device.hardware, pieces=1)
+    device.bind(plan.launches, operands, np.zeros(plan.workspace_bytes, np.uint8))()
+    is_spoilt = np.isnan(decode(np, operands["out"], "bf16"))[0].any(axis=-1)
+    assert is_spoilt[66].all() and not is_spoilt[:64].any()
+    assert is_spoilt[:, 0].sum() == 1
 
 
 def first_sequence(problem, case, dataset):

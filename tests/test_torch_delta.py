@@ -208,10 +208,9 @@ def test_the_forward_call_refuses_what_cannot_be_done():
 
 
 @pytest.fixture
-def models(device, monkeypatch):
-    """A tiny Qwen3.5 that runs Transformers' own fallback, and a copy that is converted."""
+def qwen(device, monkeypatch):
+    """A tiny Qwen3.5 in FP32 that runs Transformers' own fallback."""
     transformers = pytest.importorskip("transformers")
-    from rooftile.torch.llama import convert_gated_delta
     from rooftile.torch.transformers_delta import CHUNKED, RECURRENT
 
     config = transformers.Qwen3_5TextConfig(
@@ -236,7 +235,75 @@ def models(device, monkeypatch):
     for name in (CHUNKED, RECURRENT):
         # Transformers would call fla-core where that is installed.
         monkeypatch.setattr(file, name, inspect.unwrap(getattr(file, name)))
-    return stock.half(), convert_gated_delta(copy.deepcopy(stock))
+    return stock
+
+
+def with_converted_layer(stock):
+    """The other modules keep their own code, so that only the rule differs."""
+    from rooftile.torch.llama import convert
+
+    converted_layer = convert(copy.deepcopy(stock)).model.layers[0].linear_attn
+    model = copy.deepcopy(stock)
+    model.model.layers[0].linear_attn.__class__ = type(converted_layer)
+    return model
+
+
+@pytest.fixture
+def models(qwen, monkeypatch):
+    """In FP16, where a comparison is eight times as sharp as in the BF16 that `convert` takes."""
+    monkeypatch.setattr("rooftile.torch.transformers_delta.CHUNKED_DTYPES", (torch.float16,))
+    return qwen.half(), with_converted_layer(qwen)
+
+
+def rules_among(launches):
+    names = [each.problem.name for each in launches]
+    return [name.removeprefix("gated_delta_") for name in names if name.startswith("gated_delta")]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rules"),
+    [
+        (torch.bfloat16, ["bf16", "decode_bf16", "decode_bf16"]),
+        (torch.float16, ["decode_f16", "decode_f16"]),
+    ],
+)
+def test_convert_generates_on_our_kernels(device, qwen, launches, dtype, rules):
+    from rooftile.torch.llama import convert
+
+    stock = qwen.to(dtype)
+    result = convert(copy.deepcopy(stock)).generate(
+        torch.randint(50, (1, 6), device=device),
+        max_new_tokens=3,
+        output_logits=True,
+        return_dict_in_generate=True,
+    )
+    assert rules_among(launches) == rules
+    with torch.no_grad():
+        wanted = stock(result.sequences[:, :-1]).logits[:, -3:]
+    assert_near(torch.stack(result.logits, 1), wanted.double(), 10 * torch.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("cause", ["a state past FP16", "packing in a batch", "an older GPU"])
+def test_a_converted_layer_leaves_to_transformers_what_only_that_can_do(
+    device, qwen, launches, monkeypatch, cause
+):
+    from rooftile.torch.transformers_delta import CHUNKED, CONVERTED
+
+    with_converted_layer(qwen.half())
+    rule = getattr(sys.modules[type(qwen).__module__], CHUNKED)
+    dtype = torch.float16 if cause == "a state past FP16" else torch.bfloat16
+    q, k, v, g, beta = tokens(device, dtype=dtype)
+    tensors = (q.repeat(1, 1, 2, 1), k.repeat(1, 1, 2, 1), v)
+    state = 5e4 * torch.randn(2, 2, 64, 64, device=device)
+    options = {"g": g, "beta": beta, "initial_state": state, **NORMALISED}
+    if cause == "packing in a batch":
+        options["cu_seqlens"] = torch.tensor([0, 9, 18], device=device)
+    if cause == "an older GPU":
+        monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+        monkeypatch.setattr("rooftile.torch.transformers_delta.is_hopper", lambda _: False)
+    out, _ = rule(*tensors, **options, **{CONVERTED: True})
+    assert not launches
+    assert out.isfinite().all() and torch.equal(out, rule(*tensors, **options)[0])
 
 
 def test_a_model_matches_transformers_in_logits_and_gradients(device, models, launches):
@@ -279,5 +346,5 @@ def test_a_model_decodes_from_its_cache_after_it_is_unpickled(device, models, la
         output = converted(part, past_key_values=cache, use_cache=True)
         cache = output.past_key_values
         logits.append(output.logits)
-    assert [each.name for each in launches] == ["chunked", "recurrent", "recurrent", "chunked"]
+    assert rules_among(launches) == ["f16", "decode_f16", "decode_f16", "f16"]
     assert_near(torch.cat(logits, 1), stock(ids).logits.double(), 1e-2)

@@ -4,7 +4,7 @@ delta_mean:
   says: On five shapes of Qwen3-Next's layer, the gated delta rule is on average at least 2.5 times as fast as fla-core.
   of: &forward
     table: benchmarks
-    where: { kernel: delta/chunked, problem: gated_delta_bf16, regime: cold }
+    where: { kernel: delta/auto, problem: gated_delta_bf16, regime: cold }
     rows: 5
     column: speedup
     take: geometric_mean
@@ -21,7 +21,7 @@ delta_held_out:
   says: On ten held-out shapes, the gated delta rule is on average at least twice as fast as fla-core.
   of:
     table: benchmarks
-    where: { kernel: delta/chunked, problem: gated_delta_held_out, regime: cold }
+    where: { kernel: delta/auto, problem: gated_delta_held_out, regime: cold }
     rows: 10
     column: speedup
     take: geometric_mean
@@ -39,13 +39,13 @@ delta_backward:
   says: On one sequence of 2,048 or 8,192 tokens, the gated delta rule's backward pass takes on average at most three times as long as its forward pass.
   of:
     table: benchmarks
-    where: { kernel: delta/chunked, problem: gated_delta_backward_bf16, regime: cold, case: "sequences=1 length=???? *" }
+    where: { kernel: delta/auto, problem: gated_delta_backward_bf16, regime: cold, case: "sequences=1 length=???? *" }
     rows: 2
     column: seconds
     take: geometric_mean
   over:
     table: benchmarks
-    where: { kernel: delta/chunked, problem: gated_delta_bf16, regime: cold, case: "sequences=1 length=???? *" }
+    where: { kernel: delta/auto, problem: gated_delta_bf16, regime: cold, case: "sequences=1 length=???? *" }
     rows: 2
     column: seconds
     take: geometric_mean
@@ -56,7 +56,7 @@ delta_decode:
   says: Decoding one token at batch 64, the gated delta rule reaches at least 0.85 of a copy's bandwidth.
   of:
     table: benchmarks
-    where: { kernel: delta/recurrent, problem: gated_delta_decode_bf16, regime: cold, case: "sequences=64 length=1 *" }
+    where: { kernel: delta/auto, problem: gated_delta_decode_bf16, regime: cold, case: "sequences=64 length=1 *" }
     rows: 1
     column: of_limit
   at_least: 0.85

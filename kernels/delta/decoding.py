@@ -22,6 +22,9 @@ SOURCE = Path(__file__).with_name("decode.cu")
 THREADS = 64
 # As in decode.cu.
 LANE_COLUMNS = 4
+# More lanes across read longer runs of the state's rows, and leave each lane more work for each token.
+LANES_FOR_ONE_TOKEN = 8
+LANES_FOR_MORE = 4
 
 
 def _function(dtype: str, head_size: int, lanes_across: int) -> Function:
@@ -38,16 +41,19 @@ def _function(dtype: str, head_size: int, lanes_across: int) -> Function:
 
 
 def variants(problem: Forward, _target: str, lanes_across: int) -> list[Function]:
-    return [_function(problem.dtype, size, lanes_across) for size in HEAD_SIZES]
+    choices = (lanes_across,) if lanes_across else (LANES_FOR_ONE_TOKEN, LANES_FOR_MORE)
+    return [_function(problem.dtype, size, lanes) for size in HEAD_SIZES for lanes in choices]
 
 
 def plan(
-    problem: Forward, case: Case, hardware: Hardware, lanes_across: int = 4
+    problem: Forward, case: Case, hardware: Hardware, lanes_across: int = 0
 ) -> Plan | Unsupported:
-    """More `lanes_across` read longer runs of the state's rows, and need more registers."""
+    """The number of tokens chooses `lanes_across` where it is 0."""
     tensors = problem.tensors(case)
     if reason := objection(case, tensors, hardware):
         return Unsupported(reason)
+    if not lanes_across:
+        lanes_across = LANES_FOR_ONE_TOKEN if case["length"] == 1 else LANES_FOR_MORE
     params = Struct(
         **{name: heads(name, tensors) for name in ("q", "k", "v", "g", "beta", OUTPUT)},
         state=states("state", tensors),

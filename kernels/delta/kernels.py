@@ -1,4 +1,4 @@
-"""Our kernels for the gated delta rule. They have not run on a GPU, so none is named `auto`."""
+"""Our kernels for the gated delta rule: in chunks, or for decoding the recurrence itself."""
 
 from functools import partial
 
@@ -13,7 +13,7 @@ SERVES = ("gated_delta_*",)
 
 def _chunked(problem: Forward, pieces: int = 0, consumers: int = 0) -> Kernel:
     return planned_kernel(
-        "chunked",
+        "auto",
         problem,
         partial(launches.plan, problem, pieces=pieces, consumers=consumers),
         variants=partial(launches.variants, problem),
@@ -21,9 +21,9 @@ def _chunked(problem: Forward, pieces: int = 0, consumers: int = 0) -> Kernel:
     )
 
 
-def _recurrent(problem: Forward, lanes_across: int = 4) -> Kernel:
+def _recurrent(problem: Forward, lanes_across: int = 0) -> Kernel:
     return planned_kernel(
-        "recurrent",
+        "auto",
         problem,
         partial(decoding.plan, problem, lanes_across=lanes_across),
         variants=partial(decoding.variants, problem, lanes_across=lanes_across),
@@ -33,7 +33,7 @@ def _recurrent(problem: Forward, lanes_across: int = 4) -> Kernel:
 
 def _kernel(problem: Forward) -> Kernel:
     if isinstance(problem, Decode):
-        return tunable(partial(_recurrent, problem), lanes_across=(4, 8, 2))
+        return tunable(partial(_recurrent, problem), lanes_across=(0, 4, 8))
     return tunable(partial(_chunked, problem), pieces=(0, 1, 2, 3, 4), consumers=(0, 1, 2))
 
 

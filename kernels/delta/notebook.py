@@ -25,7 +25,7 @@ PASSES = {
     "gated_delta_backward_bf16": "Backward",
     "gated_delta_decode_bf16": "Decoding",
 }
-CONTESTANTS = {"fla": "fla-core", "chunked": "Ours", "recurrent": "Ours", "copy": "A plain copy"}
+CONTESTANTS = {"fla": "fla-core", "auto": "Ours", "copy": "A plain copy"}
 
 
 def tokens(case: str) -> str:

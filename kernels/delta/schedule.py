@@ -1,7 +1,7 @@
 """How a sweep is spread over the SMs: into how many pieces, and with how many warpgroups in a block.
 
 Cutting a sequence shortens its chain of chunks, but all pieces save the last are then swept twice. The costs
-below are counted from the tensor cores' and the memory's rates, and have not been fitted to measurements.
+below are microseconds, fitted to the launches' times on an H100 with 32 value heads of 128.
 """
 
 from typing import NamedTuple
@@ -11,17 +11,19 @@ from rooftile.spec.symbols import cached_choice
 
 PANEL = 64
 MOST_PIECES = 32
-# Cycles for one chunk of heads of 128, by the consumer warpgroups in a block. One alone waits for its own
-# GEMMs, and two keep the tensor cores busy.
-_FULL_CYCLES = {1: 1400, 2: 2200}
-_SUMMARY_CYCLES = {1: 1100, 2: 1500}
+# For one chunk of heads of 128, by the consumer warpgroups in a block. One alone waits for its own GEMMs,
+# and two keep the tensor cores busy.
+_FULL_STEP = {1: 1.03, 2: 1.58}
+_SUMMARY_STEP = {1: 0.72, 2: 1.1}
 # What HBM gives each SM when all of them read.
-_BYTES_PER_CYCLE = 12.5
-_FULL_BYTES = 64 << 10
-_SUMMARY_BYTES = 32 << 10
-# To start a block and move its state, and to join one more piece.
-_BLOCK_CYCLES = 4000
-_JOIN_CYCLES = 4000
+_BYTES_PER_MICROSECOND = 22_000
+_FULL_BYTES = 65 << 10
+_SUMMARY_BYTES = 33 << 10
+# To start a block and move its state.
+_BLOCK = 4
+# To join one more piece, for each state of 128 x 128. The least is an estimate of the latency.
+_JOIN = 0.3
+_LEAST_JOIN = 2.5
 
 
 class Schedule(NamedTuple):
@@ -44,7 +46,7 @@ class Sweep(NamedTuple):
         return self.states * matrices * (self.head_size // PANEL // consumers)
 
     def fastest(self, pieces: int, *, summarises: bool) -> tuple[float, int]:
-        """The cycles of one launch, and its consumers."""
+        """The time of one launch, and its consumers."""
         steps = ceil_div(self.chunks, pieces)
         share = self.head_size / 128
         chunk_bytes = (_SUMMARY_BYTES if summarises else _FULL_BYTES) * share
@@ -52,14 +54,15 @@ class Sweep(NamedTuple):
         choices = []
         for consumers in range(1, self.head_size // PANEL + 1):
             blocks = self.blocks(pieces, consumers, summarises=summarises)
-            step_cycles = (_SUMMARY_CYCLES if summarises else _FULL_CYCLES)[consumers]
-            block_cycles = _BLOCK_CYCLES + steps * step_cycles * (1 + share) / 2
-            choices.append((ceil_div(blocks, self.sm_count) * block_cycles, consumers))
-        cycles, consumers = min(choices)
-        return max(cycles, traffic / _BYTES_PER_CYCLE / self.sm_count), consumers
+            step = (_SUMMARY_STEP if summarises else _FULL_STEP)[consumers]
+            block = _BLOCK + steps * step * (1 + share) / 2
+            choices.append((ceil_div(blocks, self.sm_count) * block, consumers))
+        time, consumers = min(choices)
+        return max(time, traffic / _BYTES_PER_MICROSECOND / self.sm_count), consumers
 
-    def cycles(self, pieces: int) -> float:
-        joining = max(0, pieces - 2) * _JOIN_CYCLES
+    def time(self, pieces: int) -> float:
+        one_join = max(_LEAST_JOIN, _JOIN * self.states * (self.head_size / 128) ** 3)
+        joining = max(0, pieces - 2) * one_join
         summary, _ = self.fastest(pieces, summarises=True)
         full, _ = self.fastest(pieces, summarises=False)
         return summary + joining + full
@@ -72,7 +75,7 @@ def schedule(
     """For that Sweep. It chooses `pieces` and `consumers` where they are 0."""
     sweep = Sweep(states, chunks, head_size, sm_count)
     most = max(1, min(MOST_PIECES, chunks, sm_count // states))
-    pieces = pieces or min(range(1, most + 1), key=sweep.cycles)
+    pieces = pieces or min(range(1, most + 1), key=sweep.time)
     consumers = min(consumers, head_size // PANEL)
     return Schedule(
         pieces,

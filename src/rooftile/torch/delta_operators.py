@@ -7,8 +7,7 @@ import torch
 from rooftile.torch.operators import Context, Operator, aligned, dtype_of, readable, unbroadcast
 from rooftile.torch.replay import Field, launch
 
-CHUNKED = "delta/chunked"
-RECURRENT = "delta/recurrent"
+KERNEL = "delta/auto"
 NAME = "chunk_gated_delta_rule"
 MaybeTensor: TypeAlias = torch.Tensor | None
 
@@ -29,7 +28,7 @@ def _launch_chunked(
     if has_final_state != usual_final_state:
         fields.append(("has_final_state", has_final_state))
     q = given.pop("q")
-    launch(CHUNKED, f"{problem}_{dtype_of(NAME, q=q)}", q, scale=scale, fields=fields, **given)
+    launch(KERNEL, f"{problem}_{dtype_of(NAME, q=q)}", q, scale=scale, fields=fields, **given)
 
 
 def _inputs(
@@ -136,7 +135,7 @@ def _run_step(
     problem = f"gated_delta_decode_{dtype_of('gated_delta_rule_step', q=q)}"
     fields = [] if normalises else [("normalised", False)]
     operands = (readable(q), readable(k), readable(v), g, beta, state)
-    launch(RECURRENT, problem, *operands, scale=scale, out=out, fields=fields)
+    launch(KERNEL, problem, *operands, scale=scale, out=out, fields=fields)
     return out
 
 

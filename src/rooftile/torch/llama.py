@@ -49,21 +49,11 @@ def convert(model: PreTrainedModel) -> PreTrainedModel:
             module.__class__ = _with(Generation, stock)
         elif _is_rms_norm(module):
             module.__class__ = _with(RMSNorm, stock)
-    if takes_our_attention:
-        model.set_attn_implementation(NAME)
-    return model
-
-
-def convert_gated_delta(model: PreTrainedModel) -> PreTrainedModel:
-    """Runs a model's gated delta rule layers on our kernels, in place, and returns it.
-
-    `convert` does not call this, because those kernels have not yet passed on a GPU.
-    """
-    for module in model.modules():
-        stock: type = type(module)
-        if is_delta_layer(stock) and not isinstance(module, _Added):
+        elif is_delta_layer(stock):
             install_switches(stock)
             module.__class__ = _with(GatedDeltaNet, stock)
+    if takes_our_attention:
+        model.set_attn_implementation(NAME)
     return model
 
 

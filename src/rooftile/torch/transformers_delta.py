@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from rooftile.torch.backend.options import is_hopper
 from rooftile.torch.delta import HEAD_SIZES, chunk_gated_delta_rule, gated_delta_rule_step
 from rooftile.torch.operators import DTYPES
 
@@ -18,8 +19,14 @@ CHUNKED = "torch_chunk_gated_delta_rule"
 RECURRENT = "torch_recurrent_gated_delta_rule"
 # The keyword argument that a converted layer adds.
 CONVERTED = "rooftile_converted"
+# The chunked kernels round the state to the inputs' type. In FP16 that overflows where Transformers' own
+# function, which is all FP32, does not.
+CHUNKED_DTYPES = (torch.bfloat16,)
 _OPTIONS = ("initial_state", "output_final_state", "use_qk_l2norm_in_kernel", "cu_seqlens")
-Rule = Callable[..., tuple[torch.Tensor, torch.Tensor | None]]
+Results = tuple[torch.Tensor, torch.Tensor | None]
+Rule = Callable[..., Results]
+# It gives None for a call that it leaves to the stock function.
+OurRule = Callable[..., Results | None]
 
 
 def is_delta_layer(kind: type) -> bool:
@@ -39,18 +46,21 @@ def install_switches(kind: type) -> None:
             setattr(file, name, _switch(stock, ours))
 
 
-def _switch(stock: Rule, ours: Rule) -> Rule:
+def _switch(stock: Rule, ours: OurRule) -> Rule:
     @wraps(stock)
-    def rule(*tensors: Any, **options: Any) -> tuple[torch.Tensor, torch.Tensor | None]:
+    def rule(*tensors: Any, **options: Any) -> Results:
+        results = None
         if options.pop(CONVERTED, False) and _takes(*tensors):
-            return ours(*tensors, **options)
-        return stock(*tensors, **options)
+            results = ours(*tensors, **options)
+        return results or stock(*tensors, **options)
 
     setattr(rule, CONVERTED, True)
     return rule
 
 
 def _takes(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> bool:
+    if q.is_cuda and not is_hopper(q.device):
+        return False
     has_our_type = q.dtype in DTYPES and q.dtype == k.dtype == v.dtype
     return has_our_type and max(k.shape[-1], v.shape[-1]) <= HEAD_SIZES[-1]
 
@@ -62,7 +72,11 @@ def _chunked(
     g: torch.Tensor,
     beta: torch.Tensor,
     **options: Any,
-) -> tuple[torch.Tensor, torch.Tensor | None]:
+) -> Results | None:
+    # Transformers' own function ignores cu_seqlens, and so takes them with any batch.
+    packs_a_batch = options.get("cu_seqlens") is not None and q.shape[0] > 1
+    if packs_a_batch or q.dtype not in CHUNKED_DTYPES:
+        return None
     known = {name: options[name] for name in _OPTIONS if name in options}
     return chunk_gated_delta_rule(q, k, v, g, beta, **known)
 
@@ -74,7 +88,7 @@ def _recurrent(
     g: torch.Tensor,
     beta: torch.Tensor,
     **options: Any,
-) -> tuple[torch.Tensor, torch.Tensor | None]:
+) -> Results | None:
     """The layer is about to copy the final state over its cache's, so that one is updated in place."""
     state = options.get("initial_state")
     has_gradient = torch.is_grad_enabled() and any(
