@@ -15,6 +15,7 @@ CASES = {
     "edges": ("f16_packed", (5, 193, 1, 2, 64), {"pieces": 1}),
     "gradients": ("backward_bf16", (2, 66, 1, 2, 128), {"pieces": 1, "consumers": 2}),
     "gradients in pieces": ("backward_f16_packed", (2, 195, 1, 1, 64), {"pieces": 3}),
+    "several records for a warpgroup": ("bf16", (1, 130, 2, 4, 64), {"pieces": 1, "overlap": 1}),
     "decoding": ("decode_bf16", (2, 3, 2, 4, 128), {}),
     "decoding one token": ("decode_f16", (3, 1, 1, 1, 64), {}),
 }

@@ -25,6 +25,25 @@ def test_it_passes_the_check(toolchain, name):
     assert device.fault(*planned(name, device.hardware)) is None
 
 
+@pytest.mark.parametrize("problem", [FORWARD, BACKWARD], ids=["forward", "backward"])
+def test_sweeps_that_overlap_wait_for_their_records(toolchain, problem):
+    """The emulator runs launches in turn. Without the one that prepares, a sweep must wait for ever."""
+    device = Emulated()
+    case = sized(1, 2, 1, 1, 64)
+    plan = launches.plan(problem, case, device.hardware)
+    assert plan.bytes_to_zero > 0
+    assert device.fault(problem, case, plan, ["random"]) is None
+    sweeps = [each for each in plan.launches if each.function.symbol == "delta_sweep"]
+    with pytest.raises(Fault, match="deadlock"):
+        device.fault(problem, case, replace(plan, launches=(sweeps[-1],)), ["random"])
+
+
+def test_one_long_sequence_is_prepared_on_the_sms_that_its_sweep_leaves():
+    prepare, sweep = launches.plan(FORWARD, sized(1, 8192, 16, 32, 128), HARDWARE).launches
+    assert sweep.arguments[0]["records.progress"] is not None
+    assert prepare.grid[0] + sweep.grid[0] <= HARDWARE.sm_count
+
+
 def test_the_check_notices_pieces_that_are_not_joined(toolchain):
     device = Emulated()
     problem, case, plan = planned("pieces", device.hardware)

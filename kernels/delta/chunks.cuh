@@ -107,10 +107,13 @@ struct Records {
   TensorMap factor_map;
   Element* panels;
   Factors* factors;
+  // For each record, how many warps have written their parts. The counts start from zero. It is
+  // null if the sweeps wait for all of prepare.cu to end.
+  int* progress;
   int panels_each;
   int directions;
   int heads;
-  ROOFTILE_MEMBERS(panel_map, factor_map, panels, factors, panels_each, directions, heads)
+  ROOFTILE_MEMBERS(panel_map, factor_map, panels, factors, progress, panels_each, directions, heads)
 
   // The panels of a record. MIXING is P times the inverse, for the one direction that needs it.
   static constexpr int MIXING = 1;
@@ -125,6 +128,32 @@ struct Records {
 
   __device__ bool has_reverse() const { return directions > REVERSE; }
 
+  __device__ bool are_streamed() const { return progress; }
+
+  // A whole warp calls this when it has written its part of a record.
+  __device__ void announce(int record) const {
+    if (!are_streamed()) return;
+    __syncwarp();
+    if (threadIdx.x % 32 > 0) return;
+    asm volatile("{ .reg .b32 before; atom.release.gpu.global.add.u32 before, [%0], 1; }" ::"l"(
+                     progress + record)
+                 : "memory");
+  }
+
+  // Waits until this thread may load a record. That cannot be for ever: a dependent launch starts
+  // only once every block of prepare.cu has, and those wait for no sweep.
+  __device__ void wait_for(int record) const {
+    if (!are_streamed()) return;
+    int warps;
+    do {
+      asm volatile("ld.acquire.gpu.global.u32 %0, [%1];"
+                   : "=r"(warps)
+                   : "l"(progress + record)
+                   : "memory");
+    } while (warps < WARPGROUP / 32);
+    fence_async_global();
+  }
+
   __device__ int index(const Chunk& chunk, int head) const { return chunk.slot * heads + head; }
 
   __device__ int factors_index(int record, Direction direction) const {
@@ -138,6 +167,10 @@ struct Records {
   __device__ void load(uint32_t to, int record, int panel, uint32_t barrier) const {
     tma_load(to, panel_map, (record * panels_each + panel) * PANEL, 0, barrier);
   }
+
+  __device__ void prefetch(int record, int panel) const {
+    tma_prefetch(panel_map, {(record * panels_each + panel) * PANEL, 0});
+  }
 };
 
 // Loads panels of a chunk of one head, through a map of (batch, heads, seqlen, head_dim).
@@ -149,15 +182,22 @@ __device__ inline void load_chunk(uint32_t to, const TensorMap& map, const Chunk
   }
 }
 
+// Brings all of its panels to L2.
+__device__ inline void prefetch_chunk(const TensorMap& map, const Chunk& chunk, int head) {
+  for (int i = 0; i < HEAD_PANELS; ++i) {
+    tma_prefetch(map, {chunk.batch, head, chunk.first_token, i * PANEL});
+  }
+}
+
 __device__ inline GlobalRows chunk_rows(const Heads<Element>& array, const Chunk& chunk, int head,
                                         int panel) {
   Element* first = array.at(chunk.batch, chunk.first_token, head) + panel * PANEL;
   return {first, array.token_stride, chunk.tokens};
 }
 
-// The whole block calls this, to set up a barrier on which one thread's loads complete.
-__device__ inline void initialise_load_barrier(uint32_t barrier) {
-  if (threadIdx.x == 0) {
+// The whole block calls this. Each group of `threads` sets up a barrier for one thread's loads.
+__device__ inline void initialise_load_barrier(uint32_t barrier, int threads) {
+  if (threadIdx.x % threads == 0) {
     barrier_init(barrier, 1);
     fence_barrier_init();
   }

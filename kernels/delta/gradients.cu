@@ -27,15 +27,19 @@ struct GradientParams {
   Heads<Element> dv;
   Heads<float> dg;
   Heads<float> dbeta;
+  // How many blocks run at once, or 0 for no prefetches.
+  int prefetch_distance;
   int group;
   int normalises;
   float scale;
-  ROOFTILE_MEMBERS(q, k, grad, records, sequences, beta, dq, dk, dv, dg, dbeta, group, normalises,
-                   scale)
+  ROOFTILE_MEMBERS(q, k, grad, records, sequences, beta, dq, dk, dv, dg, dbeta, prefetch_distance,
+                   group, normalises, scale)
 };
 
 constexpr int THREADS = 2 * WARPGROUP;
 constexpr int STATE_BYTES = HEAD_PANELS * TILE_BYTES;
+constexpr int SOLUTION_PANELS = 2 * HEAD_PANELS;
+constexpr int STATE_PANELS = 2 * HEAD_PANELS * HEAD_PANELS;
 enum Role { QUERIES, KEYS };
 
 struct Shared {
@@ -56,20 +60,15 @@ struct Shared {
   float later[2][CHUNK];
   float earlier[CHUNK];
   float state_products[4];
-  uint64_t loaded;
+  // The states are needed last, so they arrive while the weights are made.
+  uint64_t tokens_loaded;
+  uint64_t states_loaded;
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES);
 
 using Rows = AccumulatorFragment<HEAD_DIM>;
 constexpr auto K_MAJOR = SmemMajor::K;
 constexpr auto MN_MAJOR = SmemMajor::MN;
-
-// For each of a thread's two rows.
-struct RowPair {
-  float of[2];
-};
-
-__device__ RowPair for_own_rows(auto value) { return {value(own_row(0)), value(own_row(1))}; }
 
 __device__ void scale_rows(Rows& rows, RowPair factors) {
 #pragma unroll
@@ -88,6 +87,16 @@ __device__ void write_rows(float* to, RowPair values) {
   if (fragment_first_column() > 0) return;
   to[own_row(0)] = values.of[0];
   to[own_row(1)] = values.of[1];
+}
+
+struct Work {
+  Chunk chunk;
+  int key_head;
+};
+
+__device__ Work work_of(const GradientParams& params, int block) {
+  const int key_heads = params.records.heads / params.group;
+  return {params.sequences.chunk_in(block / key_heads), block % key_heads};
 }
 
 class ChunkGradients {
@@ -110,6 +119,8 @@ class ChunkGradients {
       __syncthreads();
       make_weights();
       __syncthreads();
+      barrier_wait(shared_address(&shared_.states_loaded), member % 2);
+      if (uniform_warp_index() == 1 && elect_one()) prefetch_after(member);
       const RowPair reading = add_reading();
       if (role_ == KEYS) {
         add_writing(reading);
@@ -141,21 +152,26 @@ class ChunkGradients {
 
   // The first warp loads the gates, because it may still be reading the last head's.
   __device__ void load(int head, int member) {
-    constexpr int SAVED_BYTES = sizeof shared_.solutions + sizeof shared_.states;
     const Records& records = params_.records;
     const int record = records.index(chunk_, head);
-    const uint32_t loaded = shared_address(&shared_.loaded);
+    const uint32_t loaded = shared_address(&shared_.tokens_loaded);
     const int warp = uniform_warp_index();
     if (warp == 1 && elect_one()) {
-      barrier_expect(loaded, SAVED_BYTES + (member == 0 ? 3 : 1) * TILE_BYTES);
+      barrier_expect(loaded, sizeof shared_.solutions + (member == 0 ? 3 : 1) * TILE_BYTES);
       if (member == 0) {
         load_chunk(input(QUERIES), params_.q, chunk_, key_head_, loaded);
         load_chunk(input(KEYS), params_.k, chunk_, key_head_, loaded);
       }
       load_chunk(grad(), params_.grad, chunk_, head, loaded);
-      for (int i = 0; i < SAVED_BYTES / PANEL_BYTES; ++i) {
+      for (int i = 0; i < SOLUTION_PANELS; ++i) {
         records.load(solution(FORWARD) + i * PANEL_BYTES, record, Records::solution(FORWARD) + i,
                      loaded);
+      }
+      const uint32_t states_loaded = shared_address(&shared_.states_loaded);
+      barrier_expect(states_loaded, sizeof shared_.states);
+      for (int i = 0; i < STATE_PANELS; ++i) {
+        records.load(state(FORWARD) + i * PANEL_BYTES, record, Records::state(FORWARD) + i,
+                     states_loaded);
       }
     }
     if (warp == 0) {
@@ -170,6 +186,31 @@ class ChunkGradients {
       }
     }
     barrier_wait(loaded, member % 2);
+  }
+
+  // Shared memory has no room for the next head's inputs, so they wait in L2. After the last head
+  // come those of a block of the next wave.
+  __device__ void prefetch_after(int member) const {
+    if (!params_.prefetch_distance) return;
+    if (member + 1 < params_.group) {
+      prefetch_head(chunk_, key_head_ * params_.group + member + 1);
+      return;
+    }
+    const int block = blockIdx.x + params_.prefetch_distance;
+    if (block >= gridDim.x) return;
+    const auto [chunk, key_head] = work_of(params_, block);
+    if (chunk.tokens <= 0) return;
+    prefetch_chunk(params_.q, chunk, key_head);
+    prefetch_chunk(params_.k, chunk, key_head);
+    prefetch_head(chunk, key_head * params_.group);
+  }
+
+  __device__ void prefetch_head(const Chunk& chunk, int head) const {
+    const Records& records = params_.records;
+    prefetch_chunk(params_.grad, chunk, head);
+    for (int i = 0; i < SOLUTION_PANELS + STATE_PANELS; ++i) {
+      records.prefetch(records.index(chunk, head), Records::solution(FORWARD) + i);
+    }
   }
 
   // In place, with two threads for each row. Rows past the sequence's end become zeros.
@@ -205,17 +246,20 @@ class ChunkGradients {
 
   // A or B.
   __device__ void make_weights() {
-    AccumulatorFragment<CHUNK> products;
+    Square products;
     multiply<K_MAJOR, K_MAJOR, HEAD_DIM>(products, Sums::REPLACE, read_gradient(),
                                          solution(FORWARD));
     const ColumnFactors log_decay(shared_.log_decay);
     const ColumnFactors beta(shared_.beta);
+    const RowPair row_log_decay = of_own_rows(shared_.log_decay);
+    const RowPair factors = for_own_rows([&](int row) { return read_factor(row); });
     wait_for(products);
     if (role_ == KEYS) write_diagonal(shared_.dbeta, products);
     each_entry([&](int i, int row, int column) {
-      const float decay = fast_exp2(shared_.log_decay[row] - log_decay[i]);
+      const int half = Square::half(i);
+      const float decay = fast_exp2(row_log_decay.of[half] - log_decay[i]);
       const bool counts = column < row + (role_ == QUERIES);
-      products[i] = counts ? products[i] * decay * beta[i] * read_factor(row) : 0;
+      products[i] = choose(counts, products[i] * decay * beta[i] * factors.of[half], 0);
     });
     write_panel<Turned::NO>(weights(role_), RegisterTile<CHUNK>::of(products));
     fence_async_shared();
@@ -343,11 +387,11 @@ class ChunkGradients {
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     delta_gradients(const __grid_constant__ GradientParams params) {
   Shared& shared = *shared_pointer<Shared>(dynamic_shared());
-  initialise_load_barrier(shared_address(&shared.loaded));
+  initialise_load_barrier(shared_address(&shared.tokens_loaded), THREADS);
+  initialise_load_barrier(shared_address(&shared.states_loaded), THREADS);
   grid_dependency_wait();
 
-  const int key_heads = params.records.heads / params.group;
-  const Chunk chunk = params.sequences.chunk_in(blockIdx.x / key_heads);
-  if (chunk.tokens > 0) ChunkGradients(params, shared, chunk, blockIdx.x % key_heads).run();
+  const auto [chunk, key_head] = work_of(params, blockIdx.x);
+  if (chunk.tokens > 0) ChunkGradients(params, shared, chunk, key_head).run();
 }
 ROOFTILE_EXPORT_PARAMS(delta_gradients);

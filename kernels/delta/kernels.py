@@ -11,11 +11,13 @@ from .problems import PROBLEMS, Decode, Forward
 SERVES = ("gated_delta_*",)
 
 
-def _chunked(problem: Forward, pieces: int = 0, consumers: int = 0) -> Kernel:
+def _chunked(
+    problem: Forward, pieces: int = 0, consumers: int = 0, overlap: int | None = None
+) -> Kernel:
     return planned_kernel(
         "auto",
         problem,
-        partial(launches.plan, problem, pieces=pieces, consumers=consumers),
+        partial(launches.plan, problem, pieces=pieces, consumers=consumers, overlap=overlap),
         variants=partial(launches.variants, problem),
         remake=_chunked,
     )
@@ -34,7 +36,13 @@ def _recurrent(problem: Forward, lanes_across: int = 0) -> Kernel:
 def _kernel(problem: Forward) -> Kernel:
     if isinstance(problem, Decode):
         return tunable(partial(_recurrent, problem), lanes_across=(0, 4, 8))
-    return tunable(partial(_chunked, problem), pieces=(0, 1, 2, 3, 4), consumers=(0, 1, 2))
+    overlaps = (launches.default_overlap(problem), 0, 100)
+    return tunable(
+        partial(_chunked, problem),
+        pieces=(0, 1, 2, 3, 4),
+        consumers=(0, 1, 2),
+        overlap=overlaps,
+    )
 
 
 KERNELS = [_kernel(problem) for problem in PROBLEMS.values()]

@@ -31,8 +31,15 @@ PANEL_BYTES = 2 * PANEL * PANEL
 # The floats of chunks.cuh's Factors.
 FACTORS = 4 * CHUNK
 # Each source checks that its layout fits. A sweep makes stages of all that it gets.
-SHARED_BYTES = {"prepare": 35 << 10, "sweep": 227 << 10, "gradients": 180 << 10}
+SHARED_BYTES = {"prepare": 220 << 10, "sweep": 227 << 10, "gradients": 180 << 10}
+PREPARE_WARPGROUPS = 4
 JOIN_COLUMNS = 8
+# Where prepare.cu runs beside a sweep, the percentage of the sweep's idle SMs that it takes. Above 100 some of
+# the sweep waits for it, and at 0 no launches overlap.
+FORWARD_OVERLAP = 100
+BACKWARD_OVERLAP = 100
+# Whether a block of gradients.cu brings the next inputs of its SM to L2 while it works.
+PREFETCHES = True
 MOST_INDEX = 2**31 - 1
 # Keeps a token's index, and a number of chunks times one of pieces, within 32 bits.
 MOST_LENGTH = 2**30
@@ -82,10 +89,16 @@ def variants(problem: Forward, _target: str) -> Iterator[Function]:
 
 
 class _Call:
-    """The workspace has the records' panels, then their factors, and then the pieces' summaries."""
+    """The workspace has the records' progress, their panels and their factors, and then the pieces' summaries."""
 
     def __init__(
-        self, problem: Forward, case: Case, hardware: Hardware, pieces: int, consumers: int
+        self,
+        problem: Forward,
+        case: Case,
+        hardware: Hardware,
+        pieces: int,
+        consumers: int,
+        overlap: int,
     ) -> None:
         self.problem = problem
         self.case = case
@@ -101,8 +114,11 @@ class _Call:
         else:
             chunks = ceil_div(case["length"], CHUNK)
             self.slots = chunks * sequences
+        self.overlap = overlap
+        # Chunks are prepared in the order of their slots, so a second sequence would wait for the first's.
+        may_overlap = bool(overlap and sequences == 1)
         self.sweep = Sweep(
-            sequences * case["value_heads"], chunks, self.head_size, hardware.sm_count
+            sequences * case["value_heads"], chunks, self.head_size, hardware.sm_count, may_overlap
         )
         self.schedule = schedule(*self.sweep, pieces, consumers)
 
@@ -111,7 +127,11 @@ class _Call:
         saved_panels = 1 + 2 * (head_panels + head_panels * head_panels)
         self.panels_each = 2 + saved_panels if isinstance(problem, Backward) else 2
         self.record_count = self.slots * case["value_heads"]
-        self.factors_offset = self.record_count * self.panels_each * PANEL_BYTES
+        progress_bytes = 4 * self.record_count if self.schedule.overlaps else 0
+        self.panels_offset = ceil_div(progress_bytes, PANEL_BYTES) * PANEL_BYTES
+        self.factors_offset = (
+            self.panels_offset + self.record_count * self.panels_each * PANEL_BYTES
+        )
         self.summaries_offset = (
             self.factors_offset + self.record_count * self.directions * 4 * FACTORS
         )
@@ -126,7 +146,13 @@ class _Call:
     def _shared_params(self) -> Struct:
         rows = self.record_count * self.panels_each * PANEL
         records = Struct(
-            panel_map=TensorMap(WORKSPACE, self.problem.dtype, (rows, PANEL), (PANEL, PANEL)),
+            panel_map=TensorMap(
+                WORKSPACE,
+                self.problem.dtype,
+                (rows, PANEL),
+                (PANEL, PANEL),
+                offset_bytes=self.panels_offset,
+            ),
             factor_map=TensorMap(
                 WORKSPACE,
                 "f32",
@@ -135,8 +161,9 @@ class _Call:
                 swizzle_bytes=0,
                 offset_bytes=self.factors_offset,
             ),
-            panels=Pointer(WORKSPACE),
+            panels=Pointer(WORKSPACE, self.panels_offset),
             factors=Pointer(WORKSPACE, self.factors_offset),
+            progress=Pointer(WORKSPACE) if self.schedule.overlaps else None,
             panels_each=self.panels_each,
             directions=self.directions,
             heads=self.case["value_heads"],
@@ -164,7 +191,7 @@ class _Call:
         )
 
     def _sweep_launches(self, direction: str, kind: str) -> Iterator[Launch]:
-        pieces, consumers, summary_consumers = self.schedule
+        pieces, consumers, summary_consumers, _ = self.schedule
         is_forward = direction == "FORWARD"
         summaries = Pointer(WORKSPACE, self.summaries_offset)
         params = self._shared_params() | Struct(
@@ -193,30 +220,51 @@ class _Call:
             yield Launch(_join(self.head_size), (blocks,), (self.head_size,), (joined,))
         yield sweep(kind, consumers)
 
+    def _prepare_blocks(self) -> int:
+        sms = self.sweep.sm_count
+        if self.schedule.overlaps:
+            idle_sms = self.sweep.idle_sms(self.schedule.consumers)
+            sms = min(sms, ceil_div(idle_sms * self.overlap, 100))
+        return min(sms, self.record_count)
+
     def launches(self) -> Iterator[Launch]:
         if self.problem.packed:
             yield Launch(CHECK_STARTS, (1,), (WARPGROUP,), (self._sequences(),))
-        gates = Struct(g=heads("g", self.tensors))
-        yield self._over_chunks("prepare", self.record_count, 1, gates)
+        own = Struct(g=heads("g", self.tensors), record_count=self.record_count)
+        yield self._over_chunks("prepare", self._prepare_blocks(), PREPARE_WARPGROUPS, own)
         for direction, kind in _sweeps(self.problem).items():
             yield from self._sweep_launches(direction, kind)
         if isinstance(self.problem, Backward):
             outputs = {
                 name: heads(name, self.tensors) for name in ("dq", "dk", "dv", "dg", "dbeta")
             }
-            own = Struct(grad=chunk_map("grad", self.tensors), **outputs)
+            own = Struct(
+                grad=chunk_map("grad", self.tensors),
+                prefetch_distance=self.sweep.sm_count if PREFETCHES else 0,
+                **outputs,
+            )
             yield self._over_chunks("gradients", self.slots * self.case["key_heads"], 2, own)
 
 
+def default_overlap(problem: Forward) -> int:
+    return BACKWARD_OVERLAP if isinstance(problem, Backward) else FORWARD_OVERLAP
+
+
 def plan(
-    problem: Forward, case: Case, hardware: Hardware, pieces: int = 0, consumers: int = 0
+    problem: Forward,
+    case: Case,
+    hardware: Hardware,
+    pieces: int = 0,
+    consumers: int = 0,
+    overlap: int | None = None,
 ) -> Plan | Unsupported:
     """schedule.py chooses `pieces` and `consumers` where they are 0."""
+    overlap = default_overlap(problem) if overlap is None else overlap
     if reason := objection(case, problem.tensors(case), hardware):
         return Unsupported(reason)
-    call = _Call(problem, case, hardware, pieces, consumers)
+    call = _Call(problem, case, hardware, pieces, consumers, overlap)
     if case["length"] > MOST_LENGTH or call.record_count * call.panels_each * PANEL > MOST_INDEX:
         return Unsupported("it has too many chunks for 32-bit indices")
     first, *rest = call.launches()
     dependent = [replace(launch, dependent=True) for launch in rest]
-    return Plan((first, *dependent), call.workspace_bytes, zeroed_bytes=0)
+    return Plan((first, *dependent), call.workspace_bytes, zeroed_bytes=call.panels_offset)

@@ -14,6 +14,7 @@ using Element = ElementOf<Output::DTYPE>;
 
 constexpr int WARPGROUP = 128;
 constexpr int PANEL = 64;
+constexpr int WARP_ROWS = 16;
 constexpr int PANEL_BYTES = PANEL * PANEL * sizeof(Element);
 // A vector is 16 bytes, which the swizzle keeps together.
 constexpr int VECTOR = 8;
@@ -35,6 +36,11 @@ __device__ inline int warp_in_group() { return threadIdx.x % WARPGROUP / 32; }
 // Of the warpgroup's 64 rows of accumulators, the one in this thread's `half`.
 __device__ inline int own_row(int half) {
   return 16 * warp_in_group() + fragment_first_row() + 8 * half;
+}
+
+// Both sides are computed first, so this never becomes a branch.
+__device__ inline float choose(bool condition, float if_true, float if_false) {
+  return condition ? if_true : if_false;
 }
 
 __device__ inline uint32_t pack_pair(float low, float high) {
@@ -140,33 +146,44 @@ struct Staging {
   template <Turned turned, int Columns>
   __device__ void store(GlobalRows to, const RegisterTile<Columns>& tile,
                         int first_column = 0) const {
-    constexpr int ROWS_AT_ONCE = WARPGROUP / ROW_VECTORS;
-    // The last panel may still be being read.
-    named_sync(barrier, WARPGROUP);
-    write_panel<turned>(panel, tile, first_column);
-    named_sync(barrier, WARPGROUP);
+    constexpr int ROWS_AT_ONCE = 32 / ROW_VECTORS;
     const int vector = threadIdx.x % ROW_VECTORS;
-    const int first_row = threadIdx.x % WARPGROUP / ROW_VECTORS;
-    Vector<uint32_t, 4> vectors[PANEL / ROWS_AT_ONCE];
+    const int first_row = WARP_ROWS * warp_in_group() + threadIdx.x % 32 / ROW_VECTORS;
+    Element* place = to.first + first_row * to.pitch + vector * VECTOR;
+    // The last panel may still be being read.
+    synchronise<turned>();
+    write_panel<turned>(panel, tile, first_column);
+    synchronise<turned>();
+    Vector<uint32_t, 4> vectors[WARP_ROWS / ROWS_AT_ONCE];
 #pragma unroll
-    for (int i = 0; i < PANEL / ROWS_AT_ONCE; ++i) {
+    for (int i = 0; i < WARP_ROWS / ROWS_AT_ONCE; ++i) {
       const uint32_t from = vector_address(panel, first_row + i * ROWS_AT_ONCE, vector);
       vectors[i] = load_vector<4>(shared_pointer<uint32_t>(from));
     }
 #pragma unroll
-    for (int i = 0; i < PANEL / ROWS_AT_ONCE; ++i) {
+    for (int i = 0; i < WARP_ROWS / ROWS_AT_ONCE; ++i) {
       const int row = first_row + i * ROWS_AT_ONCE;
-      Element* place = to.first + row * to.pitch + vector * VECTOR;
       if (row < to.count) store_vector(reinterpret_cast<uint32_t*>(place), vectors[i]);
+      place += ROWS_AT_ONCE * to.pitch;
+    }
+  }
+
+  // A warp reads only its own rows of the panel, and writes the others' only in a turned tile.
+  template <Turned turned>
+  __device__ void synchronise() const {
+    if constexpr (turned == Turned::YES) {
+      named_sync(barrier, WARPGROUP);
+    } else {
+      __syncwarp();
     }
   }
 };
 
-// The first `threads` threads zero the rows from `first_row` on, in each of some panels. Those rows
-// are another sequence's, and zero times its NaN would be NaN.
+// A group of `threads` threads zeroes the rows from `first_row` on, in each of some panels. Those
+// rows are another sequence's, and zero times its NaN would be NaN.
 __device__ inline void clear_rows(uint32_t tile, int panels, int first_row, int threads) {
 #pragma unroll 1
-  for (int i = threadIdx.x; i < panels * PANEL * ROW_VECTORS; i += threads) {
+  for (int i = threadIdx.x % threads; i < panels * PANEL * ROW_VECTORS; i += threads) {
     if (i / ROW_VECTORS % PANEL >= first_row) shared_pointer<uint4>(tile)[i] = {};
   }
   fence_async_shared();
@@ -219,32 +236,78 @@ __device__ void wait_for(AccumulatorFragment<Columns>& sums) {
   pin(sums.values);
 }
 
-// A number for each of the 64 columns of a fragment, from shared memory.
+// For each of a thread's two rows.
+struct RowPair {
+  float of[2];
+};
+
+__device__ RowPair for_own_rows(auto value) { return {value(own_row(0)), value(own_row(1))}; }
+
+__device__ inline RowPair of_own_rows(const float* all) {
+  return for_own_rows([&](int row) { return all[row]; });
+}
+
+// Of a number for each column in shared memory, the two from `column` on in this thread's part.
+__device__ inline float2 column_pair(const float* all, int column) {
+  return *reinterpret_cast<const float2*>(all + column + fragment_first_column());
+}
+
+// That of a fragment's value `i`.
+__device__ inline float of_column(const float* all, int i) {
+  const float2 pair = column_pair(all, i / 4 * 8);
+  return i % 2 ? pair.y : pair.x;
+}
+
+// All 64 of those numbers, loaded ahead of their use.
 struct ColumnFactors {
   float2 pairs[PANEL / 8];
 
   __device__ explicit ColumnFactors(const float* all) {
 #pragma unroll
-    for (int group = 0; group < PANEL / 8; ++group) {
-      pairs[group] = *reinterpret_cast<const float2*>(all + 8 * group + fragment_first_column());
-    }
+    for (int group = 0; group < PANEL / 8; ++group) pairs[group] = column_pair(all, 8 * group);
   }
 
   // That of the fragment's value `i`.
   __device__ float operator[](int i) const { return i % 2 ? pairs[i / 4].y : pairs[i / 4].x; }
 };
 
-// Calls `visit` with each index of a 64 x 64 fragment, and with its row and column.
+using Square = AccumulatorFragment<PANEL>;
+
+// Calls `visit` with each index of a Square, and with its row and column.
 __device__ void each_entry(auto visit) {
-  using Square = AccumulatorFragment<PANEL>;
 #pragma unroll
   for (int i = 0; i < Square::COUNT; ++i) {
     visit(i, own_row(Square::half(i)), int(fragment_first_column()) + Square::column(i));
   }
 }
 
-__device__ inline void write_diagonal(float* to, const AccumulatorFragment<PANEL>& square) {
-  each_entry([&](int i, int row, int column) {
-    if (row == column) to[row] = square[i];
-  });
+// A Square has 4 x 4 blocks, and a warp has one row of them. This is the column of value `i`'s.
+__device__ constexpr int block_of(int i) { return Square::column(i) / WARP_ROWS; }
+
+// Calls `visit` with each index in that column of blocks.
+__device__ void each_in_block(int block, auto visit) {
+#pragma unroll
+  for (int i = 0; i < WARP_ROWS / 2; ++i) visit(block * WARP_ROWS / 2 + i);
+}
+
+// How far to the right of its own block's diagonal that value lies. Unlike a comparison of whole
+// rows and columns, this is the same in every block, and needs only a few predicates.
+__device__ inline int past_diagonal(int i) {
+  const int column = fragment_first_column() + Square::column(i) % WARP_ROWS;
+  return column - int(fragment_first_row() + Square::row(i));
+}
+
+__device__ inline void write_diagonal(float* to, const Square& square) {
+  const int warp = warp_in_group();
+  const bool is_odd = fragment_first_row() % 2;
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    float value = 0;
+#pragma unroll
+    for (int block = 0; block < PANEL / WARP_ROWS; ++block) {
+      const float* pair = square.pair(half, block * WARP_ROWS + 8 * half);
+      value = choose(block == warp, choose(is_odd, pair[1], pair[0]), value);
+    }
+    if (fragment_first_column() / 2 == fragment_first_row() / 2) to[own_row(half)] = value;
+  }
 }

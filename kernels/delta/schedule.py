@@ -24,12 +24,17 @@ _BLOCK = 4
 # To join one more piece, for each state of 128 x 128. The least is an estimate of the latency.
 _JOIN = 0.3
 _LEAST_JOIN = 2.5
+# To prepare one chunk of one head on an SM. It is an estimate from the bytes.
+_PREPARE = 1.7
 
 
 class Schedule(NamedTuple):
+    """If `overlaps`, the sweeps run beside the launch that prepares their chunks, on the SMs that it leaves."""
+
     pieces: int
     consumers: int
     summary_consumers: int
+    overlaps: bool
 
 
 class Sweep(NamedTuple):
@@ -39,11 +44,20 @@ class Sweep(NamedTuple):
     chunks: int
     head_size: int
     sm_count: int
+    may_overlap: bool
 
     def blocks(self, pieces: int, consumers: int, *, summarises: bool) -> int:
         """A summary has as many columns again for its transition, and the last piece needs none."""
         matrices = 2 * (pieces - 1) if summarises else pieces
         return self.states * matrices * (self.head_size // PANEL // consumers)
+
+    def idle_sms(self, consumers: int) -> int:
+        """Beside a sweep that is not cut."""
+        return self.sm_count - self.blocks(1, consumers, summarises=False)
+
+    def overlaps(self, pieces: int, consumers: int) -> bool:
+        """Pieces must wait for their summaries."""
+        return self.may_overlap and pieces == 1 and 2 * self.idle_sms(consumers) >= self.sm_count
 
     def fastest(self, pieces: int, *, summarises: bool) -> tuple[float, int]:
         """The time of one launch, and its consumers."""
@@ -64,21 +78,28 @@ class Sweep(NamedTuple):
         one_join = max(_LEAST_JOIN, _JOIN * self.states * (self.head_size / 128) ** 3)
         joining = max(0, pieces - 2) * one_join
         summary, _ = self.fastest(pieces, summarises=True)
-        full, _ = self.fastest(pieces, summarises=False)
-        return summary + joining + full
+        full, consumers = self.fastest(pieces, summarises=False)
+        preparing = self.states * self.chunks * _PREPARE
+        if self.overlaps(pieces, consumers):
+            return max(full, preparing / self.idle_sms(consumers))
+        return preparing / self.sm_count + summary + joining + full
 
 
 @cached_choice(4096)
 def schedule(
-    states: int, chunks: int, head_size: int, sm_count: int, pieces: int, consumers: int
+    states: int,
+    chunks: int,
+    head_size: int,
+    sm_count: int,
+    may_overlap: bool,
+    pieces: int,
+    consumers: int,
 ) -> Schedule:
     """For that Sweep. It chooses `pieces` and `consumers` where they are 0."""
-    sweep = Sweep(states, chunks, head_size, sm_count)
+    sweep = Sweep(states, chunks, head_size, sm_count, may_overlap)
     most = max(1, min(MOST_PIECES, chunks, sm_count // states))
     pieces = pieces or min(range(1, most + 1), key=sweep.time)
     consumers = min(consumers, head_size // PANEL)
-    return Schedule(
-        pieces,
-        consumers or sweep.fastest(pieces, summarises=False)[1],
-        consumers or sweep.fastest(pieces, summarises=True)[1],
-    )
+    summary_consumers = consumers or sweep.fastest(pieces, summarises=True)[1]
+    consumers = consumers or sweep.fastest(pieces, summarises=False)[1]
+    return Schedule(pieces, consumers, summary_consumers, sweep.overlaps(pieces, consumers))

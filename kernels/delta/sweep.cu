@@ -7,6 +7,9 @@
 // A long sequence is cut into pieces. A piece maps its first state to its last as S -> M S + B. The
 // SUMMARY pass finds B by starting from zero, and M by starting from the identity with no values.
 // join.cu turns those into each piece's first state, and the next pass runs all pieces at once.
+//
+// A sweep that is not cut and that leaves half of the SMs idle waits for each record alone, and not
+// for the launch before it. So it runs beside prepare.cu, and beside the other direction's sweep.
 #include "chunks.cuh"
 #include "states.cuh"
 
@@ -110,6 +113,7 @@ __device__ void produce(const SweepParams& params, const Work& work) {
     const int record = records.index(chunk, work.head);
     const uint32_t stage = stages.buffer();
     const uint32_t full = stages.full();
+    records.wait_for(record);
     stages.producer_acquire(Stage::BYTES - TILE_BYTES + value_panels * PANEL_BYTES);
     load_chunk(stage + Stage::KEYS, params.k, chunk, key_head, full);
     load_chunk(stage + Stage::VALUES, params.values, chunk, work.head, full, work.first_panel,
@@ -122,6 +126,8 @@ __device__ void produce(const SweepParams& params, const Work& work) {
       records.load(stage + Stage::MIXING, record, Records::MIXING, full);
     }
   }
+  // The next launch takes the end of this one for the end of all before it.
+  if (records.are_streamed()) grid_dependency_wait();
 }
 
 class Consumer {
@@ -319,7 +325,7 @@ extern "C" __global__ void __launch_bounds__((MOST_CONSUMERS + 1) * WARPGROUP, 1
     fence_barrier_init();
   }
   __syncthreads();
-  grid_dependency_wait();
+  if (!params.records.are_streamed()) grid_dependency_wait();
   grid_launch_dependents();
 
   const Work work(params);
