@@ -1,11 +1,43 @@
 """The gated delta rule on small cases. CI emulates them, and tests/gpu runs them."""
 
+from dataclasses import dataclass
+
 import rooftile
+from rooftile.formats import decode, encode
 
 rooftile.problem("gated_delta_bf16")  # makes its family importable
 
 from rooftile_kernels.delta import decoding, launches  # noqa: E402
-from rooftile_kernels.delta.problems import PROBLEMS, Decode, sized  # noqa: E402
+from rooftile_kernels.delta.problems import PROBLEMS, Backward, Decode, Forward, sized  # noqa: E402
+
+
+@dataclass(frozen=True)
+class ShortRows(Forward):
+    """A value over the norm of its key is past FP16, though every result is within it."""
+
+    def datasets(self, case):
+        return ["random"]
+
+    def inputs(self, xp, rng, case, dataset):
+        inputs = dict(super().inputs(xp, rng, case, dataset))
+        factors = {"q": 2**-13, "k": 2**-13, "v": 256, "grad": 2**-6}
+        for name in factors.keys() & inputs.keys():
+            values = decode(xp, inputs[name], "f16")
+            # The other queries and keys keep their lengths.
+            values[:, :: 3 if name in ("q", "k") else 1] *= factors[name]
+            inputs[name] = encode(xp, values, "f16")
+        return inputs
+
+
+@dataclass(frozen=True)
+class ShortRowsBackward(ShortRows, Backward):
+    pass
+
+
+WITH_SHORT_ROWS = {
+    "short_rows": ShortRows("short_rows", "f16", "tensor", has_final_state=True),
+    "short_rows_backward": ShortRowsBackward("short_rows_backward", "f16", "tensor"),
+}
 
 # Each has a problem, its sizes, and the plan's parameters.
 CASES = {
@@ -16,6 +48,8 @@ CASES = {
     "gradients": ("backward_bf16", (2, 66, 1, 2, 128), {"pieces": 1, "consumers": 2}),
     "gradients in pieces": ("backward_f16_packed", (2, 195, 1, 1, 64), {"pieces": 3}),
     "several records for a warpgroup": ("bf16", (1, 130, 2, 4, 64), {"pieces": 1, "overlap": 1}),
+    "short rows": ("short_rows", (1, 70, 1, 1, 128), {"pieces": 1, "consumers": 2}),
+    "gradients of short rows": ("short_rows_backward", (1, 70, 1, 1, 64), {"pieces": 2}),
     "decoding": ("decode_bf16", (2, 3, 2, 4, 128), {}),
     "decoding one token": ("decode_f16", (3, 1, 1, 1, 64), {}),
 }
@@ -29,7 +63,7 @@ VIEWS = {
 
 def planned(name, hardware):
     suffix, sizes, parameters = CASES[name]
-    problem = PROBLEMS[f"gated_delta_{suffix}"]
+    problem = WITH_SHORT_ROWS.get(suffix) or PROBLEMS[f"gated_delta_{suffix}"]
     case = {**sized(*sizes), **VIEWS.get(name, {})}
     plan = decoding.plan if isinstance(problem, Decode) else launches.plan
     return problem, case, plan(problem, case, hardware, **parameters)

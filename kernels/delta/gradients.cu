@@ -234,13 +234,7 @@ class ChunkGradients {
     const float factor = params_.normalises ? inverse_norm(squares) : 1;
     if (threadIdx.x % 2 == 0) shared_.inverse_norms[role_][row] = factor;
 #pragma unroll
-    for (int i = 0; i < VECTORS; ++i) {
-      Vector<float, VECTOR> scaled;
-#pragma unroll
-      for (int j = 0; j < VECTOR; ++j) scaled.at[j] = vectors[i].number(j) * factor;
-      *reinterpret_cast<uint4*>(place(i)) =
-          __builtin_bit_cast(uint4, rounded<Output::DTYPE>(scaled));
-    }
+    for (int i = 0; i < VECTORS; ++i) store_scaled(place(i), vectors[i], factor);
     fence_async_shared();
   }
 

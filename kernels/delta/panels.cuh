@@ -51,6 +51,13 @@ __device__ inline float unpack(uint32_t pair, int which) {
   return Packed<Element, 2>{{pair}}.number(which);
 }
 
+__device__ inline void store_scaled(Element* to, Packed<Element, VECTOR> vector, float factor) {
+  Vector<float, VECTOR> scaled;
+#pragma unroll
+  for (int i = 0; i < VECTOR; ++i) scaled.at[i] = vector.number(i) * factor;
+  *reinterpret_cast<uint4*>(to) = __builtin_bit_cast(uint4, rounded<Output::DTYPE>(scaled));
+}
+
 // 64 rows as wgmma's A in registers. Its numbers are in the order of an AccumulatorFragment's.
 template <int Columns>
 struct RegisterTile {

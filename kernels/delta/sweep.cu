@@ -11,6 +11,7 @@
 // A sweep that is not cut and that leaves half of the SMs idle waits for each record alone, and not
 // for the launch before it. So it runs beside prepare.cu, and beside the other direction's sweep.
 #include "chunks.cuh"
+#include "short_rows.cuh"
 #include "states.cuh"
 
 enum class Pass { OUTPUTS, SUMMARY, SAVE };
@@ -146,10 +147,10 @@ class Consumer {
       const Chunk chunk = work_.chunk(step);
       stages.consumer_wait();
       if (chunk.tokens < CHUNK) {
-        const int threads = work_.consumers * WARPGROUP;
-        clear_rows(stages.buffer(), Stage::INVERSE / PANEL_BYTES, chunk.tokens, threads);
-        named_sync(1 + MOST_CONSUMERS, threads);
+        clear_rows(stages.buffer(), Stage::INVERSE / PANEL_BYTES, chunk.tokens, threads());
+        synchronise();
       }
+      if constexpr (Input::DTYPE == Input::F16) lengthen_short_rows(stages.buffer());
       if constexpr (DIRECTION == FORWARD) {
         step_forward(chunk, stages.buffer());
       } else {
@@ -161,6 +162,25 @@ class Consumer {
   }
 
  private:
+  // Of all the consumers.
+  __device__ int threads() const { return work_.consumers * WARPGROUP; }
+  __device__ void synchronise() const { named_sync(1 + MOST_CONSUMERS, threads()); }
+
+  // Only the reverse sweep rounds anything that has a query's factor.
+  __device__ void lengthen_short_rows(uint32_t stage) const {
+    Factors& factors = *shared_pointer<Factors>(stage + Stage::FACTORS);
+    const bool has_short_query = DIRECTION == REVERSE && any_is_large(factors.query);
+    if (!any_is_large(factors.write) && !has_short_query) return;
+    // Every warp must have seen the factors as they were.
+    synchronise();
+    if (index_ == 0) {
+      lengthen_rows(stage + Stage::KEYS, factors.write, factors.read);
+      if (has_short_query) lengthen_rows(stage + Stage::QUERIES, factors.query);
+      fence_async_shared();
+    }
+    synchronise();
+  }
+
   // The chain runs from the state through `recalled` and `errors` to the state. The outputs' GEMMs
   // are issued between those, so that the tensor cores work while the next operand is rounded.
   __device__ void step_forward(const Chunk& chunk, uint32_t stage) {
