@@ -165,6 +165,26 @@ def test_steps_replay_from_a_cuda_graph(device):
     assert torch.equal(out, wanted) and torch.equal(replayed, eager)
 
 
+@pytest.mark.gpu
+@pytest.mark.xdist_group("gpu")
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_launches_that_overlap_replay_from_a_cuda_graph(device):
+    """One sequence's launches overlap, and those of two do not."""
+    q, k, v, g, beta = tokens(device, 2, 2000, 128, 128)
+    both = [q, k, *(x.repeat_interleave(16, dim=2) for x in (v, g, beta))]
+    wanted, _ = ours.chunk_gated_delta_rule(*both, **NORMALISED)
+    inputs = [x[:1].clone() for x in both]
+    ours.chunk_gated_delta_rule(*inputs, **NORMALISED)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out, _ = ours.chunk_gated_delta_rule(*inputs, **NORMALISED)
+    for sequence in (1, 0, 1):
+        for x, source in zip(inputs, both, strict=True):
+            x.copy_(source[sequence])
+        graph.replay()
+        assert torch.equal(out[0], wanted[sequence])
+
+
 def test_it_compiles_whole(device):
     def loss(*inputs):
         out, state = ours.chunk_gated_delta_rule(*inputs, output_final_state=True, **NORMALISED)
