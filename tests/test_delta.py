@@ -12,6 +12,7 @@ from rooftile_kernels.delta.chunked import EXACT
 from standin import HARDWARE
 
 from rooftile.build.manifest import build
+from rooftile.formats import decode, encode
 from rooftile.spec import Tensor, outputs_of
 
 FORWARD = PROBLEMS["gated_delta_bf16"]
@@ -22,6 +23,25 @@ BACKWARD = PROBLEMS["gated_delta_backward_bf16_packed"]
 def test_it_passes_the_check(toolchain, name):
     device = Emulated()
     assert device.fault(*planned(name, device.hardware)) is None
+
+
+@pytest.mark.parametrize("problem", [FORWARD, BACKWARD], ids=["forward", "backward"])
+def test_sweeps_that_overlap_wait_for_their_records(toolchain, problem):
+    """The emulator runs launches in turn. Without the one that prepares, a sweep must wait for ever."""
+    device = Emulated()
+    case = sized(1, 2, 1, 1, 64)
+    plan = launches.plan(problem, case, device.hardware)
+    assert plan.bytes_to_zero > 0
+    assert device.fault(problem, case, plan, ["random"]) is None
+    sweeps = [each for each in plan.launches if each.function.symbol == "delta_sweep"]
+    with pytest.raises(Fault, match="deadlock"):
+        device.fault(problem, case, replace(plan, launches=(sweeps[-1],)), ["random"])
+
+
+def test_one_long_sequence_is_prepared_on_the_sms_that_its_sweep_leaves():
+    prepare, sweep = launches.plan(FORWARD, sized(1, 8192, 16, 32, 128), HARDWARE).launches
+    assert sweep.arguments[0]["records.progress"] is not None
+    assert prepare.grid[0] + sweep.grid[0] <= HARDWARE.sm_count
 
 
 def test_the_check_notices_pieces_that_are_not_joined(toolchain):
@@ -38,6 +58,23 @@ def test_bad_starts_are_refused_on_the_device(toolchain, starts):
     plan = launches.plan(PROBLEMS["gated_delta_bf16_packed"], sized(2, 9, 1, 1, 64), HARDWARE)
     with pytest.raises(Fault, match="cu_seqlens"):
         device.bind(plan.launches[:1], {"starts": np.array(starts, np.int32)})()
+
+
+def test_a_nan_spreads_no_further_than_in_transformers_fallback(toolchain):
+    """Each head has one in token 66 of another input. The fallback spoils that chunk, or for a query that token."""
+    device = Emulated()
+    case = sized(1, 68, 5, 5, 64)
+    tensors = FORWARD.tensors(case)
+    operands = dict(FORWARD.inputs(np, np.random.default_rng(0), case, "random"))
+    for head, name in enumerate(("q", "k", "v", "g", "beta")):
+        operands[name][0, 66, head] = encode(np, np.array([np.nan]), tensors[name].dtype)[0]
+    for name in outputs_of(tensors):
+        operands[name] = encode(np, np.zeros(tensors[name].shape), tensors[name].dtype)
+    plan = launches.plan(FORWARD, case, device.hardware, pieces=1)
+    device.bind(plan.launches, operands, np.zeros(plan.workspace_bytes, np.uint8))()
+    is_spoilt = np.isnan(decode(np, operands["out"], "bf16"))[0].any(axis=-1)
+    assert is_spoilt[66].all() and not is_spoilt[:64].any()
+    assert is_spoilt[:, 0].sum() == 1
 
 
 def first_sequence(problem, case, dataset):
