@@ -15,8 +15,10 @@ SERVES = ("scan_*", "reduce_f16")
 
 SWEEP = (1, 2, 4, MOST_WARPS)
 SPREADS_INFINITY = {"special": "a tensor core multiplies an infinity by zero, which gives NaN"}
-# How far ahead `auto` prefetches. It stays 0 until `prefetching` has passed on a GPU.
-AUTO_BYTES_AHEAD = 0
+# How far ahead a grid's scan prefetches. The tile must arrive before its block starts, and from 4 MiB
+# ahead an H100's L2 loses some of it again.
+MIB_AHEAD = 2
+AUTO_BYTES_AHEAD = MIB_AHEAD << 20
 SHUFFLE = {
     problem: Tiled(problem, "shuffle", AUTO_BYTES_AHEAD)
     for problem in (SCAN_F16, SCAN_F32, REDUCE_F16)
@@ -79,8 +81,7 @@ WMMA_KERNELS = [_wmma_kernel(per_warp, warps) for per_warp in SWEEP for warps in
 GENERAL_KERNELS = [_general_kernel(scan) for scan in SCANS]
 _TIMED_SCANS = [scan for scan in SCANS if scan.name in TIMED]
 PREFETCHING_KERNELS = [
-    # The tile must arrive before its block starts, and past about 8 MiB ahead L2 has lost it again.
-    tunable(partial(_prefetching_kernel, problem), mib_ahead=(4, 1, 2, 6, 8))
+    tunable(partial(_prefetching_kernel, problem), mib_ahead=(MIB_AHEAD, 0, 1, 3, 4, 6))
     for problem in (SCAN_F16, SCAN_F32, *_TIMED_SCANS)
 ]
 
