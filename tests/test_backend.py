@@ -32,7 +32,7 @@ from torch.nn import functional as F  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 from rooftile.torch import backend  # noqa: E402
-from rooftile.torch.backend import inductor, options, policy, tables  # noqa: E402
+from rooftile.torch.backend import fp32, inductor, options, policy, tables  # noqa: E402
 
 # ruff: noqa: F811  (the fixtures are imported)
 
@@ -433,10 +433,9 @@ def meta(*shape):
 
 def test_the_policy_leaves_the_known_cliffs():
     image = meta(64, 256, 28, 28)
-    assert policy.convolution(meta(256, 256, 3, 3), image, [1, 1], 1) is None
-    assert policy.convolution(meta(64, 3, 7, 7), meta(64, 64, 112, 112), [2, 2], 1) is None
-    assert "grouped" in policy.convolution(meta(256, 8, 3, 3), image, [1, 1], 32)
-    assert "stride" in policy.convolution(meta(64, 32, 3, 3), meta(16, 64, 80, 80), [2, 2], 1)
+    assert policy.convolution(image, meta(256, 256, 3, 3), image, [1, 1], 1) is None
+    pixels = meta(64, 3, 224, 224)
+    assert policy.convolution(pixels, meta(64, 3, 7, 7), meta(64, 64, 112, 112), [2, 2], 1) is None
     alone = {"stands_alone": True, "is_rms_inference": False}
     assert policy.norm(meta(65536, 4096), **alone) is None
     assert "few rows" in policy.norm(meta(32, 4096), **alone)
@@ -483,14 +482,43 @@ def fp32_layer(x, weight, bias):
     return y @ y.mT
 
 
-def test_fp32_gemms_are_taken_in_both_passes_but_only_by_force(normal, graphs):
+def test_fp32_gemms_are_taken_in_both_passes(normal, graphs):
     inputs = [normal(*each, dtype=torch.float32) for each in ((2, 5, 12), (7, 12), (7,))]
     assert_like_eager(fp32_layer, *inputs, compiled_function=compiled(fp32_layer, dynamic=True))
     assert [operators(graph) for graph in graphs] == [{"linear": 1, "matmul": 1}, {"matmul": 4}]
     torch.compiler.reset()
     compiled(fp32_layer, options={})(*inputs)
     assert operators(graphs[-1]) == {"aten.addmm": 1}
-    assert "our FP32 GEMM has not run on a GPU" in reasons("gemm")
+    assert policy.TOO_SHORT in reasons("gemm")
+
+
+def test_a_large_fp32_gemm_is_taken_without_force():
+    with FakeTensorMode():
+        traced = make_fx(torch.mm)(torch.empty(1024, 1024), torch.empty(1024, 1024))
+    fp32.rewrite(traced.graph, options.Options())
+    assert operators(traced.graph) == {"matmul": 1}
+
+
+@pytest.mark.parametrize(
+    ("batch", "channels", "filters", "stride", "groups", "reason"),
+    [
+        (64, 96, 96, 1, 96, None),
+        (64, 128, 128, 2, 32, None),
+        (64, 216, 216, 1, 9, None),
+        (256, 16, 32, 2, 1, None),
+        (1, 96, 96, 1, 96, "too little work"),
+        (64, 58, 58, 1, 58, "groups of this width"),
+        (64, 96, 192, 1, 96, "groups of this width"),
+        (64, 96, 96, 3, 96, "with this stride"),
+        (256, 32, 64, 2, 1, "with a stride"),
+    ],
+)
+def test_which_light_convolutions_are_taken(batch, channels, filters, stride, groups, reason):
+    x = torch.empty(batch, channels, 56, 56, device="meta")
+    weight = torch.empty(filters, channels // groups, 3, 3, device="meta")
+    result = F.conv2d(x, weight, stride=stride, padding=1, groups=groups)
+    given = policy.convolution(x, weight, result, [stride, stride], groups)
+    assert reason in given if reason else given is None
 
 
 def test_fp32_is_left_to_a_program_that_allows_tf32():

@@ -32,6 +32,17 @@ def test_pytorchs_own_samples_pass_with_gradients(device, name, dtype):
 
 
 @pytest.mark.parametrize(
+    ("ours", "theirs", "shapes"),
+    [(linear, F.linear, [(2, 5, 12), (7, 12), (7,)]), (matmul, torch.matmul, [(2, 5, 9), (9, 3)])],
+)
+def test_fp32_keeps_its_accuracy_with_gradients(device, ours, theirs, shapes):
+    if device == "cuda" and torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("the FP32 GEMM needs Hopper")
+    inputs = [torch.randn(shape, device=device, requires_grad=True) for shape in shapes]
+    beside_float64(ours, theirs, *inputs, tolerance=2**-21)
+
+
+@pytest.mark.parametrize(
     ("left", "right"),
     [
         (lambda x: x[0], lambda x: x[0].T),
@@ -126,7 +137,7 @@ def test_out_is_resized_and_counts_as_a_change_in_place(normal):
 def test_what_cannot_be_done_is_named(normal):
     x = normal(4, 4)
     for attempt, message in (
-        (lambda: linear(x.float(), x.float()), "takes float16 and bfloat16, not torch.float32"),
+        (lambda: linear(x.double(), x.double()), "and float32, not torch.float64"),
         (lambda: linear(x, x.half()), "weight is torch.float16"),
         (lambda: linear(x, x, x), r"bias must be .*\[4\]"),
         (lambda: linear(x, x[:, :3]), r"weight \(N, K\)"),

@@ -254,7 +254,7 @@ def test_compile_fills_the_cache_with_no_gpu(toolchain, rooftile, tmp_path):
     ("arguments", "cause"),
     [
         (["linaer"], "The operators are linear, "),
-        (["linear", "--dtype", "f32"], "linear takes bf16 and f16, not f32"),
+        (["conv2d", "--dtype", "f32"], "conv2d takes bf16 and f16, not f32"),
         (["--dtype", "bfloat16"], "unknown --dtype 'bfloat16'"),
         (["linear", "--fields", "padded"], "none of these problems has any fields"),
         (["flash_attn_func", "--fields", "window"], "has no field 'window'"),

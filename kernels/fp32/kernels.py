@@ -28,8 +28,6 @@ from .problems import PROBLEMS
 from .rule import TILE_K, TILE_M, Choice, choose, tile_count
 
 SERVES = ("gemm_f32*",)
-# It is not called `auto`, since it has not passed on a GPU.
-NAME = "pieces"
 
 HERE = Path(__file__).parent
 TARGET = "sm_90a"
@@ -185,6 +183,6 @@ def plan(
 
 
 KERNELS = [
-    Kernel(NAME, problem, (_tiled(128),), partial(plan, problem), variants=variants)
+    Kernel("auto", problem, (_tiled(128),), partial(plan, problem), variants=variants)
     for problem in PROBLEMS
 ]

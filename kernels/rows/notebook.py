@@ -136,7 +136,7 @@ slowest
 
 # %% [markdown]
 # ## The kernels that are timed beside `auto`
-# Where would one be worth choosing?
+# A gain of 1 means that `auto` chose it. Is there a case in which `auto` should have?
 
 # %%
 SAME_CASE = ["dataset_id", "problem", "case"]

@@ -15,12 +15,16 @@ from rooftile.spec import Function, Kernel
 
 SIXTEEN_BIT = ("bf16", "f16")
 DTYPES = (*SIXTEEN_BIT, "f32")
+FP32_GEMM = "fp32/auto"
+_GEMM = ("gemm/auto",)
+_ATTENTION = ("attention/auto",)
 
 
 class OperatorSet(NamedTuple):
     """Each of `kernel_ids` on each of `problems`, in whose names {} stands for a type.
 
     `gradient` names the set that the backward pass needs, and `shares` other sets that it launches from.
+    In FP32, any `fp32_kernel_ids` take the place of `kernel_ids`.
     """
 
     kernel_ids: tuple[str, ...]
@@ -28,22 +32,27 @@ class OperatorSet(NamedTuple):
     dtypes: tuple[str, ...] = SIXTEEN_BIT
     gradient: str | None = None
     shares: tuple[str, ...] = ()
+    fp32_kernel_ids: tuple[str, ...] = ()
 
     def members(self, dtype: str) -> list[tuple[str, str]]:
         problems = [each.format(dtype) for each in self.problems if dtype in self.dtypes]
-        return [(kernel_id, problem) for kernel_id in self.kernel_ids for problem in problems]
+        kernel_ids = self.kernel_ids
+        if dtype == "f32" and self.fp32_kernel_ids:
+            kernel_ids = self.fp32_kernel_ids
+        return [(kernel_id, problem) for kernel_id in kernel_ids for problem in problems]
 
 
 def _rows(*problems: str, gradient: str | None = None) -> OperatorSet:
     return OperatorSet(("rows/auto",), problems, DTYPES, gradient)
 
 
-FP32_GEMM = "fp32/pieces"
-_GEMM = ("gemm/auto",)
-_ATTENTION = ("attention/auto",)
+def _product(*problems: str) -> OperatorSet:
+    return OperatorSet(_GEMM, problems, DTYPES, "matmul", fp32_kernel_ids=(FP32_GEMM,))
+
+
 OPERATORS = {
-    "linear": OperatorSet(_GEMM, ("gemm_{}", "gemm_{}_bias"), gradient="matmul"),
-    "matmul": OperatorSet(_GEMM, ("gemm_{}_batched",), gradient="matmul"),
+    "linear": _product("gemm_{}", "gemm_{}_bias"),
+    "matmul": _product("gemm_{}_batched"),
     "swiglu_linear": OperatorSet(_GEMM, ("gemm_{}_swiglu",), ("bf16",), gradient="matmul"),
     "linear_residual": OperatorSet(_GEMM, ("gemm_{}_alpha_beta",), ("bf16",), gradient="matmul"),
     "grouped_mm": OperatorSet(("grouped/auto",), ("gemm_grouped_{}", "gemm_grouped_{}_nn")),
@@ -106,7 +115,6 @@ SETS = OPERATORS | {
     "rms_norm's gradient": _rows("rmsnorm_backward_{}"),
     "rms_norm and its gradient": OperatorSet((), (), shares=("rms_norm", "rms_norm's gradient")),
     "layer_norm's gradient": _rows("layernorm_backward_{}"),
-    "the GEMM": OperatorSet((FP32_GEMM,), ("gemm_{}", "gemm_{}_bias", "gemm_{}_batched"), ("f32",)),
     "gemv": OperatorSet(("gemv/auto",), ("gemv_{}", "gemv_{}_normed")),
     "a decoding step": OperatorSet(
         ("rotary/auto",), ("rotary_cache_{}_normed",), shares=("gemv", "rotary_into_cache")

@@ -23,28 +23,18 @@ GEMM_DTYPES = {**DTYPES, torch.float32: "f32"}
 Shape = tuple[int, ...]
 
 
-def _operands(operator: str, *tensors: torch.Tensor) -> Tensors:
-    """The FP32 kernel has not passed on a GPU, so only a compile backend that is forced to reaches it."""
-    operands = autocast(*tensors)
-    input = operands[0]
-    if input is not None and input.dtype is torch.float32:
-        # It raises, and names the types that may be given.
-        dtype_of(operator, input=input)
-    return operands
-
-
 def linear(
     input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None
 ) -> torch.Tensor:
-    """As `torch.nn.functional.linear`, in float16 or bfloat16."""
-    return _LINEAR(_operands("linear", input, weight, bias))
+    """As `torch.nn.functional.linear`, in float16 or bfloat16, and on Hopper in float32."""
+    return _LINEAR(autocast(input, weight, bias))
 
 
 def matmul(
     input: torch.Tensor, other: torch.Tensor, *, out: torch.Tensor | None = None
 ) -> torch.Tensor:
-    """As `torch.matmul`, in float16 or bfloat16."""
-    result = _MATMUL(_operands("matmul", input, other))
+    """As `torch.matmul`, in float16 or bfloat16, and on Hopper in float32."""
+    result = _MATMUL(autocast(input, other))
     if out is None:
         return result
     if result.requires_grad or (out.requires_grad and torch.is_grad_enabled()):

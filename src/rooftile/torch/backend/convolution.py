@@ -32,12 +32,15 @@ def rewrite(graph: Graph, options: Options) -> None:
     for node in calls(graph, aten.convolution.default):
         call = _Call(*node.args)
         result = value(node)
+        x = value(call.input)
         weight = value(call.weight)
-        tensors = [value(call.input), weight]
+        tensors = [x, weight]
         reason = (
             options.excludes(OPERATION, result)
             or _unsupported(call, result)
-            or options.unless_forced(policy.convolution(weight, result, call.stride, call.groups))
+            or options.unless_forced(
+                policy.convolution(x, weight, result, call.stride, call.groups)
+            )
         )
         if reason:
             note_left(OPERATION, tensors, reason)

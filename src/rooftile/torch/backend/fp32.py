@@ -40,4 +40,4 @@ def _objection(gemm: Projection, options: Options) -> str | None:
         return reason
     depth = traced_shape(value(gemm.input))[-1]
     flops = 2 * math.prod(traced_shape(result)) * depth
-    return options.unproven("FP32 GEMM") or options.unless_forced(policy.fp32_gemm(flops))
+    return options.unless_forced(policy.fp32_gemm(flops))

@@ -1,6 +1,6 @@
 """Where our kernels are no slower than PyTorch's. Each function gives the reason to leave an operation, or None.
 
-The limits follow the measurements in recorded/, on an H100 and an H200. What is far from every measured case
+The limits follow measurements on an H100 and an H200. What is far from every measured case
 is left. A dynamic size counts as it was in the traced call, and no guard is added for it.
 """
 
@@ -34,6 +34,10 @@ CHANNEL_STEP = 64
 # What the kernel for a network's first layer takes.
 MOST_STEM_CHANNELS = 4
 MOST_STEM_WEIGHTS = 320
+# Depthwise, grouped and narrow layers are bound by memory, so the elements that they move measure their work.
+NARROW_CHANNELS = (16, 32)
+MOST_LIGHT_STRIDE = 2
+LEAST_LIGHT_ELEMENTS = 2**24
 # On shorter rows Inductor's norms are as fast, and on few rows they are faster.
 LEAST_NORM_LENGTH = 4096
 LEAST_NORM_ELEMENTS = 2**26
@@ -110,14 +114,25 @@ def attention(query: torch.Tensor, value: torch.Tensor) -> str | None:
     return TOO_SHORT if flops < LEAST_FLOPS else None
 
 
+def _is_light(channels: int, filters: int, groups: int) -> bool:
+    """Whether it is a depthwise, grouped or narrow layer of a kind that we win. The counts are a group's."""
+    if groups == 1:
+        return channels in NARROW_CHANNELS and filters in NARROW_CHANNELS
+    is_supported = channels % 8 == 0 or (channels in (1, 4) and channels * groups % 8 == 0)
+    return channels == filters and is_supported
+
+
 def convolution(
-    weight: torch.Tensor, result: torch.Tensor, stride: list[int], groups: int
+    input: torch.Tensor, weight: torch.Tensor, result: torch.Tensor, stride: list[int], groups: int
 ) -> str | None:
     filters, channels, height, width = traced_shape(weight)
-    if groups > 1:
-        return "cuDNN is faster on grouped and depthwise convolutions"
     if height * width == 1:
         return "cuDNN is as fast on a 1 x 1 filter"
+    if max(stride) <= MOST_LIGHT_STRIDE and _is_light(channels, filters // groups, groups):
+        elements = math.prod(traced_shape(input)) + math.prod(traced_shape(result))
+        return TOO_SHORT if elements < LEAST_LIGHT_ELEMENTS else None
+    if groups > 1:
+        return "cuDNN is as fast or faster on groups of this width or with this stride"
     weights = channels * height * width
     is_stem = channels <= MOST_STEM_CHANNELS and weights <= MOST_STEM_WEIGHTS
     if not is_stem and max(stride) > 1:
