@@ -79,7 +79,7 @@ def planning():
     noted = []
     with running_on("cpu", partial(Planned, noted)), pytest.MonkeyPatch.context() as patch:
         patch.setattr(Replayed, "__call__", lambda self, xs, options: self._run(*xs, *options))
-        patch.setattr(operators, "_is_traced", lambda: False)
+        patch.setattr(operators, "is_traced", lambda: False)
         patch.setattr(contest, "DEVICE", "cpu")
         with LayoutsOnly():
             yield noted

@@ -7,6 +7,7 @@ torch = pytest.importorskip("torch")
 from torch_device import beside_float64, device, samples_of  # noqa: E402, F401
 
 import rooftile.torch as ours  # noqa: E402
+from rooftile.torch import constants  # noqa: E402
 
 # ruff: noqa: F811  (the fixture is imported)
 F = torch.nn.functional
@@ -43,6 +44,15 @@ def test_pytorchs_own_samples_pass_with_gradients(device, name, dtype):
 def normal(device):
     torch.manual_seed(0)
     return lambda *shape: torch.randn(shape, device=device, requires_grad=True)
+
+
+def test_a_missing_parameter_is_made_once_even_in_inference_mode(normal, monkeypatch):
+    monkeypatch.setattr(constants, "_KEPT", {})
+    x = normal(3, 8)
+    with torch.inference_mode():
+        ours.layer_norm(x.detach(), (8,))
+    monkeypatch.delattr(torch, "full")
+    beside_float64(ours.layer_norm, F.layer_norm, x, (8,), tolerance=1e-5)
 
 
 def test_smoothing_and_weights_and_views(normal):

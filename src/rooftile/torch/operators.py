@@ -68,7 +68,7 @@ class Operator:
                 return self._dispatch(tensors, options)
             if each.requires_grad:
                 needs_gradient = True
-        if _is_traced():
+        if is_traced():
             return self._dispatch(tensors, options)
         if needs_gradient and torch.is_grad_enabled():
             if options:
@@ -114,7 +114,7 @@ def _autograd_function(
     return type(f"rooftile_{name}", (torch.autograd.Function,), methods)
 
 
-def _is_traced() -> bool:
+def is_traced() -> bool:
     """Whether a dispatch mode, a functorch transform, a tracer or a profiler needs to see the call."""
     core = torch._C
     return bool(

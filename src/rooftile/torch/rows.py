@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
+from rooftile.torch.constants import constant_vector
 from rooftile.torch.mean_cross_entropy import MEAN_CROSS_ENTROPY
 from rooftile.torch.operators import Operator
 from rooftile.torch.row_operators import (
@@ -199,7 +200,7 @@ def _normalised(
     for name, parameter in parameters.items():
         if parameter is None:
             neutral = 1 if name == "weight" else 0
-            vectors.append(x.new_full((math.prod(shape),), neutral))
+            vectors.append(constant_vector(x, math.prod(shape), neutral))
         else:
             vectors.append(parameter.flatten().to(x.dtype))
     out = operator((x.flatten(-axes), *vectors), as_float("eps", eps))[0]
