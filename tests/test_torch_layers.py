@@ -28,6 +28,13 @@ def test_pytorchs_own_samples_of_conv2d_pass(device):
         beside_float64(conv2d, theirs, *arguments, tolerance=2**-7, **options)
 
 
+def test_conv2d_transposes_channels_first_images_itself(normal):
+    weight = normal(8, 16, 1, 1).detach().contiguous(memory_format=torch.channels_last)
+    for batch in (2, 2, 3, 4, 5, 6):
+        x = normal(batch, 16, 2, 3).detach()
+        beside_float64(conv2d, torch.nn.functional.conv2d, x, weight, tolerance=2**-7)
+
+
 @pytest.mark.parametrize("is_transposed", [False, True])
 def test_grouped_mm_multiplies_each_group_by_its_own_matrix(normal, is_transposed):
     a = normal(9, 16)

@@ -56,7 +56,7 @@ OPERATORS = {
     "swiglu_linear": OperatorSet(_GEMM, ("gemm_{}_swiglu",), ("bf16",), gradient="matmul"),
     "linear_residual": OperatorSet(_GEMM, ("gemm_{}_alpha_beta",), ("bf16",), gradient="matmul"),
     "grouped_mm": OperatorSet(("grouped/auto",), ("gemm_grouped_{}", "gemm_grouped_{}_nn")),
-    "conv2d": OperatorSet(("conv/auto",), ("conv2d_{}", "conv2d_{}_bias")),
+    "conv2d": OperatorSet(("conv/auto",), ("conv2d_{}", "conv2d_{}_bias"), shares=("transpose",)),
     "scaled_dot_product_attention": OperatorSet(
         _ATTENTION,
         ("attention_fwd_{}", "attention_fwd_{}_causal_top_left"),
@@ -115,6 +115,7 @@ SETS = OPERATORS | {
     "rms_norm's gradient": _rows("rmsnorm_backward_{}"),
     "rms_norm and its gradient": OperatorSet((), (), shares=("rms_norm", "rms_norm's gradient")),
     "layer_norm's gradient": _rows("layernorm_backward_{}"),
+    "transpose": OperatorSet(("transpose/auto",), ("transpose_{}",)),
     "gemv": OperatorSet(("gemv/auto",), ("gemv_{}", "gemv_{}_normed")),
     "a decoding step": OperatorSet(
         ("rotary/auto",), ("rotary_cache_{}_normed",), shares=("gemv", "rotary_into_cache")

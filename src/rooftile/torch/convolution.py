@@ -17,6 +17,9 @@ from rooftile.torch.replay import launch
 from rooftile.torch.scalars import as_int
 
 KERNEL = "conv/auto"
+TRANSPOSE = "transpose/auto"
+# With fewer, most of a tile of the transpose would be empty.
+LEAST_TRANSPOSED_CHANNELS = 16
 Pair = int | Sequence[int]
 
 
@@ -117,6 +120,19 @@ def _channels_last(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.permute(0, 2, 3, 1)
 
 
+def _input(x: torch.Tensor, dtype: str) -> torch.Tensor:
+    """As a contiguous NHWC. Our transpose is faster than PyTorch's copy if it can move whole vectors."""
+    batch, channels, height, width = x.shape
+    moved = _channels_last(x)
+    if moved.is_contiguous() or not x.is_contiguous() or channels < LEAST_TRANSPOSED_CHANNELS:
+        return aligned(moved)
+    if channels % 2 or height * width % 2:
+        return aligned(moved)
+    planes = x.view(batch, channels, height * width)
+    pixels: torch.Tensor = launch(TRANSPOSE, f"transpose_{dtype}", planes)
+    return pixels.view(moved.shape)
+
+
 def _run(
     x: torch.Tensor,
     weight: torch.Tensor,
@@ -129,8 +145,9 @@ def _run(
     out = _fake(x, weight, bias, stride, padding, dilation, groups)
     if not out.numel():
         return out
-    problem = f"conv2d_{dtype_of('conv2d', input=x)}"
-    operands = [aligned(_channels_last(x)), aligned(_channels_last(weight))]
+    dtype = dtype_of("conv2d", input=x)
+    problem = f"conv2d_{dtype}"
+    operands = [_input(x, dtype), aligned(_channels_last(weight))]
     if bias is not None:
         problem += "_bias"
         operands.append(aligned(bias))
