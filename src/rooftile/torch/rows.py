@@ -149,16 +149,24 @@ def _losses_of_labels(
         labels = torch.where(is_counted, target, 0)
         shares = torch.where(is_counted, weight.float()[labels], 0)
         losses = losses * shares
-    if label_smoothing:
+    if not label_smoothing:
+        return torch.where(is_counted, losses, 0), shares
+    is_ignored = ~is_counted
+    logits = x.to(torch.float32, copy=True)
+    if logits.requires_grad:
         # Selected before the softmax too, whose gradient would be NaN in a row that holds one.
-        logits = torch.where(is_counted[..., None], x, 0)
-        uniform = _soft_losses(logits, weight, label_smoothing / x.shape[-1])
-        losses = losses * (1 - label_smoothing) + uniform
-    return torch.where(is_counted, losses, 0), shares
+        logits.masked_fill_(is_ignored[..., None], 0)
+    logarithms = LOG_SOFTMAX((logits,))
+    if weight is not None:
+        logarithms = logarithms * weight.float()
+    # On small inputs each launch counts, so the scaling is part of the addition.
+    alpha = -label_smoothing / x.shape[-1]
+    losses = torch.add(losses * (1 - label_smoothing), logarithms.sum(-1), alpha=alpha)
+    return losses.masked_fill_(is_ignored, 0), shares
 
 
 def _soft_losses(
-    x: torch.Tensor, weight: torch.Tensor | None, probabilities: torch.Tensor | float
+    x: torch.Tensor, weight: torch.Tensor | None, probabilities: torch.Tensor
 ) -> torch.Tensor:
     if weight is not None:
         probabilities = probabilities * weight.float()
