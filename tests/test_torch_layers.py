@@ -28,10 +28,11 @@ def test_pytorchs_own_samples_of_conv2d_pass(device):
         beside_float64(conv2d, theirs, *arguments, tolerance=2**-7, **options)
 
 
-def test_conv2d_transposes_channels_first_images_itself(normal):
+@pytest.mark.parametrize("width", [3, 4], ids=["transposed", "in place"])
+def test_conv2d_needs_no_copy_by_pytorch_of_channels_first_images(normal, width):
     weight = normal(8, 16, 1, 1).detach().contiguous(memory_format=torch.channels_last)
     for batch in (2, 2, 3, 4, 5, 6):
-        x = normal(batch, 16, 2, 3).detach()
+        x = normal(batch, 16, 2, width).detach()
         beside_float64(conv2d, torch.nn.functional.conv2d, x, weight, tolerance=2**-7)
 
 

@@ -56,7 +56,9 @@ OPERATORS = {
     "swiglu_linear": OperatorSet(_GEMM, ("gemm_{}_swiglu",), ("bf16",), gradient="matmul"),
     "linear_residual": OperatorSet(_GEMM, ("gemm_{}_alpha_beta",), ("bf16",), gradient="matmul"),
     "grouped_mm": OperatorSet(("grouped/auto",), ("gemm_grouped_{}", "gemm_grouped_{}_nn")),
-    "conv2d": OperatorSet(("conv/auto",), ("conv2d_{}", "conv2d_{}_bias"), shares=("transpose",)),
+    "conv2d": OperatorSet(
+        ("conv/auto",), ("conv2d_{}", "conv2d_{}_bias"), shares=("transpose", "matmul")
+    ),
     "scaled_dot_product_attention": OperatorSet(
         _ATTENTION,
         ("attention_fwd_{}", "attention_fwd_{}_causal_top_left"),

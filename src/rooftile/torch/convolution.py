@@ -13,6 +13,7 @@ from rooftile.torch.operators import (
     empty_permuted,
     refuse_gradients,
 )
+from rooftile.torch.products import KERNEL as GEMM
 from rooftile.torch.replay import launch
 from rooftile.torch.scalars import as_int
 
@@ -133,6 +134,23 @@ def _input(x: torch.Tensor, dtype: str) -> torch.Tensor:
     return pixels.view(moved.shape)
 
 
+def _is_gemm_of_planes(x: torch.Tensor, weight: torch.Tensor) -> bool:
+    """Whether the filter is 1 x 1, and the GEMM can read channels-first images where they lie."""
+    _, _, height, width = x.shape
+    if weight.shape[2:] != (1, 1) or _channels_last(x).is_contiguous():
+        return False
+    return bool(x.is_contiguous() and height * width * x.itemsize % 16 == 0)
+
+
+def _multiply_planes(x: torch.Tensor, weight: torch.Tensor, out: torch.Tensor, dtype: str) -> None:
+    """Each image is a transposed matrix, with a row for each pixel."""
+    batch, channels, height, width = x.shape
+    filters = weight.shape[0]
+    pixels = x.view(batch, channels, height * width).mT
+    results = _channels_last(out).view(batch, height * width, filters)
+    launch(GEMM, f"gemm_{dtype}_batched", pixels, weight.view(filters, channels), out=results)
+
+
 def _run(
     x: torch.Tensor,
     weight: torch.Tensor,
@@ -146,6 +164,10 @@ def _run(
     if not out.numel():
         return out
     dtype = dtype_of("conv2d", input=x)
+    is_plain = (*stride, *padding, groups) == (1, 1, 0, 0, 1) and bias is None
+    if is_plain and _is_gemm_of_planes(x, weight):
+        _multiply_planes(x, weight, out, dtype)
+        return out
     problem = f"conv2d_{dtype}"
     operands = [_input(x, dtype), aligned(_channels_last(weight))]
     if bias is not None:
