@@ -23,6 +23,10 @@ CASES = {
         {"a_offset": 1, "b_stride0": 2, "b_stride1": 47, "out_stride0": 25, "out_offset": 3},
     ),
     "no tiles": ("_bias", (3, 5, 11), Choice(0), {"batch": 2}),
+    "one row": ("_bias", (1, 37, 140), None, {}),
+    "a few rows of a batch": ("_bias", (3, 6, 600), None, {"batch": 2}),
+    "one row by columns": ("_nn", (1, 132, 44), None, {}),
+    "a few columns": ("_tn", (20, 2, 36), None, {"b_stride0": 1, "b_stride1": 36}),
     "no K": ("_bias", (3, 5, 0), None, {}),
 }
 

@@ -60,10 +60,25 @@ def test_the_rule():
         (launch,) = plan(GEMM_F32, case, HARDWARE).launches
         assert launch.function.source.defines["TILE_N"] == 128
     # The weights go through registers, and every SM streams some.
-    assert choose(1, 1, 4096, 4096, 132) == Choice(32, slices=4, exchanged=True)
+    assert choose(1, 8, 4096, 4096, 132) == Choice(32, slices=4, exchanged=True)
     assert choose(4096, 4, 4, 4, 132) == Choice(0)
     assert plan(GEMM_F32, {"m": 0, "n": 8, "k": 8}, HARDWARE) == Plan(())
     assert "at most" in plan(GEMM_F32, {"m": 2**31, "n": 1, "k": 1}, HARDWARE).reason
+
+
+@pytest.mark.parametrize(
+    ("sizes", "symbol"),
+    [
+        ((1, 4096, 4096), "gemm_f32_few_rows"),
+        ((4096, 3, 4096), "gemm_f32_few_rows"),
+        ((5, 4096, 4096), "gemm_pieces"),
+        ((1, 4096, 4098), "pack"),
+        ((1, 64, 2**20), "gemm_pieces"),
+    ],
+)
+def test_a_few_rows_need_no_tiles_if_they_fill_the_gpu(sizes, symbol):
+    first, *_ = plan(GEMM_F32, dict(zip("mnk", sizes, strict=True)), HARDWARE).launches
+    assert symbol in first.function.symbol
 
 
 def test_the_tensor_cores_own_arithmetic_passes_the_check():

@@ -11,6 +11,17 @@ fp32_large:
   at_least: 2
   gpus: [h100_sxm]
 
+fp32_no_cliff:
+  says: On 21 shapes, from one row to a cube of 8,192, the FP32 GEMM has at least 0.95 of cuBLASLt's speed.
+  of:
+    table: benchmarks
+    where: { kernel: fp32/auto, problem: gemm_f32, regime: cold }
+    rows: 21
+    column: speedup
+    take: min
+  at_least: 0.95
+  gpus: [h100_sxm]
+
 fp32_mutants:
   says: None of the FP32 GEMM's 6 mutants passes our check.
   quantity: the number of mutants that pass

@@ -1,4 +1,4 @@
-"""Our FP32 GEMM on BF16 tensor cores. The same five functions serve every layout, view and batch."""
+"""Our FP32 GEMM on BF16 tensor cores. The same few functions serve every layout, view and batch."""
 
 from dataclasses import replace
 from functools import partial
@@ -24,6 +24,7 @@ from rooftile.spec import (
 )
 from rooftile.spec.variants import variant
 
+from . import few_rows
 from .problems import PROBLEMS
 from .rule import TILE_K, TILE_M, Choice, choose, tile_count
 
@@ -60,7 +61,7 @@ def _tiled(tile_n: int) -> Function:
 
 
 def variants(_target: str) -> list[Function]:
-    return [*map(_tiled, STAGES), FINISH, pack_function(FP32_BYTES)]
+    return [*map(_tiled, STAGES), FINISH, pack_function(FP32_BYTES), *few_rows.variants()]
 
 
 def _shared_bytes(tile_n: int) -> int:
@@ -129,6 +130,8 @@ def _finish(work: Work, problem: Struct, sums: View | None, slices: int) -> Laun
 
 def _launches(work: Work, choice: Choice, hardware: Hardware, workspace: Workspace) -> list[Launch]:
     problem = _problem(work, exchanged=choice.exchanged)
+    if choice.has_few_rows:
+        return [few_rows.launch(work, problem, hardware.sm_count)]
     if not choice.tile_n:
         return [_finish(work, problem, None, 0)]
 
@@ -162,6 +165,13 @@ def _launches(work: Work, choice: Choice, hardware: Hardware, workspace: Workspa
     return launches
 
 
+def _choice(work: Work, sm_count: int) -> Choice:
+    for exchanged in (False, True):
+        if few_rows.is_preferred(_exchanged(work) if exchanged else work, sm_count):
+            return Choice(0, exchanged=exchanged, has_few_rows=True)
+    return choose(*work.out.shape, work.k, sm_count)
+
+
 def plan(
     problem: Gemm, case: Case, hardware: Hardware, choice: Choice | None = None
 ) -> Plan | Unsupported:
@@ -173,7 +183,7 @@ def plan(
     batches, m, n = work.out.shape
     if not min(batches, m, n):
         return Plan(())
-    choice = choice or choose(batches, m, n, work.k, hardware.sm_count)
+    choice = choice or _choice(work, hardware.sm_count)
     workspace = Workspace()
     launches = _launches(
         _exchanged(work) if choice.exchanged else work, choice, hardware, workspace

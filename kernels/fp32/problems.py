@@ -132,7 +132,9 @@ class Fp32Gemm(Gemm):
     def probe_cases(self, preset: str) -> Sequence[Case]:
         if preset == "quick" and self.is_headline:
             return shapes((333, 528, 80), (257, 31, 1031))
-        return super().probe_cases(preset)
+        # With so few lines on one side, no tiles are used.
+        narrow = shapes((1, 1028, 2052), (516, 3, 260)) if preset == "full" else []
+        return [*super().probe_cases(preset), *narrow]
 
     def cold_cases(self, preset: str) -> Sequence[Case]:
         if not self.is_headline:

@@ -23,11 +23,15 @@ FP64_PRODUCTS_PER_CYCLE = 2
 
 
 class Choice(NamedTuple):
-    """If it is `exchanged`, B's lines are the tiles' rows. A `tile_n` of 0 computes each result in FP64."""
+    """If it is `exchanged`, B's lines are the tiles' rows.
+
+    A `tile_n` of 0 uses no tiles: it takes few_rows.cu if it `has_few_rows`, and else computes each result in FP64.
+    """
 
     tile_n: int
     slices: int = 1
     exchanged: bool = False
+    has_few_rows: bool = False
 
 
 def tile_count(batches: int, m: int, n: int, tile_n: int) -> int:
