@@ -121,6 +121,7 @@ SPECIAL_CASES = {
         {},
     ),
     "pipelined in several warps": ("pipelined", "layernorm_backward_bf16", rows(140, 1304), {}),
+    "pipelined in many blocks": ("pipelined", "layernorm_backward_bf16", rows(43, 2072), {}),
     "pipelined with one row": ("pipelined", "layernorm_backward_bf16", rows(1, 2880), {}),
     # With a third row, the emulator would miss that the other block's mbarrier orders the reuse of a slot.
     "pipelined in a cluster": ("pipelined", "layernorm_backward_f32", rows(2, 4100), {}),
@@ -137,7 +138,7 @@ CASES |= SPECIAL_CASES
 
 def planned(name, hardware):
     """A case's problem, sizes and plan, for a GPU so small that each team takes several rows."""
-    small = replace(hardware, sm_count=2)
+    small = replace(hardware, sm_count=45 if "many blocks" in name else 2)
     if name in SPECIAL_CASES:
         kernel_name, problem, case, parameters = SPECIAL_CASES[name]
         tuning = SPECIAL[kernel_name, problem].tuning

@@ -4,9 +4,9 @@ The general kernel issues about 40 instructions an element and has one row of a 
 keeps it from the bandwidth of an H200.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from rooftile.parts.stages import FLOAT_BYTES, Source, Stages, reduce_variants
+from rooftile.parts.stages import FLOAT_BYTES, Stages
 from rooftile.spec import (
     Case,
     Function,
@@ -15,7 +15,6 @@ from rooftile.spec import (
     Plan,
     Pointer,
     Struct,
-    Tensor,
     Unsupported,
     ceil_div,
     targets_from,
@@ -23,7 +22,7 @@ from rooftile.spec import (
 from rooftile.spec.variants import VECTOR_BYTES, power_of_two, variant, vector_widths
 
 from . import plans
-from .plans import HERE, MOST_PARTS, REDUCTION_BYTES, Team
+from .plans import HERE, MOST_PARTS, MOST_THREADS, REDUCTION_BYTES, Team
 from .problems import RowProblem
 from .specialists import Specialist
 
@@ -31,6 +30,11 @@ from .specialists import Specialist
 VECTORS_PER_SM = 1024
 # The shared memory that the driver keeps for each block.
 RESERVED_BYTES = 1024
+# Of a block of parameter_sums.cu, in which a warp reads this many rows at a time.
+SUMMED_COLUMNS = 16
+SUMMED_ROWS_PER_WARP = 8
+# The loads that each of its threads has in flight.
+SUMMED_LOADS = 5
 # The vectors of a row that a thread may hold.
 HELD = (2, 4)
 # With fewer rows than this for each SM, a row is better spread over more threads.
@@ -51,6 +55,33 @@ def _function(problem: RowProblem, held: int, stages: int, *, is_cluster: bool) 
         MOST_THREADS=VECTORS_PER_SM // held,
         MOST_PARTS=MOST_PARTS,
         BLOCKS_PER_SM=1,
+    )
+
+
+def _sums_function(problem: RowProblem) -> Function:
+    return variant(
+        "parameter_sums",
+        HERE / "parameter_sums.cu",
+        "SHFL.BFLY",
+        DTYPE=problem.dtype.upper(),
+        COLUMNS=SUMMED_COLUMNS,
+        LOADS=SUMMED_LOADS,
+        MOST_THREADS=MOST_THREADS,
+    )
+
+
+def _sums_launch(
+    problem: RowProblem, partial_sums: Mapping[str, Pointer], rows: int, length: int
+) -> Launch:
+    gradients = {"grad_bias": Struct(partial_sums=None, out=None)}
+    for name, pointer in partial_sums.items():
+        gradients[name] = Struct(partial_sums=pointer, out=Pointer(name))
+    warps = ceil_div(rows, SUMMED_ROWS_PER_WARP * SUMMED_LOADS)
+    return Launch(
+        _sums_function(problem),
+        grid=(ceil_div(length, SUMMED_COLUMNS), len(partial_sums)),
+        block=(min(MOST_THREADS, 32 * warps),),
+        arguments=(Struct(**gradients, rows=rows, length=length),),
     )
 
 
@@ -115,10 +146,7 @@ def plan(
         cluster=(parts,) if team.is_cluster else None,
     )
     launches.add(launch)
-    for name, pointer in partial_sums.items():
-        # A partial sum is the state of a Sum. As such, so few rows of them take a single launch.
-        source = Source(pointer, Tensor("f32", (1, clusters, length)), is_states=True)
-        launches.reduce("Sum", source, Pointer(name), problem.dtype)
+    launches.add(_sums_launch(problem, partial_sums, clusters, length))
     return launches.plan()
 
 
@@ -126,7 +154,7 @@ def variants(problem: RowProblem, _target: str, *, held: int, stages: int) -> It
     for count in (held,) if held else HELD:
         for is_cluster in (False, True):
             yield _function(problem, count, stages, is_cluster=is_cluster)
-    yield from reduce_variants("Sum", "f32", problem.dtype)
+    yield _sums_function(problem)
 
 
 def _is_preferred(problem: RowProblem, case: Case) -> bool:
