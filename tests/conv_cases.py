@@ -44,6 +44,7 @@ CASES = {
         Sizes(13, 9, 3, 72, 72, 2, 2, **UNEQUAL).case,
         tiled((128, 64, 2, 384), (64, 64, 1, 71)),
     ),
+    "implicit with odd filters": ("bf16_bias", layer(2, 3, 16, 67, 2), hopper.implicit),
     "implicit in groups": ("f16", layer(5, 2, 128, 128, 3, groups=2), tiled((64, 64, 1, 20))),
     "groups of 4": ("bf16", layer(2, 5, 40, 40, 3, groups=10), with_halo(PAIRED, 4, 1, 2, 4)),
     "groups of 8": (

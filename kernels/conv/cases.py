@@ -126,6 +126,8 @@ PROBES = [
     layer(4, 12, 192, 384, 3, groups=3),
     layer(2, 9, 12, 18, 3, 2, groups=6),
     layer(3, 21, 72, 72, 5, groups=72, stride_h=2),
+    # Filters that are no multiple of eight, and too many weights for shared memory.
+    layer(40, 19, 256, 85, 3),
     # Several waves, and with a stride a last one in smaller tiles.
     layer(33, 47, 128, 256, 3),
     layer(87, 23, 256, 512, 3, 2),

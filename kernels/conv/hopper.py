@@ -1,10 +1,14 @@
 """The two implicit GEMMs whose pixels come by TMA's im2col mode, and the choice between them."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from rooftile.parts.gemm.hopper import MOST_SHARED_BYTES, OPCODES
+from rooftile.parts.gemm.launches import pack
+from rooftile.parts.gemm.plans import Workspace
 from rooftile.parts.gemm.tiling import TILINGS, Tiling
+from rooftile.parts.gemm.views import View
 from rooftile.spec import (
     OUTPUT,
     Function,
@@ -53,9 +57,10 @@ def objection(work: Work) -> str | None:
     s = work.sizes
     if reason := im2col_objection(work):
         return reason
-    multiple = 64 if s.groups > 1 else 8
-    if s.group_channels % multiple or s.group_filters % multiple:
-        return "channels and filters must be multiples of 8, or of 64 in each of several groups"
+    if s.groups > 1 and (s.group_channels % 64 or s.group_filters % 64):
+        return "each of several groups needs channels and filters that are multiples of 64"
+    if s.channels % 8:
+        return "the channels must be a multiple of 8"
     return None
 
 
@@ -108,12 +113,19 @@ def _best_parts(work: Work) -> tuple[float, Parts]:
 def implicit(work: Work, parts: Parts = ()) -> Plan | Unsupported:
     if reason := objection(work):
         return Unsupported(reason)
+    s = work.sizes
+    out = View(Pointer(OUTPUT), work.problem.dtype, (1, s.pixels, s.filters), (0, s.filters, 1))
+    workspace = Workspace()
+    # TMA stores only rows that are aligned.
+    stored = workspace.temporary(out) if s.filters % 8 else out
     launches = []
     first_pixel = 0
     for tiling, pixels in parts or _best_parts(work)[1]:
-        launches.append(_implicit_launch(work, tiling, first_pixel, pixels))
+        launches.append(_implicit_launch(work, tiling, stored, first_pixel, pixels))
         first_pixel += pixels
-    return Plan(tuple(launches))
+    if stored is not out:
+        launches.append(replace(pack(stored, out), dependent=True))
+    return Plan(tuple(launches), workspace.used, zeroed_bytes=0)
 
 
 def _implicit_function(problem: Convolution, tiling: Tiling) -> Function:
@@ -122,14 +134,16 @@ def _implicit_function(problem: Convolution, tiling: Tiling) -> Function:
     return config.function("implicit_gemm", HERE / "implicit_gemm.cu", EPILOGUE_STEPS=steps)
 
 
-def _implicit_launch(work: Work, tiling: Tiling, first_pixel: int, pixels: int) -> Launch:
+def _implicit_launch(
+    work: Work, tiling: Tiling, out: View, first_pixel: int, pixels: int
+) -> Launch:
     s = work.sizes
     dtype = work.problem.dtype
     config = tiling.config(dtype, dtype)
     function = _implicit_function(work.problem, tiling)
     params = _filters(work, config.b_box[0]) | Struct(
         x=pixel_map(work, tiling.tile_m, s.padding_w - s.reach[1]),
-        out=TensorMap(OUTPUT, dtype, (1, s.pixels, s.filters), (1, *config.c_box)),
+        out=out.tensor_map(config.c_box, "MatrixBatch"),
         epilogue=work.epilogue,
         k_tiles_a_tap=ceil_div(s.group_channels, config.tile_k),
         first_pixel=first_pixel,
@@ -144,7 +158,7 @@ def _implicit_launch(work: Work, tiling: Tiling, first_pixel: int, pixels: int) 
 def _slides(work: Work) -> bool:
     s = work.sizes
     is_narrow = 0 < s.reach[1] <= min(MOST_REACH, s.out_w)
-    return s.stride_w == 1 and is_narrow and s.padding_w <= s.reach[1]
+    return s.stride_w == 1 and is_narrow and s.padding_w <= s.reach[1] and s.filters % 8 == 0
 
 
 def _tiles(work: Work, width: int) -> int:
@@ -200,7 +214,8 @@ def sliding(work: Work, width: int = 0) -> Plan | Unsupported:
         return Unsupported(reason)
     if not _slides(work):
         return Unsupported(
-            f"needs a stride of 1 along the width, and a filter that spans 2 to {MOST_REACH + 1} pixels of it"
+            f"needs 8n filters, a stride of 1 along the width, "
+            f"and a filter that spans 2 to {MOST_REACH + 1} pixels of it"
         )
     s = work.sizes
     width = width or _best_width(work)[1]
@@ -221,6 +236,8 @@ def sliding(work: Work, width: int = 0) -> Plan | Unsupported:
 def least_clocks(work: Work) -> float:
     """Of the plan that `fastest` gives."""
     implicit_clocks, _ = _best_parts(work)
+    if work.sizes.filters % 8:
+        return implicit_clocks + LAUNCH_CLOCKS
     return min(implicit_clocks, _best_width(work)[0]) if _slides(work) else implicit_clocks
 
 
