@@ -63,6 +63,7 @@ CASES = {
         Sizes(2, 7, 9, 48, 56, 2, 3, stride_w=2, padding_w=1, dilation_h=2).case,
         with_halo(Task(4, 4), 1, 1, 3, 2),
     ),
+    "pointwise halo": ("bf16", layer(2, 5, 24, 16, 1), halo.plan),
     "padded channels": ("f16_bias", layer(1, 4, 37, 11, 3), rule.auto),
     "wide groups": (
         "bf16_bias_silu",

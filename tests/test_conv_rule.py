@@ -28,6 +28,7 @@ def test_the_rule_sends_each_kind_of_layer_its_own_way():
     for width in (4, 8, 16, 24, 32):
         assert symbols(layer(64, 28, 8 * width, 8 * width, 3, groups=8)) == ["halo"]
     assert symbols(layer(16, 160, 32, 64, 3, 2)) == ["halo"]
+    assert symbols(layer(64, 112, 64, 16, 1)) == ["halo"]
     assert symbols(layer(16, 160, 32, 32, 3)) == ["halo"]
     assert symbols(layer(64, 14, 896, 896, 3, groups=16)) == ["halo"]
     assert symbols(layer(64, 14, 1232, 1232, 3, groups=11)) == ["groupwise"]

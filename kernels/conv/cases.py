@@ -145,6 +145,8 @@ LIGHT_PROBES = [
     Sizes(7, 21, 34, 48, 40, 2, 3, 1, 3, 2, 1, 2, 2, 3).case,
     layer(3, 45, 128, 3, 3),
     layer(5, 27, 52, 52, 3),
+    # A filter of one tap.
+    layer(11, 57, 96, 21, 1),
     # Wide groups, and more of them than one launch takes.
     layer(19, 23, 360, 408, 3, 2, groups=3),
     layer(3, 7, 3000, 3000, 3, groups=25),

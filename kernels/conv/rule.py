@@ -17,6 +17,10 @@ LEAST_IMPLICIT_CHANNELS = 16
 HALO_MARGIN = 0.8
 NARROW_HALO_MARGIN = 1.5
 MOST_TINY_COLUMNS = 4
+# Of a 1 x 1 filter that goes to the halo and not to the GEMM.
+MOST_NARROW_FILTERS = 32
+MOST_NARROW_CHANNELS = 256
+LEAST_TALL_PIXELS = 2**15
 
 
 def _halo(work: Work) -> Plan | Unsupported:
@@ -46,8 +50,18 @@ def _has_tiny_planes(work: Work) -> bool:
     return s.dilation_w > 1 and s.out_w <= MOST_TINY_COLUMNS * s.dilation_w
 
 
+def _is_narrow_and_tall(work: Work) -> bool:
+    """Such a GEMM's tiles are so short, and so empty, that their fixed cost exceeds their loads' time."""
+    s = work.sizes
+    is_narrow = s.filters <= MOST_NARROW_FILTERS and s.channels <= MOST_NARROW_CHANNELS
+    is_gemm = (s.taps, s.groups, s.stride_h, s.stride_w) == (1, 1, 1, 1)
+    return is_gemm and is_narrow and s.pixels >= LEAST_TALL_PIXELS
+
+
 def _ways(work: Work) -> Iterator[plans.Way]:
     """The best first."""
+    if _is_narrow_and_tall(work):
+        yield halo.plan
     yield plans.pointwise
     if not _has_tiny_planes(work):
         yield stencil.plan
