@@ -104,6 +104,8 @@ for operation in OPERATIONS:
         rows(13, 403),
         Team(64, 2, 0),
     )
+    if operation.source == "softmax":
+        CASES[f"{operation.name} interleaved"] = (f"{operation.name}_bf16", rows(75, 35, inner=25))
 
 # Each has a kernel, a problem, a case, and the parameters that differ from the kernel's defaults.
 STRIDED = {"x_stride0": 48, "grad_stride0": 56, "out_stride0": 64}
@@ -146,7 +148,7 @@ def planned(name, hardware):
         return kernel.problem, case, kernel.plan(case, small)
     problem, case, *team = CASES[name]
     kernel = KERNELS[problem]
-    if isinstance(kernel.problem, RowProblem):
+    if isinstance(kernel.problem, RowProblem) and "inner" not in case:
         # The general kernels, since `auto` would give most of these few rows to a specialist.
         return kernel.problem, case, row_plans.plan(kernel.problem, case, small, *team)
     return kernel.problem, case, kernel.plan(case, small)

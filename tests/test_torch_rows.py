@@ -46,6 +46,26 @@ def normal(device):
     return lambda *shape: torch.randn(shape, device=device, requires_grad=True)
 
 
+@pytest.mark.parametrize(("shape", "dim"), [((2, 19, 3, 6), 1), ((5, 17), 0), ((2, 1, 3, 16), 2)])
+def test_a_short_middle_axis_is_read_in_place(normal, shape, dim):
+    x = normal(*shape)
+    for function, theirs in ((ours.softmax, F.softmax), (ours.log_softmax, F.log_softmax)):
+        beside_float64(function, theirs, x, dim=dim, tolerance=1e-5)
+        assert function(x, dim).is_contiguous()
+    moved = x.movedim(dim, -1)
+    assert ours.softmax(moved, -1).is_contiguous()
+    assert torch.ops.rooftile.softmax(moved).movedim(-1, dim).is_contiguous()
+    torch.library.opcheck(torch.ops.rooftile.softmax, (moved.detach().requires_grad_(),))
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean"])
+def test_the_loss_of_each_pixel(normal, reduction):
+    x = normal(2, 19, 3, 6)
+    target = torch.randint(19, (2, 3, 6), device=x.device)
+    options = {"reduction": reduction, "ignore_index": 3}
+    beside_float64(ours.cross_entropy, F.cross_entropy, x, target, tolerance=1e-5, **options)
+
+
 def test_a_missing_parameter_is_made_once_even_in_inference_mode(normal, monkeypatch):
     monkeypatch.setattr(constants, "_KEPT", {})
     x = normal(3, 8)

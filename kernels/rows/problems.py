@@ -1,4 +1,8 @@
-"""One problem for each operation and type. A case is `rows` of `length`, with rooftile.spec.views' views."""
+"""One problem for each operation and type. A case is `rows` of `length`, with rooftile.spec.views' views.
+
+If it has `inner`, the rows are interleaved: a matrix is (outer, inner, length), and lies in memory as a
+contiguous (outer, length, inner).
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -40,6 +44,11 @@ MODEL_SIZES = {
     "cross_entropy_backward": ((32, 128256), (2048, 50257)),
 }
 
+INTERLEAVED_PROBES = (
+    {"rows": 3 * 1089, "length": 19, "inner": 1089},
+    {"rows": 5 * 44, "length": 241, "inner": 44, "out_offset": 1},
+)
+
 
 def case_of(rows: int, length: int) -> Case:
     return {"rows": rows, "length": length}
@@ -54,6 +63,10 @@ class RowProblem(Problem):
     @property
     def scalars(self) -> Sequence[str]:
         return [name for name in self.operation.operands if name in SCALARS]
+
+    @property
+    def takes_interleaved(self) -> bool:
+        return self.operation.source == "softmax"
 
     def check_scalars(self, scalars: Mapping[str, float]) -> None:
         index = scalars.get("ignore_index", 0)
@@ -75,11 +88,22 @@ class RowProblem(Problem):
             arrays[name] = replace(array(name), access="write")
         return arrays
 
+    def _interleaved(self, outer: int, inner: int, length: int) -> dict[str, Tensor]:
+        arrays = self._arrays((outer, inner), length)
+        for name in arrays.keys() & MATRICES:
+            arrays[name] = replace(arrays[name], strides=(length * inner, 1, inner))
+        return arrays
+
     def tensors(self, case: Case) -> Mapping[str, Tensor]:
+        if inner := case.get("inner"):
+            return viewed(self._interleaved(case["rows"] // inner, inner, case["length"]), case)
         return viewed(self._arrays((case["rows"],), case["length"]), case)
 
     def fit(self, arrays: Mapping[str, Tensor]) -> tuple[Case, Mapping[str, Shape]]:
-        """Rows lie along the last axis. With two axes they may be apart; with more, they must be contiguous."""
+        """Rows lie along the last axis. With two axes they may be apart; with more, they must be contiguous.
+
+        With three, they may instead be interleaved.
+        """
         first = next(iter(arrays))
         shape = arrays[first].shape
         if not shape:
@@ -87,8 +111,14 @@ class RowProblem(Problem):
         leading = shape[:-1]
         length = shape[-1]
         contiguous = self._arrays(leading, length)
-        views = view_sizes(arrays, contiguous, MATRICES if len(shape) == 2 else ())
-        case = {**case_of(math.prod(leading), length), **views}
+        case = {
+            **case_of(math.prod(leading), length),
+            **view_sizes(arrays, contiguous, MATRICES if len(shape) == 2 else ()),
+        }
+        if self.takes_interleaved and len(shape) == 3 and not arrays[first].contiguous:
+            interleaved = self._interleaved(*shape)
+            if arrays[first].laid_out_as(interleaved[first].element_strides):
+                case["inner"] = shape[1]
         return case, {name: contiguous[name].shape for name in self.operation.outputs}
 
     def ops(self, case: Case) -> int:
@@ -100,12 +130,17 @@ class RowProblem(Problem):
     def inputs(self, xp: ArrayModule, rng: Any, case: Case, dataset: str) -> Mapping[str, Any]:
         tensors = self.tensors(case)
         rows = case["rows"]
-        shape = (datasets.distinct_rows(rows, case["length"]), case["length"])
+        is_interleaved = "inner" in case
+        distinct = rows if is_interleaved else datasets.distinct_rows(rows, case["length"])
+        shape = (distinct, case["length"])
         with np.errstate(all="ignore"):
             made = operands(xp, rng, self.operation, shape, self.dtype, dataset)
         for name in made.keys() & tensors.keys():
             stored = encode(xp, made[name], tensors[name].dtype)
-            made[name] = stored if name in BY_COLUMN else datasets.repeated(stored, rows)
+            if is_interleaved or name in BY_COLUMN:
+                made[name] = stored.reshape(tensors[name].shape)
+            else:
+                made[name] = datasets.repeated(stored, rows)
         return made
 
     def answer(
@@ -115,7 +150,9 @@ class RowProblem(Problem):
         given = dict(inputs)
         for name in given.keys() & tensors.keys():
             values = decode(xp, datasets.block_of(given[name]), tensors[name].dtype)
-            given[name] = values if name in MATRICES or name in BY_COLUMN else values[:, None]
+            if name not in BY_COLUMN:
+                values = values.reshape(-1, case["length"] if name in MATRICES else 1)
+            given[name] = values
         answers = {}
         with np.errstate(all="ignore"):
             for name, (exact, size) in self.operation.formula(xp, **given).items():
@@ -148,6 +185,7 @@ class RowProblem(Problem):
             # A row that no team holds.
             case_of(5, 1_200_000),
             {**case_of(21, 88), **views},
+            *(INTERLEAVED_PROBES if self.takes_interleaved else ()),
             # Past 2^31 elements.
             case_of(262_200, 8192),
         ]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rooftile.spec import Case, Function, Hardware, Kernel, Plan, Unsupported, tunable
 from rooftile.spec.variants import planned_kernel
 
-from . import plans
+from . import interleaved, plans
 from .problems import RowProblem
 
 
@@ -42,6 +42,8 @@ def auto_kernel(problem: RowProblem, specialists: Sequence[Specialist]) -> Kerne
     serving = [each for each in specialists if each.serves(problem)]
 
     def plan(case: Case, hardware: Hardware) -> Plan | Unsupported:
+        if "inner" in case:
+            return interleaved.plan(problem, case, hardware)
         for specialist in serving:
             if specialist.is_preferred(problem, case):
                 special = specialist.plan(problem, case, hardware, **specialist.defaults)
@@ -51,6 +53,7 @@ def auto_kernel(problem: RowProblem, specialists: Sequence[Specialist]) -> Kerne
 
     def variants(target: str) -> Iterator[Function]:
         yield from plans.variants(problem, target)
+        yield from interleaved.variants(problem)
         for specialist in serving:
             yield from specialist.variants(problem, target, **specialist.defaults)
 

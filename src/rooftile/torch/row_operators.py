@@ -6,7 +6,15 @@ from typing import Any
 
 import torch
 
-from rooftile.torch.operators import DTYPES, Context, Operator, Tensors, dtype_of, unbroadcast
+from rooftile.torch.operators import (
+    DTYPES,
+    Context,
+    Operator,
+    Tensors,
+    dtype_of,
+    empty_permuted,
+    unbroadcast,
+)
 from rooftile.torch.replay import Results, launch
 
 KERNEL = "rows/auto"
@@ -16,6 +24,9 @@ TYPES = {**DTYPES, torch.float32: "f32"}
 MATRICES = ("x", "y", "grad", "out")
 BY_COLUMN = ("weight", "bias", "grad_weight", "grad_bias")
 SCALAR_TYPES = {"eps": "float", "ignore_index": "int"}
+# Softmax and the loss read rows in place from a middle axis of up to this length, if enough lie side by side.
+LONGEST_INTERLEAVED = 256
+LEAST_INTERLEAVED = 16
 
 
 @dataclass
@@ -30,6 +41,7 @@ class RowOperator:
     gradient: "RowOperator | None" = None
 
     def __post_init__(self) -> None:
+        self._takes_interleaved = "weight" not in self.operands
         self._arrays = [name for name in self.operands if name not in SCALAR_TYPES]
         parameters = ", ".join(
             f"{SCALAR_TYPES.get(name, 'Tensor')} {name}" for name in self.operands
@@ -54,13 +66,34 @@ class RowOperator:
         alike = {name: each for name, each in operands.items() if name in MATRICES + BY_COLUMN}
         return dtype_of(self.name, TYPES, **alike)
 
+    def _interleaved_axis(self, x: torch.Tensor) -> int | None:
+        """If `x` is a contiguous tensor's `movedim(axis, -1)`, and the kernel can read it so, that axis."""
+        if not self._takes_interleaved or x.stride(-1) < LEAST_INTERLEAVED:
+            return None
+        if not 1 < x.shape[-1] <= LONGEST_INTERLEAVED or 0 in x.shape:
+            return None
+        for axis in range(x.ndim - 1):
+            if x.permute(*_with_last_at(axis, x.ndim)).is_contiguous():
+                return axis
+        return None
+
+    def _empty_result(self, name: str, x: torch.Tensor) -> torch.Tensor:
+        if name in BY_COLUMN:
+            return x.new_empty(x.shape[-1:])
+        if name not in MATRICES:
+            return x.new_empty(x.shape[:-1], dtype=torch.float32)
+        axis = self._interleaved_axis(x)
+        if axis is None:
+            return x.new_empty(x.shape)
+        return empty_permuted(x, x.shape, _with_last_at(axis, x.ndim))
+
     def fake(self, *values: Any) -> Results:
         self._dtype(dict(zip(self.operands, values, strict=True)))
-        return _one_or_all([_empty_result(name, values[0]) for name in self.results])
+        return _one_or_all([self._empty_result(name, values[0]) for name in self.results])
 
     def run(self, *values: Any) -> Results:
         x = values[0]
-        results = {name: _empty_result(name, x) for name in self.results}
+        results = {name: self._empty_result(name, x) for name in self.results}
         if x.shape[-1] == 0:
             self._dtype(dict(zip(self.operands, values, strict=True)))
             return _one_or_all([each.fill_(math.nan) for each in results.values()])
@@ -68,11 +101,14 @@ class RowOperator:
         return _one_or_all(list(results.values()))
 
     def launch(self, *values: Any, **results: torch.Tensor) -> Any:
-        """Gives the kernel's own outputs, whose rows lie along one axis. It makes those that are left out."""
+        """Gives the kernel's own outputs, in the shapes that it takes. It makes those that are left out."""
         operands = dict(zip(self.operands, values, strict=True))
         dtype = self._dtype(operands)
         x = values[0]
-        matrix_shape = (math.prod(x.shape[:-1]), x.shape[-1])
+        axis = self._interleaved_axis(x)
+        matrix_shape: tuple[int, ...] = (math.prod(x.shape[:-1]), x.shape[-1])
+        if axis is not None:
+            matrix_shape = (math.prod(x.shape[:axis]), math.prod(x.shape[axis:-1]), x.shape[-1])
         inputs = [_flat(name, each, matrix_shape) for name, each in operands.items()]
         outputs = {name: _flat(name, each, matrix_shape) for name, each in results.items()}
         return launch(KERNEL, f"{self.name}_{dtype}", *inputs, **outputs)
@@ -104,21 +140,22 @@ class RowOperator:
         return grads, *self._no_gradients
 
 
-def _empty_result(name: str, x: torch.Tensor) -> torch.Tensor:
-    if name in MATRICES:
-        return x.new_empty(x.shape)
-    if name in BY_COLUMN:
-        return x.new_empty(x.shape[-1:])
-    return x.new_empty(x.shape[:-1], dtype=torch.float32)
+def _with_last_at(axis: int, axes: int) -> list[int]:
+    """The order of axes that undoes `movedim(axis, -1)`."""
+    return [*range(axis), axes - 1, *range(axis, axes - 1)]
 
 
-def _flat(name: str, value: Any, matrix_shape: tuple[int, int]) -> Any:
-    """As the kernels take it: a number, a contiguous vector, or a matrix with contiguous rows."""
+def _flat(name: str, value: Any, matrix_shape: tuple[int, ...]) -> Any:
+    """As the kernels take it: a number, a contiguous array, or a matrix with contiguous or interleaved rows."""
     if name in SCALAR_TYPES:
         return value
-    if name not in MATRICES:
+    if name in BY_COLUMN:
         return value.reshape(-1).contiguous()
+    if name not in MATRICES:
+        return value.reshape(matrix_shape[:-1]).contiguous()
     matrix = value.reshape(matrix_shape)
+    if len(matrix_shape) == 3:
+        return matrix.mT.contiguous().mT
     return matrix if matrix.stride(1) == 1 else matrix.contiguous()
 
 

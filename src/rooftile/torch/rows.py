@@ -38,12 +38,12 @@ def _along(
     if axes == 0:
         return operator((x.movedim(dim, -1)[None],))[0]
     if dim in (-1, axes - 1):
-        return operator((x,))
+        return operator((x,)).contiguous()
     return operator((x.movedim(dim, -1),)).movedim(-1, dim).contiguous()
 
 
 def softmax(input: torch.Tensor, dim: int, dtype: torch.dtype | None = None) -> torch.Tensor:
-    """As `torch.softmax`. Along any axis but the last it costs two copies."""
+    """As `torch.softmax`. Along any axis but the last it costs two copies, unless that axis is short."""
     return _along(SOFTMAX, input, dim, dtype)
 
 
