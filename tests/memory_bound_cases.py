@@ -23,6 +23,7 @@ SPECIAL = {
 }
 
 from rooftile_kernels.broadcast.problems import case_of  # noqa: E402
+from rooftile_kernels.rows import peeled  # noqa: E402
 from rooftile_kernels.rows import plans as row_plans  # noqa: E402
 from rooftile_kernels.rows.operations import OPERATIONS  # noqa: E402
 from rooftile_kernels.rows.plans import Team  # noqa: E402
@@ -96,6 +97,9 @@ CASES |= probes("broadcast", "broadcast_sub_bf16", huge=2)
 CASES |= probes("rotary", "rotary_bf16", huge=1)
 CASES |= probes("rotary into a cache", "rotary_cache_f16", huge=1)
 CASES |= probes("rotary after a norm", "rotary_cache_bf16_normed", huge=1)
+MISALIGNED = {"x_stride0": 208, "y_offset": 3}
+CASES["FP32 peeled"] = ("log_softmax_backward_f32", rows(5, 1027, grad_stride0=1030))
+CASES["a cluster peeled"] = ("cross_entropy_backward_f16", rows(2, 16_501, out_offset=5))
 for operation in OPERATIONS:
     CASES[f"{operation.name} in part of a warp"] = (f"{operation.name}_bf16", rows(70, 104))
     CASES[f"{operation.name} in two warps"] = (f"{operation.name}_bf16", rows(19, 1304))
@@ -106,6 +110,7 @@ for operation in OPERATIONS:
     )
     if operation.source == "softmax":
         CASES[f"{operation.name} interleaved"] = (f"{operation.name}_bf16", rows(75, 35, inner=25))
+        CASES[f"{operation.name} peeled"] = (f"{operation.name}_bf16", rows(9, 201, **MISALIGNED))
 
 # Each has a kernel, a problem, a case, and the parameters that differ from the kernel's defaults.
 STRIDED = {"x_stride0": 48, "grad_stride0": 56, "out_stride0": 64}
@@ -148,6 +153,8 @@ def planned(name, hardware):
         return kernel.problem, case, kernel.plan(case, small)
     problem, case, *team = CASES[name]
     kernel = KERNELS[problem]
+    if name.endswith("peeled"):
+        return kernel.problem, case, peeled.plan(kernel.problem, case, small)
     if isinstance(kernel.problem, RowProblem) and "inner" not in case:
         # The general kernels, since `auto` would give most of these few rows to a specialist.
         return kernel.problem, case, row_plans.plan(kernel.problem, case, small, *team)

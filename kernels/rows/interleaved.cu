@@ -36,7 +36,7 @@ struct Matrix {
 using InputMatrix = Matrix<const Element>;
 using OutputMatrix = Matrix<Element>;
 
-struct Sizes {
+struct RowSizes {
   unsigned rows;
   int length;
   unsigned inner;
@@ -47,9 +47,9 @@ struct Held {
   Element at[HELD];
 };
 
-class Team {
+class RowTeam {
  public:
-  __device__ explicit Team(Sizes sizes)
+  __device__ explicit RowTeam(RowSizes sizes)
       : row(blockIdx.x * blockDim.x + threadIdx.x),
         has_row_(row < sizes.rows),
         outer_(row / sizes.inner),

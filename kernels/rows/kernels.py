@@ -4,6 +4,7 @@ from rooftile.spec.variants import planned_kernel
 
 from .few_rows import FEW_ROWS
 from .mean_loss import MEAN_LOSSES
+from .peeled import PEELED
 from .pipelined import PIPELINED
 from .problems import PROBLEMS
 from .specialists import auto_kernel
@@ -17,7 +18,7 @@ SERVES = (
     "mean_loss_*",
 )
 
-SPECIALISTS = (FEW_ROWS, PIPELINED)
+SPECIALISTS = (FEW_ROWS, PEELED, PIPELINED)
 
 KERNELS = [auto_kernel(problem, SPECIALISTS) for problem in PROBLEMS.values()]
 KERNELS += [
@@ -28,5 +29,5 @@ KERNELS += [
     specialist.kernel(problem)
     for specialist in SPECIALISTS
     for problem in PROBLEMS.values()
-    if specialist.serves(problem)
+    if specialist.serves(problem) and specialist.ranges
 ]

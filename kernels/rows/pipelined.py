@@ -137,15 +137,9 @@ def plan(
         for name in plans.summed_outputs(problem)
     }
     sizes = Struct(rows=rows, length=length, parts=parts)
-    launch = Launch(
-        _function(problem, held, stages, is_cluster=team.is_cluster),
-        grid=(clusters * parts,),
-        block=(team.threads, team.per_block),
-        arguments=(plans.operands_of(problem, tensors, partial_sums) | Struct(sizes=sizes),),
-        shared_bytes=ring_bytes,
-        cluster=(parts,) if team.is_cluster else None,
-    )
-    launches.add(launch)
+    params = plans.operands_of(problem, tensors, partial_sums) | Struct(sizes=sizes)
+    function = _function(problem, held, stages, is_cluster=team.is_cluster)
+    launches.add(team.launch(function, clusters, params, ring_bytes))
     launches.add(_sums_launch(problem, partial_sums, clusters, length))
     return launches.plan()
 

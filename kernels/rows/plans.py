@@ -82,6 +82,19 @@ class Team(NamedTuple):
     def block_threads(self) -> int:
         return self.threads * self.per_block
 
+    def launch(
+        self, function: Function, clusters: int, params: Struct, shared_bytes: int = 0
+    ) -> Launch:
+        """A block that is in no cluster counts as one."""
+        return Launch(
+            function,
+            grid=(clusters * self.parts,),
+            block=(self.threads, self.per_block),
+            arguments=(params,),
+            shared_bytes=shared_bytes,
+            cluster=(self.parts,) if self.is_cluster else None,
+        )
+
 
 class Work(NamedTuple):
     """What a team must keep: rows of `matrices` inputs, and `sums` gradients that it adds up over rows.
@@ -167,10 +180,10 @@ def work_of(problem: RowProblem, width: int, *, holds_parameters: bool = False) 
 
 
 def function_of(
-    problem: RowProblem, work: Work, width: int, team: Team, *, is_staged: bool
+    problem: RowProblem, work: Work, width: int, team: Team, *, is_staged: bool, source: str = ""
 ) -> Function:
     """A team's threads and its count of parts are left to the launch."""
-    source = "few_rows" if work.parameters else problem.operation.source
+    source = source or ("few_rows" if work.parameters else problem.operation.source)
     return variant(
         problem.operation.name,
         HERE / f"{source}.cu",
@@ -187,7 +200,7 @@ def function_of(
     )
 
 
-def _kinds_of_team(work: Work, target: str) -> Iterator[Team]:
+def kinds_of_team(work: Work, target: str) -> Iterator[Team]:
     """One of each kind that `team_for` gives."""
     most_parts = MOST_PARTS if target == "sm_90a" else 1
     for option in work.options():
@@ -199,7 +212,7 @@ def _kinds_of_team(work: Work, target: str) -> Iterator[Team]:
 def variants(problem: RowProblem, target: str) -> Iterator[Function]:
     for width in vector_widths(problem.dtype):
         work = work_of(problem, width)
-        for team in _kinds_of_team(work, target):
+        for team in kinds_of_team(work, target):
             yield function_of(problem, work, width, team, is_staged=False)
             if _wants_stages(team, work, target):
                 yield function_of(problem, work, width, team, is_staged=True)
@@ -271,15 +284,7 @@ def plan(
     function = function_of(problem, work, width, team, is_staged=staged_bytes > 0)
     sizes = Struct(rows=rows, length=length, parts=team.parts)
     params = operands_of(problem, tensors, partial_sums) | Struct(sizes=sizes)
-    launch = Launch(
-        function,
-        grid=(clusters * team.parts,),
-        block=(team.threads, team.per_block),
-        arguments=(params,),
-        shared_bytes=staged_bytes,
-        cluster=(team.parts,) if team.is_cluster else None,
-    )
-    stages.add(launch)
+    stages.add(team.launch(function, clusters, params, staged_bytes))
     for name, pointer in partial_sums.items():
         source = Source(pointer, Tensor("f32", (1, teams, length)))
         stages.reduce("Sum", source, Pointer(name), problem.dtype)

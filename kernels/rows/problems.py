@@ -185,6 +185,8 @@ class RowProblem(Problem):
             # A row that no team holds.
             case_of(5, 1_200_000),
             {**case_of(21, 88), **views},
+            # Each matrix's rows are misaligned in their own way.
+            {**case_of(1500, 1001), f"{self.operation.operands[0]}_stride0": 1010},
             *(INTERLEAVED_PROBES if self.takes_interleaved else ()),
             # Past 2^31 elements.
             case_of(262_200, 8192),

@@ -1,5 +1,8 @@
 // Softmax, log-softmax and cross-entropy along contiguous rows.
 
 #include "team.cuh"
-// It needs the team.
+
+using RowTeam = Team;
+using RowSizes = Sizes;
+
 #include "softmax.cuh"

@@ -1,7 +1,7 @@
 // Softmax, log-softmax and cross-entropy along rows, and their gradients. As in PyTorch, a row that
 // has NaN or +inf, or only -inf, gives NaN.
 //
-// The file that includes this one first defines a Team, with its matrices and its Sizes.
+// The file that includes this one first defines a RowTeam, with its RowSizes and its matrices.
 #pragma once
 
 #include <rooftile/require.cuh>
@@ -9,7 +9,7 @@
 struct SoftmaxParams {
   InputMatrix x;
   OutputMatrix out;
-  Sizes sizes;
+  RowSizes sizes;
   ROOFTILE_MEMBERS(x, out, sizes)
 };
 
@@ -18,7 +18,7 @@ struct SoftmaxBackwardParams {
   InputMatrix y;
   InputMatrix grad;
   OutputMatrix out;
-  Sizes sizes;
+  RowSizes sizes;
   ROOFTILE_MEMBERS(y, grad, out, sizes)
 };
 
@@ -27,7 +27,7 @@ struct CrossEntropyParams {
   const int64_t* target;
   float* loss;
   int64_t ignore_index;
-  Sizes sizes;
+  RowSizes sizes;
   ROOFTILE_MEMBERS(x, target, loss, ignore_index, sizes)
 };
 
@@ -37,7 +37,7 @@ struct CrossEntropyBackwardParams {
   const float* grad_loss;
   OutputMatrix out;
   int64_t ignore_index;
-  Sizes sizes;
+  RowSizes sizes;
   ROOFTILE_MEMBERS(x, target, grad_loss, out, ignore_index, sizes)
 };
 
@@ -50,7 +50,7 @@ struct Exponentials {
 };
 
 // One all-reduce is enough, since each thread first subtracts its own largest value.
-__device__ inline Exponentials sum_exponentials(Team& team, const Held& x) {
+__device__ inline Exponentials sum_exponentials(RowTeam& team, const auto& x) {
   // Subtracting -inf from -inf would give NaN.
   const auto shift = [](float largest) { return largest == -INFINITY ? 0.f : largest; };
   Exponentials own;
@@ -71,8 +71,8 @@ __device__ inline Exponentials sum_exponentials(Team& team, const Held& x) {
 
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
     softmax(const __grid_constant__ SoftmaxParams params) {
-  Team team(params.sizes);
-  const Held x = team.hold(params.x);
+  RowTeam team(params.sizes);
+  const auto x = team.hold(params.x);
   const Exponentials row = sum_exponentials(team, x);
   const float scale = 1.f / row.sum;
   team.write(params.out, [&](float value) { return fast_exp(value - row.largest) * scale; }, x);
@@ -81,8 +81,8 @@ ROOFTILE_EXPORT_PARAMS(softmax);
 
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
     log_softmax(const __grid_constant__ SoftmaxParams params) {
-  Team team(params.sizes);
-  const Held x = team.hold(params.x);
+  RowTeam team(params.sizes);
+  const auto x = team.hold(params.x);
   const Exponentials row = sum_exponentials(team, x);
   const float log_sum = logf(row.sum);
   team.write(params.out, [&](float value) { return value - row.largest - log_sum; }, x);
@@ -91,9 +91,9 @@ ROOFTILE_EXPORT_PARAMS(log_softmax);
 
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
     softmax_backward(const __grid_constant__ SoftmaxBackwardParams params) {
-  Team team(params.sizes);
-  const Held y = team.hold(params.y);
-  const Held grad = team.hold(params.grad);
+  RowTeam team(params.sizes);
+  const auto y = team.hold(params.y);
+  const auto grad = team.hold(params.grad);
   float dot = 0.f;
   team.each([&](float p, float g) { dot += p * g; }, y, grad);
   dot = team.sum(dot).at[0];
@@ -103,9 +103,9 @@ ROOFTILE_EXPORT_PARAMS(softmax_backward);
 
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
     log_softmax_backward(const __grid_constant__ SoftmaxBackwardParams params) {
-  Team team(params.sizes);
-  const Held y = team.hold(params.y);
-  const Held grad = team.hold(params.grad);
+  RowTeam team(params.sizes);
+  const auto y = team.hold(params.y);
+  const auto grad = team.hold(params.grad);
   float total = 0.f;
   team.each([&](float g) { total += g; }, grad);
   total = team.sum(total).at[0];
@@ -121,8 +121,8 @@ __device__ inline void require_target(bool is_valid) {
 
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
     cross_entropy(const __grid_constant__ CrossEntropyParams params) {
-  Team team(params.sizes);
-  const Held x = team.hold_and_prefetch(params.x);
+  RowTeam team(params.sizes);
+  const auto x = team.hold_and_prefetch(params.x);
   const int64_t target = team.is_leader() ? params.target[team.row] : -1;
   const bool is_in_range = 0 <= target && target < params.sizes.length;
   const float logit = is_in_range ? float(params.x.row(team.row)[target]) : NAN;
@@ -138,8 +138,8 @@ ROOFTILE_EXPORT_PARAMS(cross_entropy);
 // It finds the softmax again, since a saved log-sum-exp of large logits would have lost the sum.
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
     cross_entropy_backward(const __grid_constant__ CrossEntropyBackwardParams params) {
-  Team team(params.sizes);
-  const Held x = team.hold(params.x);
+  RowTeam team(params.sizes);
+  const auto x = team.hold(params.x);
   const int64_t target = team.has_row() ? params.target[team.row] : -1;
   const bool is_in_range = 0 <= target && target < params.sizes.length;
   const bool is_ignored = target == params.ignore_index;

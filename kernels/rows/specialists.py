@@ -1,4 +1,4 @@
-"""Kernels for some of the cases, each under a name of its own, and the `auto` that may choose them."""
+"""Kernels for some of the cases, and the `auto` that may choose them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -15,6 +15,7 @@ class Specialist(NamedTuple):
     """`plan` and `variants` take the problem first, and last a value from each of `ranges`, by name.
 
     The first value of a range is the default. `is_preferred` says whether `auto` would want it for a case.
+    One with no ranges has nothing to tune, and is only a part of `auto`.
     """
 
     name: str
