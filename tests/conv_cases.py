@@ -44,6 +44,7 @@ CASES = {
         Sizes(13, 9, 3, 72, 72, 2, 2, **UNEQUAL).case,
         tiled((128, 64, 2, 384), (64, 64, 1, 71)),
     ),
+    "implicit with odd filters": ("bf16_bias", layer(2, 3, 16, 67, 2), hopper.implicit),
     "implicit in groups": ("f16", layer(5, 2, 128, 128, 3, groups=2), tiled((64, 64, 1, 20))),
     "groups of 4": ("bf16", layer(2, 5, 40, 40, 3, groups=10), with_halo(PAIRED, 4, 1, 2, 4)),
     "groups of 8": (
@@ -62,6 +63,7 @@ CASES = {
         Sizes(2, 7, 9, 48, 56, 2, 3, stride_w=2, padding_w=1, dilation_h=2).case,
         with_halo(Task(4, 4), 1, 1, 3, 2),
     ),
+    "pointwise halo": ("bf16", layer(2, 5, 24, 16, 1), halo.plan),
     "padded channels": ("f16_bias", layer(1, 4, 37, 11, 3), rule.auto),
     "wide groups": (
         "bf16_bias_silu",

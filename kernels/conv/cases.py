@@ -126,6 +126,8 @@ PROBES = [
     layer(4, 12, 192, 384, 3, groups=3),
     layer(2, 9, 12, 18, 3, 2, groups=6),
     layer(3, 21, 72, 72, 5, groups=72, stride_h=2),
+    # Filters that are no multiple of eight, and too many weights for shared memory.
+    layer(40, 19, 256, 85, 3),
     # Several waves, and with a stride a last one in smaller tiles.
     layer(33, 47, 128, 256, 3),
     layer(87, 23, 256, 512, 3, 2),
@@ -143,6 +145,8 @@ LIGHT_PROBES = [
     Sizes(7, 21, 34, 48, 40, 2, 3, 1, 3, 2, 1, 2, 2, 3).case,
     layer(3, 45, 128, 3, 3),
     layer(5, 27, 52, 52, 3),
+    # A filter of one tap.
+    layer(11, 57, 96, 21, 1),
     # Wide groups, and more of them than one launch takes.
     layer(19, 23, 360, 408, 3, 2, groups=3),
     layer(3, 7, 3000, 3000, 3, groups=25),

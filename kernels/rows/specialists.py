@@ -1,4 +1,4 @@
-"""Kernels for some of the cases, each under a name of its own, and the `auto` that may choose them."""
+"""Kernels for some of the cases, and the `auto` that may choose them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rooftile.spec import Case, Function, Hardware, Kernel, Plan, Unsupported, tunable
 from rooftile.spec.variants import planned_kernel
 
-from . import plans
+from . import interleaved, plans
 from .problems import RowProblem
 
 
@@ -15,6 +15,7 @@ class Specialist(NamedTuple):
     """`plan` and `variants` take the problem first, and last a value from each of `ranges`, by name.
 
     The first value of a range is the default. `is_preferred` says whether `auto` would want it for a case.
+    One with no ranges has nothing to tune, and is only a part of `auto`.
     """
 
     name: str
@@ -42,6 +43,8 @@ def auto_kernel(problem: RowProblem, specialists: Sequence[Specialist]) -> Kerne
     serving = [each for each in specialists if each.serves(problem)]
 
     def plan(case: Case, hardware: Hardware) -> Plan | Unsupported:
+        if "inner" in case:
+            return interleaved.plan(problem, case, hardware)
         for specialist in serving:
             if specialist.is_preferred(problem, case):
                 special = specialist.plan(problem, case, hardware, **specialist.defaults)
@@ -51,6 +54,7 @@ def auto_kernel(problem: RowProblem, specialists: Sequence[Specialist]) -> Kerne
 
     def variants(target: str) -> Iterator[Function]:
         yield from plans.variants(problem, target)
+        yield from interleaved.variants(problem)
         for specialist in serving:
             yield from specialist.variants(problem, target, **specialist.defaults)
 

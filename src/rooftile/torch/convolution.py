@@ -13,10 +13,14 @@ from rooftile.torch.operators import (
     empty_permuted,
     refuse_gradients,
 )
+from rooftile.torch.products import KERNEL as GEMM
 from rooftile.torch.replay import launch
 from rooftile.torch.scalars import as_int
 
 KERNEL = "conv/auto"
+TRANSPOSE = "transpose/auto"
+# With fewer, most of a tile of the transpose would be empty.
+LEAST_TRANSPOSED_CHANNELS = 16
 Pair = int | Sequence[int]
 
 
@@ -117,6 +121,36 @@ def _channels_last(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.permute(0, 2, 3, 1)
 
 
+def _input(x: torch.Tensor, dtype: str) -> torch.Tensor:
+    """As a contiguous NHWC. Our transpose is faster than PyTorch's copy if it can move whole vectors."""
+    batch, channels, height, width = x.shape
+    moved = _channels_last(x)
+    if moved.is_contiguous() or not x.is_contiguous() or channels < LEAST_TRANSPOSED_CHANNELS:
+        return aligned(moved)
+    if channels % 2 or height * width % 2:
+        return aligned(moved)
+    planes = x.view(batch, channels, height * width)
+    pixels: torch.Tensor = launch(TRANSPOSE, f"transpose_{dtype}", planes)
+    return pixels.view(moved.shape)
+
+
+def _is_gemm_of_planes(x: torch.Tensor, weight: torch.Tensor) -> bool:
+    """Whether the filter is 1 x 1, and the GEMM can read channels-first images where they lie."""
+    _, _, height, width = x.shape
+    if weight.shape[2:] != (1, 1) or _channels_last(x).is_contiguous():
+        return False
+    return bool(x.is_contiguous() and height * width * x.itemsize % 16 == 0)
+
+
+def _multiply_planes(x: torch.Tensor, weight: torch.Tensor, out: torch.Tensor, dtype: str) -> None:
+    """Each image is a transposed matrix, with a row for each pixel."""
+    batch, channels, height, width = x.shape
+    filters = weight.shape[0]
+    pixels = x.view(batch, channels, height * width).mT
+    results = _channels_last(out).view(batch, height * width, filters)
+    launch(GEMM, f"gemm_{dtype}_batched", pixels, weight.view(filters, channels), out=results)
+
+
 def _run(
     x: torch.Tensor,
     weight: torch.Tensor,
@@ -129,8 +163,13 @@ def _run(
     out = _fake(x, weight, bias, stride, padding, dilation, groups)
     if not out.numel():
         return out
-    problem = f"conv2d_{dtype_of('conv2d', input=x)}"
-    operands = [aligned(_channels_last(x)), aligned(_channels_last(weight))]
+    dtype = dtype_of("conv2d", input=x)
+    is_plain = (*stride, *padding, groups) == (1, 1, 0, 0, 1) and bias is None
+    if is_plain and _is_gemm_of_planes(x, weight):
+        _multiply_planes(x, weight, out, dtype)
+        return out
+    problem = f"conv2d_{dtype}"
+    operands = [_input(x, dtype), aligned(_channels_last(weight))]
     if bias is not None:
         problem += "_bias"
         operands.append(aligned(bias))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
+from rooftile.torch.constants import constant_vector
 from rooftile.torch.mean_cross_entropy import MEAN_CROSS_ENTROPY
 from rooftile.torch.operators import Operator
 from rooftile.torch.row_operators import (
@@ -37,12 +38,12 @@ def _along(
     if axes == 0:
         return operator((x.movedim(dim, -1)[None],))[0]
     if dim in (-1, axes - 1):
-        return operator((x,))
+        return operator((x,)).contiguous()
     return operator((x.movedim(dim, -1),)).movedim(-1, dim).contiguous()
 
 
 def softmax(input: torch.Tensor, dim: int, dtype: torch.dtype | None = None) -> torch.Tensor:
-    """As `torch.softmax`. Along any axis but the last it costs two copies."""
+    """As `torch.softmax`. Along any axis but the last it costs two copies, unless that axis is short."""
     return _along(SOFTMAX, input, dim, dtype)
 
 
@@ -148,16 +149,24 @@ def _losses_of_labels(
         labels = torch.where(is_counted, target, 0)
         shares = torch.where(is_counted, weight.float()[labels], 0)
         losses = losses * shares
-    if label_smoothing:
+    if not label_smoothing:
+        return torch.where(is_counted, losses, 0), shares
+    is_ignored = ~is_counted
+    logits = x.to(torch.float32, copy=True)
+    if logits.requires_grad:
         # Selected before the softmax too, whose gradient would be NaN in a row that holds one.
-        logits = torch.where(is_counted[..., None], x, 0)
-        uniform = _soft_losses(logits, weight, label_smoothing / x.shape[-1])
-        losses = losses * (1 - label_smoothing) + uniform
-    return torch.where(is_counted, losses, 0), shares
+        logits.masked_fill_(is_ignored[..., None], 0)
+    logarithms = LOG_SOFTMAX((logits,))
+    if weight is not None:
+        logarithms = logarithms * weight.float()
+    # On small inputs each launch counts, so the scaling is part of the addition.
+    alpha = -label_smoothing / x.shape[-1]
+    losses = torch.add(losses * (1 - label_smoothing), logarithms.sum(-1), alpha=alpha)
+    return losses.masked_fill_(is_ignored, 0), shares
 
 
 def _soft_losses(
-    x: torch.Tensor, weight: torch.Tensor | None, probabilities: torch.Tensor | float
+    x: torch.Tensor, weight: torch.Tensor | None, probabilities: torch.Tensor
 ) -> torch.Tensor:
     if weight is not None:
         probabilities = probabilities * weight.float()
@@ -199,7 +208,7 @@ def _normalised(
     for name, parameter in parameters.items():
         if parameter is None:
             neutral = 1 if name == "weight" else 0
-            vectors.append(x.new_full((math.prod(shape),), neutral))
+            vectors.append(constant_vector(x, math.prod(shape), neutral))
         else:
             vectors.append(parameter.flatten().to(x.dtype))
     out = operator((x.flatten(-axes), *vectors), as_float("eps", eps))[0]
