@@ -197,6 +197,54 @@ def test_a_table_of_cosines_is_stored_once_if_many_heads_read_it(normal, graphs,
         assert all(list(each.args[0].users) == [each] for each in stores)
 
 
+def rotated(tokens, cos, sin, sign=-1):
+    """As in Transformers, with the heads ahead of the tokens."""
+    heads = tokens.transpose(1, 2)
+    half = heads.shape[-1] // 2
+    second = -heads[..., half:] if sign < 0 else heads[..., half:]
+    turned = torch.cat([second, heads[..., :half]], -1)
+    return heads * cos[:, None] + turned * sin[:, None]
+
+
+@pytest.mark.parametrize("table_batch", [1, 2])
+def test_a_rotary_embedding_and_its_gradient_are_one_launch_each(normal, graphs, table_batch):
+    # The two halves have angles of their own, so that exchanged halves show.
+    cos = normal(table_batch, 5, 32).detach()
+    sin = normal(table_batch, 5, 32).detach()
+
+    def layer(x, weight):
+        heads = rotated(F.linear(x, weight).unflatten(-1, (3, 32)), cos, sin)
+        return F.scaled_dot_product_attention(heads, heads.detach(), heads.detach())
+
+    assert_like_eager(layer, normal(2, 5, 16), normal(96, 16, scale=0.1))
+    assert [operators(each)["rotary_embedding"] for each in graphs] == [1, 1]
+
+
+@torch.no_grad()
+def test_only_a_true_rotation_by_each_tokens_own_tables_is_taken(normal, graphs):
+    def others(x, cos, sin):
+        return (
+            rotated(x, cos, sin, sign=1),
+            rotated(x, cos.float(), sin.float()),
+            rotated(x, cos[:, :1], sin[:, :1]),
+            rotated(x.transpose(1, 2).contiguous().transpose(1, 2), cos, sin),
+            rotated(x[..., :24], cos[..., :24], sin[..., :24]),
+        )
+
+    inputs = (normal(2, 5, 3, 32), normal(1, 5, 32), normal(1, 5, 32))
+    torch.testing.assert_close(compiled(others)(*inputs), others(*inputs), atol=0.05, rtol=0.02)
+    assert "rotary_embedding" not in taken()
+
+
+@torch.no_grad()
+def test_a_rotary_embedding_is_traced_once_for_any_length(normal, graphs):
+    function = compiled(rotated, dynamic=None)
+    for length in (5, 7, 9):
+        inputs = (normal(2, length, 3, 32), normal(1, length, 32), normal(1, length, 32))
+        torch.testing.assert_close(function(*inputs), rotated(*inputs), atol=0.05, rtol=0.02)
+    assert [operators(each)["rotary_embedding"] for each in graphs] == [1, 1]
+
+
 def test_a_checkpointed_layer_is_fused_and_is_still_computed_again(normal, graphs):
     def layer(x, *weights):
         heads = mlp(x, *weights)[None]
@@ -389,6 +437,19 @@ def decisions_at(function, *shapes, **settings):
     backend.clear_report()
     inductor.AtenPass(options.Options(**settings))(module.graph)
     return taken()
+
+
+def test_by_default_a_rotary_embedding_is_taken_if_it_is_long_and_stands_alone():
+    def normed(tokens, cos, sin):
+        return rotated(F.rms_norm(tokens, (64,)), cos, sin)
+
+    def alone(tokens, cos, sin):
+        return rotated(tokens, cos, sin)
+
+    tables = [(1, 2048, 64)] * 2
+    assert decisions_at(alone, (4, 2048, 32, 64), *tables) == {"rotary_embedding"}
+    assert not decisions_at(alone, (4, 2048, 8, 64), *tables)
+    assert not decisions_at(normed, (4, 2048, 32, 64), *tables)
 
 
 def test_by_default_only_the_gemms_that_we_are_no_slower_on_are_taken():

@@ -174,7 +174,7 @@ def test_a_padded_llama_runs_from_a_cuda_graph_and_reports_from_inductors_cache(
         reports.append(backend.report())
     # The rotary angles are a GEMM in FP32.
     gemms = {"joined_linear", "gated_linear", "linear_residual", "linear", "matmul"}
-    assert taken() == {ATTENTION, "stored once", *gemms}
+    assert taken() == {ATTENTION, "rotary_embedding", "stored once", *gemms}
     assert counters["aot_autograd"]["autograd_cache_hit"]
     assert reports[0] == reports[1]
     assert not counters["inductor"]["cudagraph_skips"]

@@ -29,6 +29,7 @@ from rooftile.torch.backend import (
     multihead,
     norms,
     recomputing,
+    rotary,
     tables,
 )
 from rooftile.torch.backend.decisions import forgotten_on_error, note_left
@@ -118,6 +119,7 @@ class AtenPass(Pass):
         fp32.rewrite(graph, self._options)
         gemm.rewrite(graph, self._options)
         tables.rewrite(graph, self._options)
+        rotary.rewrite(graph, self._options)
         recomputing.note(graph)
 
 

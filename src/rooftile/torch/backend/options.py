@@ -23,19 +23,16 @@ OPERATIONS = (
     "loss",
     "norm",
     "recomputation",
+    "rotary",
     "table",
 )
 
 
 @dataclass(frozen=True)
 class Options:
-    """With `force`, whatever we support is taken, even if the policy expects it to be slower.
-
-    With `takes_unproven`, so are kernels that have not passed on a GPU. Only a user's own option sets that.
-    """
+    """With `force`, whatever we support is taken, even if the policy expects it to be slower."""
 
     force: bool = False
-    takes_unproven: bool = False
     leave: tuple[str, ...] = ()
     has_cuda_graphs: bool = False
     is_autotuned: bool = False
@@ -55,7 +52,6 @@ class Options:
             raise ValueError(f"{LEAVE} takes any of {', '.join(OPERATIONS)}, not {leave!r}")
         return cls(
             force=force,
-            takes_unproven=force,
             leave=tuple(sorted(names)),
             has_cuda_graphs=bool(config.triton.cudagraphs),
             is_autotuned=bool(config.max_autotune or config.max_autotune_gemm),
@@ -78,10 +74,6 @@ class Options:
         if has_free_unbacked_symbols(result):
             return "a size depends on the data"
         return None
-
-    def unproven(self, kernel: str) -> str | None:
-        """The reason to leave an operation whose kernel has passed only on the emulator."""
-        return None if self.takes_unproven else f"our {kernel} has not run on a GPU"
 
     def unless_forced(self, reason: str | None) -> str | None:
         return None if self.force else reason

@@ -65,12 +65,16 @@ def _is_one(size: object) -> bool:
     return isinstance(size, int) and size == 1
 
 
+def _are_static(*sizes: object) -> bool:
+    return all(size is None or isinstance(size, int) for size in sizes)
+
+
 def columns_of(node: Node) -> Columns | None:
     if not is_call(node, aten.slice.Tensor) or len(node.args) != 4:
         return None
     whole, axis, start, end = node.args
     shape = value(whole).shape
-    if axis % len(shape) != len(shape) - 1:
+    if axis % len(shape) != len(shape) - 1 or not _are_static(shape[-1], start, end):
         return None
     start, end, _ = slice(start, end).indices(shape[-1])
     return Columns(whole, start, end)
@@ -138,8 +142,10 @@ def rms_norm_of(result: Node) -> RmsNorm | None:
 
 def _is_half_turn(node: Node, input: Node) -> bool:
     """Whether it is `cat([-second_half, first_half])` of the input."""
-    shape = value(input).shape
-    if not is_call(node, aten.cat.default) or node.args[1:] not in ((-1,), (len(shape) - 1,)):
+    if not is_call(node, aten.cat.default):
+        return False
+    shape = getattr(value(input), "shape", ())
+    if not shape or node.args[1:] not in ((-1,), (len(shape) - 1,)):
         return False
     negated, *others = node.args[0]
     if len(others) != 1 or not is_call(negated, aten.neg.default):
@@ -155,4 +161,50 @@ def rotation_of(result: Node) -> Rotation | None:
             for turned, sin in _either_way(across, aten.mul.Tensor):
                 if _is_half_turn(turned, input) and value(input).shape == value(result).shape:
                     return Rotation(input, cos, sin)
+    return None
+
+
+def _placed(node: Node) -> tuple[Node, range] | None:
+    """What a `slice_scatter` puts among zeros, and at which columns."""
+    if not is_call(node, aten.slice_scatter.default) or len(node.args) != 5:
+        return None
+    zeros, part, axis, start, end = node.args
+    shape = value(node).shape
+    if not is_call(zeros, aten.full.default) or zeros.args[1] != 0:
+        return None
+    if axis % len(shape) != len(shape) - 1 or not _are_static(shape[-1], start, end):
+        return None
+    return part, range(shape[-1])[start:end]
+
+
+def _turned_back(left: Node, right: Node) -> Node | None:
+    """`x`, if the sum of these two is `cat([second_half, -first_half])` of it, as autograd writes that."""
+    first = _placed(left)
+    second = _placed(right)
+    if not first or not second or not is_call(second[0], aten.neg.default):
+        return None
+    half = value(left).shape[-1] // 2
+    if (first[1], second[1]) != (range(half), range(half, 2 * half)):
+        return None
+    taken = columns_of(first[0])
+    if taken is None or taken[1:] != (half, 2 * half):
+        return None
+    return taken.of if columns_of(second[0].args[0]) == Columns(taken.of, 0, half) else None
+
+
+def _three_terms(total: Node) -> Iterator[tuple[Node, ...]]:
+    """Of a sum, in every order."""
+    for pair, last in _either_way(total, aten.add.Tensor):
+        for first, second in _either_way(pair, aten.add.Tensor):
+            yield from ((last, first, second), (first, last, second), (first, second, last))
+
+
+def transposed_rotation_of(result: Node) -> Rotation | None:
+    """The gradient of a rotation's input. Its own `input` is the gradient of that one's result."""
+    for along, left, right in _three_terms(result):
+        across = _turned_back(left, right)
+        for grad, sin in _either_way(across, aten.mul.Tensor):
+            for other, cos in _either_way(along, aten.mul.Tensor):
+                if other is grad and value(grad).shape == value(result).shape:
+                    return Rotation(grad, cos, sin)
     return None

@@ -9,7 +9,7 @@ import math
 import torch
 from torch.fx import Node
 
-from rooftile.torch.backend.nodes import is_from_memory, is_read_from_memory, traced_shape
+from rooftile.torch.backend.nodes import is_from_memory, is_read_from_memory, traced_shape, value
 from rooftile.torch.backend.options import Options
 from rooftile.torch.linear_loss import CHUNK_ROWS
 
@@ -41,6 +41,8 @@ LEAST_LIGHT_ELEMENTS = 2**24
 # On shorter rows Inductor's norms are as fast, and on few rows they are faster.
 LEAST_NORM_LENGTH = 4096
 LEAST_NORM_ELEMENTS = 2**26
+# With fewer elements, Inductor's rotary embedding ends before the host has launched ours.
+LEAST_ROTATED = 2**23
 # A table costs a launch of its own, which takes as long as about this many sines.
 LEAST_SAVED_SINES = 2**23
 
@@ -149,6 +151,12 @@ def norm(input: torch.Tensor, *, stands_alone: bool, is_rms_inference: bool) -> 
     if shape[-1] < LEAST_NORM_LENGTH or math.prod(shape) < LEAST_NORM_ELEMENTS:
         return "Inductor is as fast on short or few rows"
     return "Inductor is as fast on RMSNorm with no gradient" if is_rms_inference else None
+
+
+def rotary(input: Node, result: Node) -> str | None:
+    if not is_from_memory(input) or not is_read_from_memory(result):
+        return "Inductor fuses it with its neighbours"
+    return TOO_SHORT if math.prod(traced_shape(value(input))) < LEAST_ROTATED else None
 
 
 def table(entries: int, reads: int) -> str | None:

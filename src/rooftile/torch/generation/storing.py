@@ -15,13 +15,11 @@ from rooftile.torch.backend.patterns import (
     rotation_of,
     unreshaped,
 )
+from rooftile.torch.backend.rotary import HEAD_STEP, TOKENS_FIRST
 from rooftile.torch.kv_cache import NORMED_HEAD_SIZES
 
 DECODING = torch.ops.rooftile.decoding.default
 STORE = aten.index_copy_.default
-TOKENS_FIRST = [0, 2, 1, 3]
-# The rotary kernel takes heads of a multiple of this.
-HEAD_STEP = 16
 
 
 class _Rotated(NamedTuple):
