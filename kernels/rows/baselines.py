@@ -41,6 +41,13 @@ def cross_entropy_backward(
     return out.masked_fill(target == ignore_index, 0).to(x.dtype)
 
 
+def cross_entropy_and_gradient(
+    torch: ModuleType, x: Tensor, target: Tensor, grad_loss: Tensor, ignore_index: int
+) -> tuple[Tensor, Tensor]:
+    gradient = cross_entropy_backward(torch, x, target, grad_loss, ignore_index)
+    return gradient, cross_entropy(torch, x, target, ignore_index)
+
+
 def rmsnorm(torch: ModuleType, x: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
     out, rstd = torch.ops.aten._fused_rms_norm(x, weight.shape, weight, eps)
     return out, rstd[:, 0]

@@ -104,6 +104,13 @@ def cross_entropy_backward(
     return {"out": Result(out, size)}
 
 
+def cross_entropy_and_gradient(
+    xp: ArrayModule, x: Array, target: Array, grad_loss: Array, ignore_index: int
+) -> Results:
+    gradient = cross_entropy_backward(xp, x, target, grad_loss, ignore_index)
+    return {**gradient, **cross_entropy(xp, x, target, ignore_index)}
+
+
 def rmsnorm(xp: ArrayModule, x: Array, weight: Array, eps: float) -> Results:
     rstd = 1 / xp.sqrt(_mean(x * x) + eps)
     out = x * rstd * weight
@@ -169,6 +176,7 @@ OPERATIONS = (
     Operation(log_softmax_backward, "softmax", ("out",), 4),
     Operation(cross_entropy, "softmax", ("loss",), 4),
     Operation(cross_entropy_backward, "softmax", ("out",), 7),
+    Operation(cross_entropy_and_gradient, "softmax", ("out", "loss"), 7),
     Operation(rmsnorm, "norm", ("out", "rstd"), 4),
     Operation(rmsnorm_residual, "norm", ("out", "rstd"), 5),
     Operation(layernorm, "norm", ("out", "mean", "rstd"), 7),

@@ -41,6 +41,17 @@ struct CrossEntropyBackwardParams {
   ROOFTILE_MEMBERS(x, target, grad_loss, out, ignore_index, sizes)
 };
 
+struct CrossEntropyAndGradientParams {
+  InputMatrix x;
+  const int64_t* target;
+  const float* grad_loss;
+  OutputMatrix out;
+  float* loss;
+  int64_t ignore_index;
+  RowSizes sizes;
+  ROOFTILE_MEMBERS(x, target, grad_loss, out, loss, ignore_index, sizes)
+};
+
 __device__ inline float fast_exp(float x) { return fast_exp2(x * LOG2_E); }
 
 // A row's largest value, and the sum of exp(x - largest).
@@ -136,8 +147,8 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
 ROOFTILE_EXPORT_PARAMS(cross_entropy);
 
 // It finds the softmax again, since a saved log-sum-exp of large logits would have lost the sum.
-extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
-    cross_entropy_backward(const __grid_constant__ CrossEntropyBackwardParams params) {
+// `take_loss` gets each row's number and its loss.
+__device__ __forceinline__ void write_loss_gradient(const auto& params, auto take_loss) {
   RowTeam team(params.sizes);
   const auto x = team.hold(params.x);
   const int64_t target = team.has_row() ? params.target[team.row] : -1;
@@ -148,6 +159,7 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
   const float logit = target_column < 0 ? 0.f : float(params.x.row(team.row)[target_column]);
 
   const Exponentials row = sum_exponentials(team, x);
+  if (team.is_leader()) take_loss(team.row, is_ignored ? 0.f : row.largest - logit + logf(row.sum));
   const float scale = 1.f / row.sum;
   const auto probability = [&](float value) { return fast_exp(value - row.largest) * scale; };
   const auto grad_x = [&](float value) {
@@ -159,4 +171,15 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
     params.out.row(team.row)[target_column] = Element((probability(logit) - 1.f) * grad_loss);
   if (team.is_leader()) require_target(is_in_range || is_ignored);
 }
+
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
+    cross_entropy_backward(const __grid_constant__ CrossEntropyBackwardParams params) {
+  write_loss_gradient(params, [](auto, float) {});
+}
 ROOFTILE_EXPORT_PARAMS(cross_entropy_backward);
+
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
+    cross_entropy_and_gradient(const __grid_constant__ CrossEntropyAndGradientParams params) {
+  write_loss_gradient(params, [&](auto row, float loss) { params.loss[row] = loss; });
+}
+ROOFTILE_EXPORT_PARAMS(cross_entropy_and_gradient);

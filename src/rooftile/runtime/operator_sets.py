@@ -93,7 +93,7 @@ OPERATORS = {
     "log_softmax": _rows("log_softmax_{}", gradient="log_softmax's gradient"),
     "cross_entropy": _rows("cross_entropy_{}", "mean_loss_{}", gradient="cross_entropy's gradient"),
     "linear_cross_entropy": OperatorSet(
-        (), (), gradient="cross_entropy's gradient", shares=("linear", "cross_entropy")
+        (), (), gradient="the loss with its gradient", shares=("linear", "cross_entropy")
     ),
     "rms_norm": _rows("rmsnorm_{}", gradient="rms_norm's gradient"),
     "layer_norm": _rows("layernorm_{}", gradient="layer_norm's gradient"),
@@ -114,6 +114,7 @@ SETS = OPERATORS | {
     "softmax's gradient": _rows("softmax_backward_{}"),
     "log_softmax's gradient": _rows("log_softmax_backward_{}"),
     "cross_entropy's gradient": _rows("cross_entropy_backward_{}"),
+    "the loss with its gradient": _rows("cross_entropy_and_gradient_{}"),
     "rms_norm's gradient": _rows("rmsnorm_backward_{}"),
     "rms_norm and its gradient": OperatorSet((), (), shares=("rms_norm", "rms_norm's gradient")),
     "layer_norm's gradient": _rows("layernorm_backward_{}"),

@@ -11,7 +11,7 @@ import torch
 
 from rooftile.torch.operators import Context, Operator, Tensors, autocast, dtype_of
 from rooftile.torch.products import linear
-from rooftile.torch.row_operators import CROSS_ENTROPY, CROSS_ENTROPY_BACKWARD
+from rooftile.torch.row_operators import CROSS_ENTROPY, CROSS_ENTROPY_AND_GRADIENT
 from rooftile.torch.scalars import as_int
 
 NAME = "rooftile.torch.linear_cross_entropy"
@@ -117,12 +117,13 @@ def _run(
         # Selected, since an ignored row's NaN times its gradient of zero would reach the weight.
         rows = torch.where(labels[:, None] != ignore_index, all_rows[chunk], 0)
         logits = linear(rows, weight, bias)
-        losses.append(CROSS_ENTROPY((logits, labels), ignore_index))
         if not any(wanted):
+            losses.append(CROSS_ENTROPY((logits, labels), ignore_index))
             del logits
             continue
         operands = (logits, labels, scales[: len(labels)])
-        grad_logits = CROSS_ENTROPY_BACKWARD.operator(operands, ignore_index)
+        grad_logits, loss = CROSS_ENTROPY_AND_GRADIENT(operands, ignore_index)
+        losses.append(loss)
         del logits, operands
         if grad_input is not None:
             _accumulate(grad_input.view(-1, hidden)[chunk], grad_logits, weight, is_first=True)

@@ -172,6 +172,9 @@ LOG_SOFTMAX = RowOperator(
 CROSS_ENTROPY_BACKWARD = RowOperator(
     "cross_entropy_backward", ("x", "target", "grad_loss", "ignore_index")
 )
+CROSS_ENTROPY_AND_GRADIENT = RowOperator(
+    "cross_entropy_and_gradient", CROSS_ENTROPY_BACKWARD.operands, ("out", "loss")
+).operator
 CROSS_ENTROPY_FORWARD = RowOperator(
     "cross_entropy", ("x", "target", "ignore_index"), ("loss",), CROSS_ENTROPY_BACKWARD
 )
