@@ -45,6 +45,42 @@ attention_backward_worst:
   at_least: 0.95
   gpus: *hopper
 
+attention_models_forward:
+  says: On 31 shapes of public models, forward attention is on average at least 8% faster than the fastest library.
+  of: { <<: *sweep, where: { <<: *cold, problem: attention_fwd_bf16_models* }, rows: 31 }
+  at_least: 1.08
+  gpus: &h200 [h200]
+
+attention_models_backward:
+  says: On 31 shapes of public models, attention's backward pass is on average at least 6% faster than the fastest library.
+  of: &models_backward { <<: *sweep, where: { <<: *cold, problem: attention_bwd_bf16_models* }, rows: 31 }
+  at_least: 1.06
+  gpus: *h200
+
+attention_models_backward_worst:
+  says: On none of 31 shapes of public models is attention's backward pass under 0.95 of the fastest library's speed.
+  of: { <<: *models_backward, take: min }
+  at_least: 0.95
+  gpus: *h200
+
+attention_padded:
+  says: On five padded batches, attention's two passes are on average at least 5% faster than the fastest library.
+  of: { <<: *sweep, where: { <<: *cold, problem: "attention_?wd_bf16_padded*" }, rows: 10 }
+  at_least: 1.05
+  gpus: *h200
+
+attention_packed:
+  says: On six batches of packed sequences, attention's two passes are on average at least 5% faster than the fastest library.
+  of: { <<: *sweep, where: { <<: *cold, problem: "attention_?wd_bf16_packed*" }, rows: 12 }
+  at_least: 1.05
+  gpus: *h200
+
+attention_windowed:
+  says: On five shapes with a sliding window, attention's two passes are on average at least 5% faster than the fastest library.
+  of: { <<: *sweep, where: { <<: *cold, problem: "attention_?wd_bf16_window" }, rows: 10 }
+  at_least: 1.05
+  gpus: *h200
+
 attention_mutants:
   says: None of attention's mutants, of which there are at least 18, passes our check.
   quantity: the number of mutants that pass
