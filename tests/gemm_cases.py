@@ -86,6 +86,11 @@ CASES = {
         strategy("split_k", 128, 48, swapped=True),
     ),
     "one wave, odd": ("bf16_bias_relu", sized(100, 77, 201), strategy("persistent", 128, 64)),
+    "copies of an odd batch, in and out": (
+        "f16_nn",
+        sized(37, 45, 77, batch=3, b_offset=3, out_offset=5),
+        strategy("persistent", 128, 256),
+    ),
     "waves gated": ("bf16_swiglu", sized(300, 264, 520), strategy("persistent", 128, 256, 2)),
     "waves of a batch": (
         "bf16_tt",

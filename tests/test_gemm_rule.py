@@ -39,7 +39,7 @@ def assert_launchable(plan, tensors, hardware=HARDWARE):
         assert hardware.target in launch.function.opcodes
         (params,) = launch.arguments
         for path, each in params.leaves:
-            is_64_bit = path.endswith(("_stride", "out_pitch")) or path == "pitch"
+            is_64_bit = path.endswith(("_stride", "_span", "out_pitch")) or path == "pitch"
             if isinstance(each, int) and not is_64_bit:
                 assert -(2**31) <= each < 2**31
             if isinstance(each, TensorMap):

@@ -16,6 +16,7 @@ HERE = Path(__file__).parent
 PORTABLE = targets_from("sm_80")
 THREADS = 256
 PACKED_PER_THREAD = 8
+PACKED_VECTORS_PER_THREAD = 4
 # The partial sums that a block of sum_slices takes: one vector for each thread.
 SUMMED_ROWS = 8
 SUMMED_WIDTH = 128
@@ -235,4 +236,5 @@ def pack_function(element_bytes: int) -> Function:
         ELEMENT=f"uint{8 * element_bytes}_t",
         THREADS=THREADS,
         PER_THREAD=PACKED_PER_THREAD,
+        VECTORS_PER_THREAD=PACKED_VECTORS_PER_THREAD,
     )

@@ -6,6 +6,7 @@ from rooftile.parts.gemm import hopper
 from rooftile.parts.gemm.choices import BAND_ROWS, GPC_BLOCKS, Choice
 from rooftile.parts.gemm.functions import (
     PACKED_PER_THREAD,
+    PACKED_VECTORS_PER_THREAD,
     SUMMED_ROWS,
     SUMMED_WIDTH,
     THREADS,
@@ -17,10 +18,12 @@ from rooftile.parts.gemm.functions import (
     sum_slices_function,
 )
 from rooftile.parts.gemm.hopper import GATE_GROUP, GemmConfig
-from rooftile.parts.gemm.views import View, Work, round_up
+from rooftile.parts.gemm.views import ALIGNMENT, View, Work, round_up
 from rooftile.spec import WORKSPACE, Hardware, Launch, Pointer, Struct, ceil_div
 
 MOST_GRID_ROWS = 65535
+# The copy counts its threads in 32 bits.
+MOST_PACKING_THREADS = 2**31 - 1
 # Against so few lines an operand streams from DRAM, which serves 256 bytes at a time more quickly.
 MOST_STREAMED_LINES = 256
 # Under this many K tiles, the wave barrier is not used: see rooftile/tile_scheduler.cuh.
@@ -299,8 +302,31 @@ def _matrices(view: View) -> Struct:
     )
 
 
-def pack(source: View, destination: View) -> Launch:
-    """Threads run along the destination's contiguous axis."""
+def _vectors(source: View, destination: View, *, fills_padding: bool) -> tuple[int, Struct]:
+    """The threads of a copy in vectors, or 0 if it must move elements; and pack.cu's Vectors."""
+    batches, rows, columns = destination.shape
+    per_vector = ALIGNMENT // source.size
+    most_lead = 0 if destination.is_aligned else per_vector - 1
+    # A pair of threads writes a whole sector.
+    per_row = round_up(ceil_div(most_lead + columns, per_vector * PACKED_VECTORS_PER_THREAD), 2)
+    threads = batches * rows * per_row
+    are_contiguous = source.strides[2] == destination.strides[2] == 1
+    if not are_contiguous or columns < 2 * per_vector or threads > MOST_PACKING_THREADS:
+        threads = 0
+    batch_stride, row_stride, _ = source.strides
+    return threads, Struct(
+        threads=threads,
+        threads_per_row=per_row,
+        room=round_up(columns, per_vector) if fills_padding else columns,
+        source_span=(batches - 1) * batch_stride + (rows - 1) * row_stride + columns,
+    )
+
+
+def pack(source: View, destination: View, *, fills_padding: bool = False) -> Launch:
+    """Threads run along the destination's contiguous axis.
+
+    With `fills_padding`, it may write anything from the end of a row to the end of that vector.
+    """
     if destination.major == "MN":
         batch_stride, line_stride, k_stride = source.strides
         source = replace(source, strides=(batch_stride, k_stride, line_stride))
@@ -312,12 +338,16 @@ def pack(source: View, destination: View) -> Launch:
     blocks = (
         batches * ceil_div(rows, per_block >> column_bits) * ceil_div(columns, 1 << column_bits)
     )
+    threads, vectors = _vectors(source, destination, fills_padding=fills_padding)
+    if threads:
+        blocks = ceil_div(threads, THREADS)
     params = Struct(
         source=_matrices(source),
         destination=_matrices(destination),
         rows=rows,
         columns=columns,
         column_bits=column_bits,
+        vectors=vectors,
     )
     return Launch(pack_function(source.size), (blocks,), (THREADS,), (params,))
 

@@ -85,7 +85,7 @@ class _Builder:
             self.steps.append(launches.pack(view.part(0, 0, 1), copy.part(0, 0, 1)))
             self.steps.append(launches.pack(work.values, copy.part(0, 1, 2)))
         else:
-            self.steps.append(launches.pack(view, copy))
+            self.steps.append(launches.pack(view, copy, fills_padding=True))
         return copy
 
     def with_readable_operands(self, work: Work) -> Work:

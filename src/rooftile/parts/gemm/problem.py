@@ -44,6 +44,21 @@ BATCHES: list[Case] = [
 ]
 
 
+def by_values(batch: int, m: int, n: int, k: int) -> Case:
+    """A batch whose b lies as K x N, as attention's values do."""
+    strides = {"b_stride0": n * k, "b_stride1": 1, "b_stride2": n}
+    return {"batch": batch, "m": m, "n": n, "k": k, **strides}
+
+
+# Attention's two GEMMs, on counts of tokens that leave their rows misaligned.
+ODD_ATTENTION: list[Case] = [
+    {"batch": 130, "m": 257, "n": 257, "k": 64},
+    by_values(300, 76, 128, 76),
+    by_values(24, 577, 64, 577),
+    by_values(12, 730, 72, 730),
+]
+
+
 @dataclass(frozen=True)
 class Gemm(Problem):
     """out (M x N) = epilogue(a times b), with FP32 or INT32 accumulators.
@@ -335,6 +350,8 @@ class Gemm(Problem):
                 cases += [
                     {"batch": 3, **case, **more} for case in shapes((7, 520, 264), (840, 1304, 328))
                 ]
+        if self.any_layout:
+            cases += ODD_ATTENTION
         # The answer of a huge case repeats, which a bias's or a padded matrix's would not.
         if self.epilogue == Epilogue() and not (self.padded or self.batched):
             return [*cases, *HUGE]
