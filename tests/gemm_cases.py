@@ -7,6 +7,7 @@ from rooftile.catalogue.families import Catalogue
 CATALOGUE = Catalogue([ROOT / "kernels"])
 
 from rooftile.parts.gemm import choices, cost, plans, rule, views  # noqa: E402, F401
+from rooftile.parts.gemm.problem import by_values  # noqa: E402
 
 KERNELS = {k.problem.name[5:]: k for k in CATALOGUE.families["gemm"].kernels if k.name == "auto"}
 GEMMS = {name: kernel.takes or kernel.problem for name, kernel in KERNELS.items()}
@@ -90,6 +91,16 @@ CASES = {
         "f16_nn",
         sized(37, 45, 77, batch=3, b_offset=3, out_offset=5),
         strategy("persistent", 128, 256),
+    ),
+    "skewed rows of every alignment": (
+        "bf16_batched",
+        by_values(2, 141, 72, 331),
+        strategy("skewed", 128, 64),
+    ),
+    "skewed, padded and shared, with a copy of B": (
+        "f16_batched",
+        by_values(2, 37, 45, 70) | {"shared_a": 1, "a_stride0": 74, "out_offset": 1},
+        strategy("skewed", 128, 64),
     ),
     "waves gated": ("bf16_swiglu", sized(300, 264, 520), strategy("persistent", 128, 256, 2)),
     "waves of a batch": (

@@ -42,6 +42,7 @@ def test_a_strategy_passes_the_check(name):
         "waves row scales",
         "joined waves",
         "gates apart, waves and a tail",
+        "skewed rows of every alignment",
         "mma gated",
     ],
 )

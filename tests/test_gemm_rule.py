@@ -10,7 +10,7 @@ import pytest
 import yaml
 from conftest import ROOT
 from emulator.device import Emulated
-from gemm_cases import GEMMS, KERNELS, choices, cost, rule, sized, views
+from gemm_cases import GEMMS, KERNELS, by_values, choices, cost, rule, sized, views
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from standin import HARDWARE
@@ -87,6 +87,21 @@ def test_the_probes_reach_every_kernel():
     )
     multicasting = {c.kernel for each in chosen for c in each[:2] if c and c.multicasts}
     assert multicasting == {"persistent", "split_k"}
+
+
+def test_only_a_thin_product_reads_odd_rows_in_place():
+    kernel = KERNELS["f16_batched"]
+
+    def launched(case):
+        return symbols(kernel.plan(case, HARDWARE))
+
+    thin = by_values(48, 1025, 64, 1025)
+    assert launched(thin) == ["skewed"]
+    assert launched(by_values(48, 1025, 2048, 1025))[0] == "pack"
+    # Its first vector would start before the array.
+    assert launched(thin | {"a_offset": 1})[0] == "pack"
+    assert "skewed" not in launched(by_values(48, 1024, 64, 1024))
+    assert ["skewed"] in [launched(case) for case in kernel.problem.probe_cases("full")]
 
 
 def test_a_tall_thin_product_needs_no_padded_copy():

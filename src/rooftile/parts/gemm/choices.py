@@ -44,6 +44,11 @@ MMA_TILES = {
     (64, 128): (32, 32, 4),
     (64, 64): (32, 32, 4),
 }
+# skewed.cu's one tile, its stages, and the blocks that an SM then holds.
+SKEWED_TILE = (128, 64)
+SKEWED_STAGES = 4
+SKEWED_SHARED_BYTES = SKEWED_STAGES * (SKEWED_TILE[0] * (LINE_BYTES + 16) + 64 * LINE_BYTES)
+SKEWED_PER_SM = SHARED_BYTES // SKEWED_SHARED_BYTES
 TECHNIQUES = ("fine_tiles", "swap", "split_k", "few_rows", "tail", "dependent_launch")
 
 
@@ -213,6 +218,8 @@ def portable(traits: Traits, target: str) -> Iterator[Variant]:
     if traits.dtype in ("f16", "bf16") and traits.majors == ("K", "K"):
         for rows in FEW_ROWS:
             yield Variant("few_rows", rows, 16)
+    if target == "sm_90a" and traits.any_layout and traits.majors == ("K", "MN"):
+        yield Variant("skewed", *SKEWED_TILE)
     if target != "sm_90a":
         for tile_m, tile_n in MMA_TILES:
             yield Variant("mma", tile_m, tile_n)

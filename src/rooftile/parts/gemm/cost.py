@@ -16,10 +16,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rooftile.formats import Array
-from rooftile.parts.gemm.choices import BAND_ROWS, GPC_BLOCKS, Choice, Traits, pipeline
+from rooftile.parts.gemm.choices import (
+    BAND_ROWS,
+    GPC_BLOCKS,
+    SKEWED_PER_SM,
+    Choice,
+    Traits,
+    pipeline,
+)
 from rooftile.parts.gemm.hopper import cluster_tiles
 from rooftile.parts.gemm.launches import MOST_GRID_ROWS, direct_lanes
-from rooftile.parts.gemm.plans import fits_tma, needs_copy, packed_major
+from rooftile.parts.gemm.plans import fits_tma, has_skewed_rows, needs_copy, packed_major
 from rooftile.parts.gemm.views import View, Work, round_up
 from rooftile.settings.schemas import load_yaml
 from rooftile.spec import Hardware, ceil_div
@@ -32,6 +39,8 @@ MOST_WAVES = 4
 # At this length of K, half of Constants.drift is lost.
 LONG_K_BYTES = 16384
 LARGE_SIDE = 1024
+# For a K tile of skewed.cu, which is bound by shared memory. It is counted from the SASS, not fitted.
+SKEWED_CYCLES = 1000
 # What the model needs of NumPy, for plain numbers. On one choice, that is ten times as quick.
 _ON_NUMBERS = SimpleNamespace(
     ceil=math.ceil,
@@ -120,7 +129,7 @@ class Sizes(NamedTuple):
     """All of a GEMM that its time depends on. `n` counts the accumulators' columns.
 
     `straddles` say whether A's and B's rows cross nothing (0), lines (1) or sectors (2).
-    `copied_bytes` and `copies` are for packing the operands.
+    `copied_bytes` and `copies` are for packing the operands. With `skewed_a`, one kernel needs no copy of A.
     """
 
     traits: Traits
@@ -135,6 +144,7 @@ class Sizes(NamedTuple):
     copied_bytes: int
     copies: int
     fits_tma: bool
+    skewed_a: bool = False
 
     @classmethod
     def of(cls, work: Work) -> "Sizes":
@@ -176,6 +186,7 @@ class Sizes(NamedTuple):
             (copied[0] * distinct[0] * m + copied[1] * distinct[1] * n) * work.k * work.a.size,
             sum(copied),
             fits_tma(work.out),
+            has_skewed_rows(work.a),
         )
 
     @property
@@ -306,6 +317,19 @@ def _few_rows(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
     time += xp.ceil(rounds) * sizes.m * c.few_row
     fits = sizes.k % 8 == 0 and sizes.batches <= MOST_GRID_ROWS
     return xp.where((sizes.m <= table.tile_m) & fits, time, math.inf)
+
+
+def _skewed(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
+    xp = table.xp
+    blocks = sizes.batches * xp.ceil(sizes.m / table.tile_m) * xp.ceil(sizes.n / table.tile_n)
+    turns = xp.ceil(blocks / sms)
+    waves = xp.ceil(turns / SKEWED_PER_SM)
+    own = turns * ceil_div(sizes.k_bytes, 128) * SKEWED_CYCLES * c.multiply
+    time = overlapped(own, sizes.dram_bytes / c.dram_rate)
+    time += c.small_setup + waves * (c.latency + c.block)
+    # Every kernel is charged for A's copy, which this one does not make.
+    spared = c.next_kernel + 2 * sizes.distinct[0] * sizes.m * sizes.k_bytes / c.dram_rate
+    return xp.where(sizes.skewed_a & (blocks < 2**31), time - spared, math.inf)
 
 
 def k_tile_time(table: Table, asked: Array, received: Array, c: Constants) -> tuple[Array, Array]:
@@ -466,6 +490,7 @@ def _one_tile_a_block(table: Table, sizes: Sizes, sms: int, c: Constants) -> Arr
 _KERNELS = {
     "few_rows": _few_rows,
     "persistent": _persistent,
+    "skewed": _skewed,
     "split_k": _one_tile_a_block,
     "mma": _one_tile_a_block,
 }

@@ -5,7 +5,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rooftile.parts.gemm import hopper
-from rooftile.parts.gemm.choices import FEW_ROWS_WARPS, MMA_TILES, Variant, occupancy
+from rooftile.parts.gemm.choices import (
+    FEW_ROWS_WARPS,
+    MMA_TILES,
+    SKEWED_SHARED_BYTES,
+    SKEWED_STAGES,
+    Variant,
+    occupancy,
+)
 from rooftile.parts.gemm.epilogues import BIAS, Epilogue
 from rooftile.parts.gemm.hopper import GATE_GROUP, GemmConfig
 from rooftile.parts.gemm.views import Work
@@ -134,6 +141,18 @@ def _mma(form: Form, variant: Variant) -> Function:
     return _portable("mma", form, defines, opcode)
 
 
+def _skewed(form: Form, variant: Variant) -> Function:
+    instruction, opcode = MMA[form.dtype]
+    defines: Defines = {
+        "MMA": instruction,
+        "TILE_M": variant.tile_m,
+        "TILE_N": variant.tile_n,
+        "STAGES": SKEWED_STAGES,
+        "SHARED_BYTES": SKEWED_SHARED_BYTES,
+    }
+    return _portable("skewed", form, defines, opcode)
+
+
 def _gate_group(form: Form, variant: Variant) -> int:
     """Gates that lie apart from their values take a TMA box for each group, so the groups are large."""
     if not form.gates_apart:
@@ -217,6 +236,8 @@ def function_of(form: Form, variant: Variant) -> Function:
             return _few_rows(form, variant)
         case "mma":
             return _mma(form, variant)
+        case "skewed":
+            return _skewed(form, variant)
     return _hopper(form, variant)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from rooftile.parts.gemm import hopper
-from rooftile.parts.gemm.choices import BAND_ROWS, GPC_BLOCKS, Choice
+from rooftile.parts.gemm.choices import BAND_ROWS, GPC_BLOCKS, SKEWED_SHARED_BYTES, Choice
 from rooftile.parts.gemm.functions import (
     PACKED_PER_THREAD,
     PACKED_VECTORS_PER_THREAD,
@@ -126,6 +126,14 @@ def mma(work: Work, choice: Choice, _: Hardware) -> Launch:
         a=_strided(work.a), b=_strided_b(work), slices=_slices(work, choice), problem=_problem(work)
     )
     return Launch(function, (tiles, choice.slices), (threads,), (params,), shared_bytes)
+
+
+def skewed(work: Work, choice: Choice, _: Hardware) -> Launch:
+    function = function_of(Form.of(work), choice.variant)
+    batches, m, n = work.out.shape
+    tiles = batches * ceil_div(m, choice.tile_m) * ceil_div(n, choice.tile_n)
+    params = Struct(a=_strided(work.a), b=_strided(work.b), problem=_problem(work))
+    return Launch(function, (tiles,), (choice.tile_m,), (params,), SKEWED_SHARED_BYTES)
 
 
 def _lines(work: Work, view: View) -> int:
@@ -352,4 +360,4 @@ def pack(source: View, destination: View, *, fills_padding: bool = False) -> Lau
     return Launch(pack_function(source.size), (blocks,), (THREADS,), (params,))
 
 
-LAUNCHES = {each.__name__: each for each in (direct, few_rows, mma, persistent, split_k)}
+LAUNCHES = {each.__name__: each for each in (direct, few_rows, mma, persistent, skewed, split_k)}

@@ -35,6 +35,12 @@ def needs_copy(work: Work, view: View) -> bool:
     return not view.is_aligned or view.major != packed_major(work, view)
 
 
+def has_skewed_rows(a: View) -> bool:
+    """Whether skewed.cu can read this A in place, and the other kernels cannot."""
+    starts_aligned = (a.skew + a.pointer.offset_bytes) % ALIGNMENT == 0
+    return a.strides[2] == 1 and starts_aligned and not a.is_aligned
+
+
 def packed_major(work: Work, view: View) -> str:
     return work.majors[view is work.b] if work.majors else view.major
 
@@ -88,8 +94,8 @@ class _Builder:
             self.steps.append(launches.pack(view, copy, fills_padding=True))
         return copy
 
-    def with_readable_operands(self, work: Work) -> Work:
-        a = self.readable(work, work.a)
+    def with_readable_operands(self, work: Work, choice: Choice) -> Work:
+        a = work.a if choice.kernel == "skewed" else self.readable(work, work.a)
         b = self.readable(work, work.b)
         if b is work.b:
             return replace(work, a=a)
@@ -132,7 +138,7 @@ def plan_of(work: Work, strategy: Strategy, hardware: Hardware, *, dependent: bo
     workspace = Workspace(launches.counter_bytes(main_part(work), strategy.main, hardware))
     builder = _Builder(hardware, workspace)
     if strategy.main.kernel != "direct":
-        work = builder.with_readable_operands(work)
+        work = builder.with_readable_operands(work, strategy.main)
     if not _can_write(strategy.main, out):
         work = replace(work, out=workspace.temporary(out))
     builder.multiply(main_part(work), strategy.main)

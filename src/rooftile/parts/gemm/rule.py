@@ -113,6 +113,8 @@ def _row(choice: Choice, hardware: Hardware) -> Table:
 def _untiled(sizes: Sizes, tables: dict[str, Table]) -> Iterator[Table]:
     """The choices that no shortlist has."""
     yield tables["direct"].row(0)
+    if "skewed" in tables and sizes.skewed_a:
+        yield tables["skewed"].row(0)
     if "few_rows" in tables and sizes.m <= FEW_ROWS[-1]:
         tile_m = next(count for count in FEW_ROWS if sizes.m <= count)
         for index, choice in enumerate(tables["few_rows"].choices):
