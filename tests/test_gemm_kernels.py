@@ -156,3 +156,17 @@ def test_b_is_loaded_early_only_if_it_is_marked_and_no_copy_is_made_of_it():
     assert constant("joined and swapped") == "A"
     assert constant("joined by a copy") == "NEITHER"
     assert constant("swapped in a cluster") == "NEITHER"
+
+
+def test_skewed_reads_nothing_outside_its_operands():
+    # The emulator faults on that, and these arrays have no guards around them.
+    device = Emulated()
+    *_, plan = planned("skewed rows of every alignment", device.hardware)
+    rng = np.random.default_rng(1)
+    a = rng.integers(-1, 2, (2, 141, 331))
+    b = rng.integers(-1, 2, (2, 331, 72))
+    out = np.zeros((2, 141, 72), "u2")
+    device.bind(
+        plan.launches, {"a": encode(np, a, "bf16"), "b": encode(np, b, "bf16"), "out": out}
+    )()
+    assert (decode(np, out, "bf16") == a @ b).all()

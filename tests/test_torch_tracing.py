@@ -68,6 +68,7 @@ CALLS = {
     "linear": lambda n, m, b: ours.linear(leaf(b, n, 512), leaf(8 * m, 512), leaf(8 * m)),
     "linear, ragged": lambda n, m, b: ours.linear(empty(n, m + 1)[:, 1:], empty(40, m)),
     "matmul": lambda n, m, b: ours.matmul(leaf(b, 2, n, 64), leaf(b, 2, 64, 8 * m)),
+    "matmul, ragged": lambda n, m, b: ours.matmul(leaf(b, 8, n, m + 1), leaf(b, 8, m + 1, 64)),
     "softmax": lambda n, m, b: ours.softmax(leaf(b, n, m), -1),
     "rms_norm": lambda n, m, b: ours.rms_norm(leaf(b, n, 8 * m), (8 * m,), leaf(8 * m)),
     "layer_norm": lambda n, m, b: ours.layer_norm(leaf(n, 768), (768,), leaf(768), leaf(768)),
