@@ -53,7 +53,7 @@ def _transposed_sines(place: Node, sin: Node) -> Node:
 
 
 def _is_token_major(tensor: torch.Tensor) -> bool:
-    return tensor.permute(TOKENS_FIRST).is_contiguous()
+    return bool(tensor.permute(TOKENS_FIRST).is_contiguous())
 
 
 def _token_major_copy(result: Node) -> Node | None:
