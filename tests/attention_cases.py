@@ -75,6 +75,7 @@ CASES = {
     ),
     "one packed token": ("fwd_bf16_packed_causal", sized(1, 1, 1, 2, 1, 64), "auto", 2),
     "few queries": ("fwd_bf16_causal_top_left", sized(1, 5, 300, 4, 1, 128), "auto", 4),
+    "short": ("fwd_f16_causal", sized(2, 100, 90, 2, 1, 40), "auto", 2),
     "decode whole": ("decode_bf16", sized(4, 1, 330, 4, 1, 128), "auto", 2),
     "decode split": ("decode_f16", sized(3, 3, 530, 6, 1, 200), "auto", 16),
     "decode in a cluster": ("decode_bf16", sized(1, 1, 1100, 4, 1, 64), "auto", 16),

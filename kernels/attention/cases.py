@@ -65,7 +65,8 @@ def with_mask_layouts(probes: Sequence[Case], small: Case) -> list[Case]:
 SWEEP = [sweep(length, head_size) for head_size in (64, 128, 256) for length in (1024, 4096, 16384)]
 HEADLINE = sweep(4096, 128)
 PACKED = sized(12, TOKENS, TOKENS, 32, 8, 128)
-# One key, one query, more queries than keys, lengths just past a tile, short heads, and many waves.
+# One key, one query, more queries than keys, lengths just past a tile, short heads, many waves, and
+# one block of keys.
 FORWARD_PROBES = [
     sized(1, 1, 1, 1, 1, 64),
     sized(2, 3, 777, 8, 2, 128),
@@ -76,6 +77,7 @@ FORWARD_PROBES = [
     sized(5, 1100, 1409, 12, 3, 128),
     sized(3, 1537, 1537, 16, 16, 64),
     sized(7, 380, 633, 16, 4, 64),
+    sized(3, 128, 128, 4, 2, 64),
 ]
 # For a problem with a feature: few queries, the largest head, a short head, and many waves.
 FEATURE_PROBES = [FORWARD_PROBES[index] for index in (1, 3, 4, 8)]

@@ -81,6 +81,18 @@ attention_windowed:
   at_least: 1.05
   gpus: *h200
 
+attention_capped:
+  says: On five shapes with a soft cap, forward attention is on average at least 5% faster than the fastest library.
+  of: { <<: *sweep, where: { <<: *cold, problem: attention_fwd_bf16_capped }, rows: 5 }
+  at_least: 1.05
+  gpus: *h200
+
+attention_masked:
+  says: On five shapes with a boolean mask, forward attention is on average at least 5% faster than the fastest library.
+  of: { <<: *sweep, where: { <<: *cold, problem: attention_fwd_bf16_masked }, rows: 5 }
+  at_least: 1.05
+  gpus: *h200
+
 attention_mutants:
   says: None of attention's mutants, of which there are at least 18, passes our check.
   quantity: the number of mutants that pass

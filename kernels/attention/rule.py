@@ -39,6 +39,10 @@ HOPPER_TILES = {
     Dims(192, 128): {Tile(128, 128, 1, 2): 1.0},
     Dims(256, 256): {Tile(128, 80, 1, 2): 1.0, Tile(128, 64, 1, 2): 1.0},
 }
+# For sequences that fit in one block of keys, where a persistent block would mostly wait for its own loads.
+SHORT_TILE = Tile(64, 128, 1, 1)
+# The persistent tiles of 80 keys are quicker on the lengths that need them.
+SUITED_TO_80 = (65, 80)
 # A tile's start and end take as long as this many keys.
 TILE_OVERHEAD_KEYS = 180
 # A window is a scalar of the call, so a plan does not know it.
@@ -97,6 +101,17 @@ def specialised(work: Work, **switches: bool) -> Plan:
     return launches.specialised(work, tile_of(work), **switches)
 
 
+def _has_short_tile(form: Form) -> bool:
+    return form.dims == Dims(64, 64) and not (form.is_general or form.is_ragged)
+
+
+def _is_short(work: Work) -> bool:
+    keys = work.case["keys"]
+    least, most = SUITED_TO_80
+    is_one_block = work.case["queries"] <= SHORT_TILE.keys and keys <= SHORT_TILE.keys
+    return _has_short_tile(work.form) and is_one_block and not least <= keys <= most
+
+
 def auto_variants(problem: Forward, form: Form, target: str) -> Iterator[Function]:
     # On any target, it also takes a call with no keys.
     yield from launches.mma_variants(form)
@@ -106,6 +121,8 @@ def auto_variants(problem: Forward, form: Form, target: str) -> Iterator[Functio
     if target == "sm_90a" and not isinstance(problem, Decode):
         for tile in tiles_of(form):
             yield from launches.specialised_variants(form, tile)
+        if _has_short_tile(form):
+            yield launches.wgmma_tma_function(form, SHORT_TILE)
 
 
 def auto(work: Work) -> Plan:
@@ -114,6 +131,8 @@ def auto(work: Work) -> Plan:
         return decode(work)
     if work.hardware.target != "sm_90a":
         return launches.mma(work)
+    if _is_short(work):
+        return launches.wgmma_tma(work, SHORT_TILE)
     return specialised(work)
 
 

@@ -1,7 +1,8 @@
 // Forward attention on Hopper's asynchronous pair: TMA loads Q, K and V, and wgmma reads them in
 // shared memory. The weights go from one GEMM to the next in registers.
 //
-// A block takes one tile of queries. Its first thread also starts the loads, a block ahead.
+// A block takes one tile of queries. Its first thread also starts the loads, a block ahead. So
+// with one stage there may be only one block of keys.
 
 #include "warpgroup_gemms.cuh"
 
@@ -14,7 +15,10 @@ struct WgmmaTmaParams {
   ROOFTILE_MEMBERS(maps, order, attention)
 };
 
-extern "C" __global__ void __launch_bounds__(128 * CONSUMERS, 1)
+// Blocks of one warpgroup hide each other's latencies.
+constexpr int BLOCKS_PER_SM = CONSUMERS == 1 ? 4 : 1;
+
+extern "C" __global__ void __launch_bounds__(128 * CONSUMERS, BLOCKS_PER_SM)
     attention_wgmma_tma(const __grid_constant__ WgmmaTmaParams params) {
   const Attention attention = params.attention;
   const QueryTile tile = params.order.locate(attention, blockIdx.x);
