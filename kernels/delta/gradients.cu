@@ -27,7 +27,7 @@ struct GradientParams {
   Heads<Element> dv;
   Heads<float> dg;
   Heads<float> dbeta;
-  // How many blocks run at once, or 0 for no prefetches.
+  // How many blocks run at once.
   int prefetch_distance;
   int group;
   int normalises;

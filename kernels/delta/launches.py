@@ -36,10 +36,8 @@ PREPARE_WARPGROUPS = 4
 JOIN_COLUMNS = 8
 # Where prepare.cu runs beside a sweep, the percentage of the sweep's idle SMs that it takes. Above 100 some of
 # the sweep waits for it, and at 0 no launches overlap.
-FORWARD_OVERLAP = 100
-BACKWARD_OVERLAP = 100
-# Whether a block of gradients.cu brings the next inputs of its SM to L2 while it works.
-PREFETCHES = True
+FORWARD_OVERLAP = 80
+BACKWARD_OVERLAP = 140
 MOST_INDEX = 2**31 - 1
 # Keeps a token's index, and a number of chunks times one of pieces, within 32 bits.
 MOST_LENGTH = 2**30
@@ -240,7 +238,7 @@ class _Call:
             }
             own = Struct(
                 grad=chunk_map("grad", self.tensors),
-                prefetch_distance=self.sweep.sm_count if PREFETCHES else 0,
+                prefetch_distance=self.sweep.sm_count,
                 **outputs,
             )
             yield self._over_chunks("gradients", self.slots * self.case["key_heads"], 2, own)
