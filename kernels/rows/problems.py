@@ -42,7 +42,7 @@ MODEL_SIZES = {
     "log_softmax_backward": ((512, 32000),),
     "cross_entropy": ((32, 128256), (2048, 50257)),
     "cross_entropy_backward": ((32, 128256), (2048, 50257)),
-    "cross_entropy_and_gradient": (),
+    "cross_entropy_and_gradient": ((2048, 50257),),
 }
 
 INTERLEAVED_PROBES = (
