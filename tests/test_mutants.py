@@ -12,9 +12,12 @@ from standin import StandIn
 
 from rooftile.catalogue.families import Catalogue, Entrant
 from rooftile.catalogue.importing import NAMESPACE
+from rooftile.formats import public_name, round_to
 from rooftile.measure.experiments import DeviceLab
 from rooftile.measure.probe import REPEATS_IN_PLACE_OF_TIMING, CaseRunner
-from rooftile.mutants import USUAL_CHECKS, Mutants, usual_checks
+from rooftile.mutants import Mutants
+from rooftile.mutants.harnesses import HARNESSES, installed_harnesses
+from rooftile.mutants.usual_checks import USUAL_CHECKS, Output, usual_verdicts
 from rooftile.runtime.binding import Runtime
 from rooftile.spec import outputs_of
 
@@ -108,8 +111,57 @@ def test_the_usual_checks_refuse_a_gross_fault_in_a_later_output(name):
     ],
 )
 def test_the_usual_checks_take_any_output(got, exact, dtype, passes):
-    verdicts = usual_checks(np, np.array(got, float), np.array(exact, float), dtype)
-    assert verdicts == dict.fromkeys(USUAL_CHECKS, passes)
+    verdicts = usual_verdicts(np, [Output(np.array(got, float), np.array(exact, float), dtype)])
+    assert {verdicts[check] for check in [*USUAL_CHECKS, *installed_harnesses()]} == {passes}
+    assert (verdicts["least_tolerance"] == 0) == passes
+
+
+def noisy_output(dtype, error):
+    rng = np.random.default_rng(3)
+    exact = rng.normal(size=500)
+    return Output(round_to(np, exact + error * rng.normal(size=500), dtype), exact, dtype)
+
+
+@pytest.mark.parametrize("error", [1e-7, 1e-5, 1e-3, 1e-2])
+@pytest.mark.parametrize("dtype", ["f16", "bf16", "f32"])
+def test_our_copies_of_the_usual_checks_agree_with_pytorchs(dtype, error):
+    torch = pytest.importorskip("torch")
+    output = noisy_output(dtype, error)
+    verdicts = usual_verdicts(np, [output])
+    got = torch.from_numpy(output.got)
+    wanted = torch.from_numpy(round_to(np, output.exact, dtype))
+    for tolerance in (1e-6, 1e-4, 1e-2, 1e-1):
+        is_close = torch.allclose(got, wanted, tolerance, tolerance)
+        assert is_close == (verdicts["least_tolerance"] <= tolerance)
+    assert verdicts["allclose"] == torch.allclose(got, wanted, 1e-2, 1e-2)
+    own_type = getattr(torch, public_name(dtype))
+    with nullcontext() if verdicts["assert_close"] else pytest.raises(AssertionError):
+        torch.testing.assert_close(got.to(own_type), wanted.to(own_type))
+
+
+def test_the_least_tolerance_is_that_of_the_worst_output():
+    small, large = (noisy_output("f32", error) for error in (1e-5, 1e-1))
+    worst = usual_verdicts(np, [large])["least_tolerance"]
+    assert usual_verdicts(np, [small])["least_tolerance"] < worst
+    for outputs in ([small, large], [large, small]):
+        assert usual_verdicts(np, outputs)["least_tolerance"] == worst
+
+
+@pytest.mark.parametrize(
+    ("harness", "passes_one_wrong_element"), [("flashinfer_bench", False), ("sol_execbench", True)]
+)
+def test_an_installed_harness_is_graded_by_its_own_code(harness, passes_one_wrong_element):
+    pytest.importorskip(harness)
+    output = noisy_output("f32", 1e-5)
+    assert usual_verdicts(np, [output])[harness]
+    output.got[7] += 1
+    assert usual_verdicts(np, [output])[harness] == passes_one_wrong_element
+    assert not usual_verdicts(np, [noisy_output("f32", 0.1)])[harness]
+
+
+def test_a_harness_that_is_not_installed_has_no_verdict(monkeypatch):
+    monkeypatch.setitem(HARNESSES, "no_such_harness", lambda got, wanted: True)
+    assert usual_verdicts(np, [noisy_output("f32", 0)])["no_such_harness"] is None
 
 
 def test_every_operand_of_every_problem_passes_2_to_the_31_in_the_full_preset():

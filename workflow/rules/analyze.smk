@@ -1,7 +1,7 @@
 TABLE_CODE = library_code(
     "analysis/tables",
     "analysis/statistics.py",
-    "mutants.py",
+    "mutants",
     "runs",
     "settings/sharing.py",
     "build",

@@ -4,7 +4,7 @@ MEASURING_CODE = library_code(
     "spec",
     "accuracy.py",
     "datasets.py",
-    "mutants.py",
+    "mutants",
     "runtime/binding.py",
     "runtime/structs.py",
     "numerics.py",

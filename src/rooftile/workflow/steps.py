@@ -196,7 +196,8 @@ def tables(config: str, indices: Paths = None, missing: list[str] | None = None)
 
 def _drop_partial_verdicts(mutants: "pd.DataFrame", problems: Mapping[str, "Problem"]) -> None:
     """A check that was not shown the wrong output would be blamed for passing it."""
-    from rooftile.mutants import USUAL_CHECKS, saw_every_output
+    from rooftile.mutants import saw_every_output
+    from rooftile.mutants.usual_checks import USUAL_CHECKS
 
     rows = mutants.fillna("").to_dict("records")
     is_partial = [not saw_every_output(row, problems) for row in rows]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from rooftile.formats import FLOATS, Array, ArrayModule, any_true, round_to
+from rooftile.mutants.usual_checks import Output, usual_verdicts
 from rooftile.spec import (
     Case,
     Experiment,
@@ -25,20 +25,6 @@ from rooftile.spec import (
 
 # An honest kernel must pass with each of this many seeds.
 SEEDS = 10
-# The relative and absolute tolerances of the usual checks: allclose as most harnesses call it, and
-# torch.testing.assert_close by the output's type.
-ALLCLOSE = (1e-2, 1e-2)
-ASSERT_CLOSE = {
-    "f16": (1e-3, 1e-5),
-    "bf16": (1.6e-2, 1e-5),
-    "f32": (1.3e-6, 1e-5),
-    "f64": (1e-7, 1e-7),
-}
-# assert_close allows no error in any other type.
-EXACTLY = (0.0, 0.0)
-# 1 - 2xy / (x² + y²), with each term summed over one output.
-MOST_DISSIMILARITY = 1e-3
-USUAL_CHECKS = ("allclose", "assert_close", "similarity")
 Body = Callable[..., object]
 
 
@@ -84,35 +70,12 @@ class Mutants:
         return Experiment("mutants", "mutants", (), run, timed=True, contestants=contestants)
 
 
-def usual_checks(xp: ArrayModule, got: Array, exact: Array, dtype: str) -> dict[str, bool]:
-    """Whether each passes one output of a call on normal random inputs, beside a reference of its type."""
-    wanted = round_to(xp, exact, dtype) if dtype in FLOATS else exact
-    # A right answer may be infinite or NaN, as the log-sum-exp of a row with no keys is.
-    is_same = (got == wanted) | (xp.isnan(got) & xp.isnan(wanted))
-    is_finite = xp.isfinite(got) & xp.isfinite(wanted)
-    if any_true(~is_same & ~is_finite):
-        return dict.fromkeys(USUAL_CHECKS, False)
-    got = xp.where(is_finite, got, 0)
-    wanted = xp.where(is_finite, wanted, 0)
-
-    def close(relative: float, absolute: float) -> bool:
-        return not any_true(xp.abs(got - wanted) > absolute + relative * xp.abs(wanted))
-
-    squares = float((got * got + wanted * wanted).sum())
-    similarity = 2 * float((got * wanted).sum()) / squares if squares else 1.0
-    return {
-        "allclose": close(*ALLCLOSE),
-        "assert_close": close(*ASSERT_CLOSE.get(dtype, EXACTLY)),
-        "similarity": 1 - similarity < MOST_DISSIMILARITY,
-    }
-
-
 def _row(lab: Lab, kernel: Kernel, case: Case, fault: str | None, ours: Observation) -> Observation:
     tensors = kernel.problem.tensors(case)
-    usual = [
-        usual_checks(lab.xp, got, exact, tensors[name].dtype)
-        for outputs in lab.outputs(kernel, case, "random")
-        for name, (got, exact) in outputs.items()
+    outputs = [
+        Output(got, exact, tensors[name].dtype)
+        for its_outputs in lab.outputs(kernel, case, "random")
+        for name, (got, exact) in its_outputs.items()
     ]
     return {
         "name": kernel.name,
@@ -124,7 +87,7 @@ def _row(lab: Lab, kernel: Kernel, case: Case, fault: str | None, ours: Observat
         "verdict": ours["status"],
         "why": ours["reason"],
         "outputs_checked": len(outputs_of(tensors)),
-        **{check: all(each[check] for each in usual) for check in USUAL_CHECKS},
+        **usual_verdicts(lab.xp, outputs),
     }
 
 
