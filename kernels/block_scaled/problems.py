@@ -92,6 +92,10 @@ class BlockScaled(Grouped):
             return [sized(4, 4 * 8192, 4096, 7168), sized(16, 16 * 32, 4096, 7168)]
         return shapes(*((m, *layer) for m in (4096, 128) for layer in LAYERS))
 
+    def sustained_cases(self, preset: str) -> Sequence[Case]:
+        is_headline = (preset, self.name) == ("full", "gemm_e4m3_block")
+        return [self.typical_case()] if is_headline else ()
+
     def typical_case(self) -> Case:
         return self.cold_cases("full")[0]
 

@@ -59,7 +59,8 @@ def _kernels(problem: Convolution) -> Iterator[Kernel]:
         yield _alone("groupwise", problem, groupwise.plan, groupwise.variants(problem))
     if problem.name == "conv2d_bf16":
         for name in LADDER:
-            yield planned_kernel(name, problem, partial(_plan_step, name, problem))
+            step = partial(_plan_step, name, problem)
+            yield planned_kernel(name, problem, step, sustained=False)
 
 
 KERNELS = [kernel for problem in PROBLEMS.values() for kernel in _kernels(problem)]

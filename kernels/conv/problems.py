@@ -144,6 +144,10 @@ class Convolution(Problem):
             return cases.model_layers("light_layers.yaml")
         return cases.model_layers() if (preset, self.name) == ("full", "conv2d_bf16") else ()
 
+    def sustained_cases(self, preset: str) -> Sequence[Case]:
+        is_headline = (preset, self.name) == ("full", "conv2d_bf16")
+        return [cases.layer(8, 64, 640, 640, 3)] if is_headline else ()
+
     def typical_case(self) -> Case:
         return cases.layer(256, 14, 256, 256, 3)
 

@@ -299,6 +299,10 @@ class Forward(Problem):
             return ()
         return [sized(batch, length, *MODEL) for batch, length in TIMED]
 
+    def sustained_cases(self, preset: str) -> Sequence[Case]:
+        is_headline = (preset, self.name) == ("full", "gated_delta_bf16")
+        return [sized(4, 8192, *MODEL)] if is_headline else ()
+
 
 def _state_or_zeros(xp: ArrayModule, arrays: Arrays, name: str) -> Array:
     batch, heads, _, size = arrays["v"].shape

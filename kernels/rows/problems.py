@@ -205,6 +205,10 @@ class RowProblem(Problem):
         large = [case_of(ceil_div(TIMED_ELEMENTS, length), length) for length in lengths]
         return large + [case_of(*sizes) for sizes in MODEL_SIZES[self.operation.name]]
 
+    def sustained_cases(self, preset: str) -> Sequence[Case]:
+        is_headline = (preset, self.name) == ("full", "rmsnorm_bf16")
+        return [case_of(TIMED_ELEMENTS // 4096, 4096)] if is_headline else ()
+
 
 _PROBLEMS = [
     RowProblem(f"{operation.name}_{dtype}", dtype, "scalar", operation)

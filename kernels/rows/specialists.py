@@ -31,7 +31,7 @@ class Specialist(NamedTuple):
     def _with_parameters(self, problem: RowProblem, **parameters: int) -> Kernel:
         plan = partial(self.plan, problem, **parameters)
         variants = partial(self.variants, problem, **parameters)
-        return planned_kernel(self.name, problem, plan, variants=variants)
+        return planned_kernel(self.name, problem, plan, variants=variants, sustained=False)
 
     @property
     def defaults(self) -> dict[str, int]:

@@ -83,6 +83,10 @@ class Sparse(Problem):
         layers = shapes((14336, 4096, 4096), (4096, 4096, 14336), (8192, 512, 8192))
         return [*cubes(4096, 8192), *layers] if preset == "full" and self.dtype != "bf16" else ()
 
+    def sustained_cases(self, preset: str) -> Sequence[Case]:
+        is_headline = (preset, self.name) == ("full", "gemm_sparse_f16")
+        return shapes((14336, 4096, 4096)) if is_headline else ()
+
 
 class PromotedSparse(Sparse):
     """An FP8 GEMM whose accumulators move from the tensor cores to FP32 every 128 elements of K."""

@@ -160,6 +160,10 @@ class Grouped(Problem):
             for uneven in (False, True)
         ]
 
+    def sustained_cases(self, preset: str) -> Sequence[Case]:
+        is_headline = (preset, self.name) == ("full", "gemm_grouped_bf16")
+        return [self.typical_case()] if is_headline else ()
+
     def typical_case(self) -> Case:
         return sized(32, 32 * 512, 4096, 7168)
 
