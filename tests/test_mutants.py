@@ -166,9 +166,6 @@ def test_a_harness_that_is_not_installed_has_no_verdict(monkeypatch):
 
 def test_every_operand_of_every_problem_passes_2_to_the_31_in_the_full_preset():
     for problem in CATALOGUE.problems().values():
-        # A whole model has no kernel of its own.
-        if problem.name.startswith("llama_"):
-            continue
         cases = [problem.tensors(case) for case in problem.probe_cases("full")]
         largest = {name: max(tensors[name].span for tensors in cases) for name in cases[0]}
         # These have one element for each row or column, and a plain read one for each 16 KiB.

@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-from unittest.mock import Mock
 
 import pytest
 
@@ -13,8 +12,6 @@ from torch_device import GPU, beside_float64, device  # noqa: E402, F401
 from transformers.models.llama.modeling_llama import apply_rotary_pos_emb  # noqa: E402
 
 import rooftile.torch as ours  # noqa: E402
-from rooftile.runtime.compiling import Code  # noqa: E402
-from rooftile.runtime.loaded import Loaded  # noqa: E402
 from rooftile.torch.llama import convert  # noqa: E402
 
 # ruff: noqa: F811  (the fixture is imported)
@@ -325,27 +322,3 @@ def test_a_step_on_a_static_cache_replays_in_a_graph(stock, tokens, step):
 def test_a_model_in_fp32_is_refused_by_name(stock):
     with pytest.raises(NotImplementedError, match=r"bfloat16 or float16, not in torch\.float32"):
         convert(copy.deepcopy(stock).float())
-
-
-@pytest.mark.parametrize("device", ["cpu"], indirect=True)
-def test_the_benchmark_declares_every_call_of_the_converted_model(device, catalogue, monkeypatch):
-    """Its rows are judged for staleness by these. No kernel runs, so the model can have its real width."""
-    kernels = [e.kernel for e in catalogue.lineup("llama").entrants if e.id == "llama/converted"]
-    from rooftile_kernels.llama import models
-
-    called = set()
-
-    def note(self, prepared, *_):
-        called.add((self._entrant.kernel.problem.name, frozenset(prepared.case.items())))
-
-    monkeypatch.setattr(Loaded, "_launch", note)
-    monkeypatch.setattr(Code, "runtime", lambda *_: Mock())
-    monkeypatch.setattr(torch.Tensor, "normal_", lambda self, *_, **__: self)
-    monkeypatch.setattr(models, "DEVICE", device)
-    monkeypatch.setattr(models, "LAYERS", 1)
-    monkeypatch.setattr(torch.Tensor, "uniform_", lambda self, *_, **__: self)
-    model = convert(models.stock.__wrapped__())
-    for kernel, case in ((k, case) for k in kernels for case in k.problem.cold_cases("full")):
-        called.clear()
-        models.step(model, case)(torch.zeros(case["batch"], case.get("tokens", 1), dtype=int))
-        assert called == {(k.problem.name, frozenset(c.items())) for k, c in kernel.calls(case)}

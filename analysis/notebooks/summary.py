@@ -49,8 +49,6 @@ TITLES = {
     "conv2d_held_out": "Convolution, held-out layers",
     "conv2d_light": "Convolution, light layers",
     "gemv": "Linear layers in decoding",
-    "llama/converted, llama_prefill_bf16": "Llama, prefill",
-    "llama/converted, llama_decode_bf16": "Llama, decoding",
     "memory/copy": "Our copy",
     "quantise_e4m3_1x128": "FP8 quantisation",
     "broadcast_add_bf16": "Broadcast addition",

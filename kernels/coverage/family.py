@@ -5,11 +5,10 @@ from collections.abc import Iterable
 from functools import partial
 from importlib.util import find_spec
 
-from rooftile.catalogue.importing import kernel
 from rooftile.errors import install_hint
 from rooftile.runtime.compiling import KernelSet
 from rooftile.runtime.lookup import find_kernel
-from rooftile.runtime.operator_sets import SETS, SIXTEEN_BIT, compile_ahead, kernels_of
+from rooftile.runtime.operator_sets import SIXTEEN_BIT, compile_ahead, kernels_of, typical_calls
 from rooftile.settings.config import family_folders, load_settings
 from rooftile.spec import Experiment, Kernel, Lab, Observation, Trial, Unsupported, targets_from
 
@@ -73,9 +72,6 @@ def _trials(operator: Operator, seed: int) -> list[Trial]:
 
 
 def _experiment(operator: Operator) -> Experiment:
-    members = [member for name in operator.sets for member in SETS[name].members("bf16")]
-    # The hash has each of its kernels on one case, so that an edit of them makes the rows stale.
-    kernels = [kernel(*member) for member in members]
     return Experiment(
         operator.name,
         TABLE,
@@ -83,7 +79,7 @@ def _experiment(operator: Operator) -> Experiment:
         partial(_prepare, operator),
         labels={"operator": operator.name},
         timed=True,
-        contestants=tuple((each, each.problem.typical_case()) for each in kernels),
+        contestants=typical_calls(operator.sets),
         trials=partial(_trials, operator),
     )
 

@@ -1,15 +1,5 @@
-"""Transformers' Llama on our kernels, against the same model as it comes and compiled."""
-
-from rooftile.spec import Experiment
+"""Whole models at full depth, timed by the calls that their users make."""
 
 from . import losses, whole_models
-from .breakdown import breakdown
-from .contestants import MODELS, contestant
-from .problems import DECODE, PREFILL
 
-KERNELS = [contestant(name, problem) for problem in (PREFILL, DECODE) for name in MODELS]
-EXPERIMENTS = [
-    Experiment("breakdown", "llama_time", (), breakdown, timed=True),
-    *whole_models.EXPERIMENTS,
-    losses.EXPERIMENT,
-]
+EXPERIMENTS = [*whole_models.EXPERIMENTS, losses.EXPERIMENT]

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from rooftile.runtime.operator_sets import typical_calls
 from rooftile.spec import Experiment, InvalidResult, Lab, Observation, WrongResult
 
-from .whole_models import run_if_supported
+from .whole_models import TRAINING_SETS, run_if_supported
 
 LEARNER = "Llama 3.2 1B"
 # Our loss may be this far from the stock model's, as a share of it, in the mean of any run of so many steps.
@@ -49,4 +50,11 @@ def _loss_rows(lab: Lab) -> Iterator[Observation]:
         _check_losses(trained, rows)
 
 
-EXPERIMENT = Experiment("learning", "losses", (), partial(run_if_supported, _loss_rows), timed=True)
+EXPERIMENT = Experiment(
+    "learning",
+    "losses",
+    (),
+    partial(run_if_supported, _loss_rows),
+    timed=True,
+    contestants=typical_calls(TRAINING_SETS),
+)

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from rooftile.baselines.limits import READ_KERNEL
+from rooftile.runtime.operator_sets import LLAMA, typical_calls
 from rooftile.spec import (
     Experiment,
     Lab,
@@ -15,10 +17,29 @@ from rooftile.spec import (
     WrongResult,
 )
 
-from .contestants import objection
-
 TABLE = "whole_models"
 MOST_ERROR_OVER_STOCK = 1.5
+# For each model, its stock copy, and a copy in FP32.
+LEAST_MEMORY_BYTES = 70 << 30
+# The main sets of kernels that each kind of call launches from.
+DECODING_SETS = (*LLAMA, "gemv")
+INFERENCE_SETS = (
+    "linear",
+    "swiglu_linear",
+    "grouped_mm",
+    "conv2d",
+    "scaled_dot_product_attention",
+    "rms_norm",
+    "layer_norm",
+)
+TRAINING_SETS = (
+    *INFERENCE_SETS,
+    "matmul",
+    "rotary_embedding",
+    "attention's gradient",
+    "rms_norm's gradient",
+    "the loss with its gradient",
+)
 # Each group fits in memory together, and compiles side by side. The last of a group has the most room.
 Groups = Sequence[Sequence[tuple[Any, ...]]]
 GENERATE: Groups = [[(name, batch) for name in ("Llama 3.2 1B", "Qwen3 1.7B") for batch in (1, 8)]]
@@ -86,18 +107,34 @@ def run_if_supported(
         return Unsupported("it runs only in the full preset")
     if lab.hardware.target != "sm_90a":
         return Unsupported(f"needs sm_90a, not {lab.hardware.target}")
-    return objection(lab.hardware) or rows(lab)
+    if not (find_spec("torch") and find_spec("transformers")):
+        return Unsupported("needs PyTorch and Transformers; pip install torch transformers")
+    import torch
+
+    if not torch.cuda.is_available() or torch.cuda.mem_get_info()[1] < LEAST_MEMORY_BYTES:
+        return Unsupported(
+            f"needs PyTorch to see a GPU with {LEAST_MEMORY_BYTES >> 30} GiB of memory"
+        )
+    return rows(lab)
 
 
-def _experiment(name: str, contest: str, groups: Groups) -> Experiment:
+def _experiment(name: str, contest: str, groups: Groups, sets: Sequence[str]) -> Experiment:
     run: Callable[[Lab], Any] = partial(run_if_supported, partial(_rows, contest, groups))
     functions = READ_KERNEL.functions if contest == "decoding" else ()
-    return Experiment(name, TABLE, functions, run, labels={"call": name}, timed=True)
+    return Experiment(
+        name,
+        TABLE,
+        functions,
+        run,
+        labels={"call": name},
+        timed=True,
+        contestants=typical_calls(sets),
+    )
 
 
 EXPERIMENTS = [
-    _experiment("generate", "generate", GENERATE),
-    _experiment("decoding", "decoding", DECODING),
-    _experiment("inference", "compiled", INFERENCE),
-    _experiment("training", "compiled", TRAINING),
+    _experiment("generate", "generate", GENERATE, DECODING_SETS),
+    _experiment("decoding", "decoding", DECODING, DECODING_SETS),
+    _experiment("inference", "compiled", INFERENCE, INFERENCE_SETS),
+    _experiment("training", "compiled", TRAINING, TRAINING_SETS),
 ]

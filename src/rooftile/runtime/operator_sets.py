@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rooftile.build.variants import whole_set
+from rooftile.catalogue import importing
 from rooftile.gpu.device import usable_gpus
 from rooftile.runtime.compiling import KernelSet, compile_into
 from rooftile.runtime.loaded import Loaded, load, require_gpu
 from rooftile.runtime.lookup import find_kernel
 from rooftile.settings.config import Settings, family_folders, load_settings, user_cache
-from rooftile.spec import Function, Kernel
+from rooftile.spec import Case, Function, Kernel
 
 SIXTEEN_BIT = ("bf16", "f16")
 DTYPES = (*SIXTEEN_BIT, "f32")
@@ -149,6 +150,17 @@ def kernels_of(names: Iterable[str], dtype: str, settings: Settings) -> Iterator
         for kernel_id, problem in SETS[name].members(dtype):
             yield find_kernel(folders, kernel_id, problem).kernel
         yield from kernels_of(SETS[name].shares, dtype, settings)
+
+
+def typical_calls(names: Iterable[str]) -> tuple[tuple[Kernel, Case], ...]:
+    """Each BF16 kernel of these sets on one case.
+
+    An experiment that calls the operators lists these as its `contestants`, so that an edit of a kernel
+    makes its rows stale.
+    """
+    members = [member for name in names for member in SETS[name].members("bf16")]
+    kernels = [importing.kernel(*member) for member in members]
+    return tuple((kernel, kernel.problem.typical_case()) for kernel in kernels)
 
 
 def llama_kernels(dtype: str, settings: Settings) -> list[Kernel]:
