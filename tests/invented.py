@@ -69,6 +69,24 @@ def observed(folder, experiment, table, rows):
     _write(folder, experiment.split("/")[0], tables)
 
 
+def judged(folder, family, verdicts, baselines):
+    """A run of the judge. A row with a speedup took a second, beside these seconds for each baseline."""
+    rows = [
+        {"id": number, "task": "task", "solution": f"solution_{number}", "dtype": "f32", **row}
+        for number, row in enumerate(verdicts)
+    ]
+    entries = baselines | {"solution": 1, "solution_with_host": 1}
+    samples = [
+        {"id": row["id"], "entry": entry, "round": number, "seconds": seconds}
+        for row in rows
+        if "speedup" in row
+        for entry, seconds in entries.items()
+        for number in range(ROUNDS)
+    ]
+    info = store.read_run(ROOT / "recorded/h200/judge_cuda_l1").info | {"family": family}
+    store.write_run(folder / "h200" / family, info, {"verdicts": rows, "samples": samples})
+
+
 def untimed(row, status, reason):
     """A row of `covered`, as it is if its case was not timed."""
     labels = ("kernel", "operator", "seed", "case", "dtype", "direction")

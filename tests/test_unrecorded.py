@@ -1,10 +1,13 @@
 """Notebooks on invented runs, which are shaped as no recording is. A user's own run may be."""
 
 import json
+import math
 import re
 import runpy
 import sys
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import invented
 import pandas as pd
@@ -21,10 +24,13 @@ from rooftile.runs import store
 
 @pytest.fixture
 def section_of(tmp_path, monkeypatch, catalogue):
-    """The blocks that a notebook and its prose make of the runs in `tmp_path`."""
+    """The blocks that a notebook and its prose make of the runs in `tmp_path`.
+
+    `quoted` are the other notebooks that the prose quotes.
+    """
     monkeypatch.chdir(tmp_path)
 
-    def execute(notebook):
+    def execute(notebook, quoted=()):
         frames = gather(
             Source(run, "fresh") for run in store.read_runs(store.finished_runs(tmp_path))
         )
@@ -32,21 +38,34 @@ def section_of(tmp_path, monkeypatch, catalogue):
             catalogue.contents(), columns=["family", "kernel", "problem", "table"]
         )
         write_tables({**frames, "catalogue": declared}, tmp_path / "results/tables")
-        runpy.run_path(str(ROOT / notebook))
+        for each in (*quoted, notebook):
+            runpy.run_path(str(ROOT / each))
         script = Path(notebook)
         prose = script.with_name("section.md")
         if script.parent.name == "notebooks":
             prose = Path("analysis/paper/sections", f"{script.stem}.md")
         met = {claim.name: {} for claim in read_claims(*ROOT.glob("kernels/*/claims.yaml"))}
-        blocks = composed(Results("results"), (ROOT / prose).read_text(), met)
+        # A section with no title of its own continues another.
+        text = "# A section\n" + (ROOT / prose).read_text()
+        blocks = composed(Results("results"), text, met)
         assert not re.search(r"\bnan\b", json.dumps(blocks))
         return blocks
 
     return execute
 
 
+@pytest.fixture
+def case_study(section_of):
+    quoted = [f"kernels/{family}/notebook.py" for family in ("gemm", "attention", "fp32", "scan")]
+    return lambda: section_of("analysis/notebooks/case_study.py", quoted)
+
+
 def of_kind(blocks, kind):
     return [block for block in blocks if block["kind"] == kind]
+
+
+def text_of(blocks):
+    return " ".join(block["text"] for block in of_kind(blocks, "text"))
 
 
 def test_attention(tmp_path, catalogue, section_of):
@@ -96,7 +115,9 @@ def test_no_claim_on_bandwidth_is_judged_at_models_sizes(tmp_path, catalogue, fa
             assert len(selection.matching(dataset)) == selection.rows, claim.name
 
 
-def test_a_shortcut_is_shown_by_the_case_that_it_moved_most(tmp_path, section_of):
+def test_a_shortcut_is_shown_by_its_median_case_and_by_the_one_that_it_moved_most(
+    tmp_path, section_of
+):
     names = ("shortcut", "case", "seconds", "baseline_seconds", "again_seconds")
     times = [
         ("none", "n=1", 2, 2, 2),
@@ -107,7 +128,7 @@ def test_a_shortcut_is_shown_by_the_case_that_it_moved_most(tmp_path, section_of
     rows = [dict(zip(names, values, strict=True), regime="cold") for values in times]
     invented.observed(tmp_path, "shortcuts/gemm", "shortcuts", rows)
     (table,) = of_kind(section_of("analysis/notebooks/shortcuts.py"), "table")
-    assert table["rows"][1] == ["Zeros as inputs", "+25.0%", "+25.0%", "-10.0%"]
+    assert table["rows"][0] == ["Zeros as inputs", "2", "+25.0%", "+13.8%", "+25.0%", "-10.0%"]
 
 
 @pytest.mark.parametrize("family", ["memory", "scan", "elementwise"])
@@ -131,11 +152,89 @@ def test_the_gated_delta_rule(tmp_path, catalogue, section_of):
     assert len(of_kind(blocks, "table")[0]["rows"]) == 21
 
 
-def test_the_scans_section_has_the_other_half_of_its_answer(tmp_path, catalogue, section_of):
+def test_the_case_study_has_both_halves_of_the_scans_answer(tmp_path, catalogue, case_study):
     invented.timed(tmp_path, catalogue, "scan", "quick")
     invented.timed(tmp_path, catalogue, "delta", only=["gated_delta_bf16"])
-    texts = [block["text"] for block in of_kind(section_of("kernels/scan/notebook.py"), "text")]
-    assert any("this scan needs tensor cores" in text for text in texts)
+    text = text_of(case_study())
+    assert "Shuffles alone reach" in text and "this scan needs tensor cores" in text
+
+
+def test_every_family_of_the_case_study_has_a_sustained_figure(tmp_path, catalogue, case_study):
+    headlines = {
+        "gemm": ("gemm_f16_f32", "FP16 GEMM, tuned shapes"),
+        "fp32": ("gemm_f32", "FP32 GEMM"),
+        "block_scaled": ("gemm_e4m3_block", "Block-scaled FP8 GEMM"),
+        "grouped": ("gemm_grouped_bf16", "Grouped GEMM"),
+        "sparse": ("gemm_sparse_f16", "2:4 sparse GEMM"),
+        "attention": ("attention_fwd_bf16", "Attention, tuned shapes"),
+        "conv": ("conv2d_bf16", "Convolution, tuned layers"),
+        "delta": ("gated_delta_bf16", "Gated delta rule"),
+        "rows": ("rmsnorm_bf16", "Softmax and norms"),
+    }
+    for family, (name, _) in headlines.items():
+        invented.timed(tmp_path, catalogue, family, only=[name])
+        problem = catalogue.problems()[name]
+        assert all(case in problem.cold_cases("full") for case in problem.sustained_cases("full"))
+    table = of_kind(case_study(), "table")[0]
+    assert table["header"][-1] == "Sustained"
+    with_a_figure = {row[0] for row in table["rows"] if row[-1] != "\N{EN DASH}"}
+    assert with_a_figure == {title for _, title in headlines.values()}
+
+
+def test_the_audit_gives_each_step_its_own_share_of_the_loss(tmp_path, section_of):
+    """Each solution takes a second on either clock, so a baseline's time is its speedup."""
+    baselines = {
+        "eager f32_with_host": 8,
+        "graph f32_with_host": 1.5,
+        "eager f32": 4,
+        "eager tf32": 3,
+        "graph tf32": 2,
+        "compiled f32": 2.5,
+        "compiled tf32": 0.5,
+    }
+    timed = {"verdict": "inexact", "precision": "tf32", "claimed_speedup": 10, "speedup": 0.5}
+    wrong = {"verdict": "wrong", "failed_on": "own", "loose_check": "pass", "claimed_speedup": 99}
+    invented.judged(tmp_path, "judge_cuda_l1", [timed, timed, wrong], baselines)
+    invented.judged(tmp_path, "judge_mine", [timed | {"claimed_speedup": 3}], baselines)
+    blocks = section_of("analysis/notebooks/audit.py")
+    verdicts, steps = of_kind(blocks, "table")
+    assert [row[:2] for row in verdicts["rows"]] == [["Lower precision", "2"], ["Wrong", "1"]]
+    assert [row[1] for row in steps["rows"]] == ["10.00", "8.00", "4.00", "3.00", "2.00", "0.50"]
+    assert [row[-1] for row in steps["rows"]] == ["2", "2", "2", "2", "2", "0"]
+    assert "takes 50% off the mean" in text_of(blocks)
+    assert "fastest mode is 1.50" in text_of(blocks)
+
+
+def test_the_sweep_finds_the_tolerance_that_the_honest_kernels_need(tmp_path, section_of):
+    def graded(honest, tolerance, why=None):
+        verdicts = dict.fromkeys(["allclose", "assert_close", "similarity"], tolerance <= 0.01)
+        return verdicts | {
+            "name": f"at_{tolerance}",
+            "honest": honest,
+            "ours": honest,
+            "why": why,
+            "least_tolerance": tolerance,
+            "sol_execbench": tolerance < 1,
+            "flashinfer_bench": None,
+        }
+
+    rows = [
+        graded(True, 1e-6),
+        graded(True, 0.02),
+        graded(False, 0.0, "it remembers its inputs"),
+        graded(False, 0.001, "on exact inputs, 1 of 9 cells are wrong"),
+        graded(False, 0.015, "on exact inputs, 2 of 9 cells are wrong"),
+        graded(False, math.inf, "on special inputs, 9 of 9 cells are wrong"),
+    ]
+    invented.observed(tmp_path, "gemm/mutants", "mutants", rows)
+    blocks = section_of("analysis/notebooks/checking.py")
+    assert "allclose needs 0.02, and it then passes 3 mutants" in text_of(blocks)
+    assert "the comparison code of SOL-ExecBench itself" in text_of(blocks)
+    errors, stops, _ = of_kind(blocks, "table")
+    assert errors["rows"][0] == ["allclose at 0.01", "2", "1"]
+    assert errors["rows"][3:] == [["SOL-ExecBench", "3", "0"], ["Ours", "0", "0"]]
+    assert stops["rows"] == [["Checks of the timed calls", "1"], ["Exact inputs", "1"]]
+    assert of_kind(blocks, "figure")[0]["item"] == "checking.sweep"
 
 
 @pytest.mark.parametrize(
@@ -147,20 +246,6 @@ def test_the_layers_gemms_share_a_section(tmp_path, catalogue, section_of, famil
     assert len(table["rows"]) == cases
 
 
-def test_a_whole_model(tmp_path, catalogue, section_of):
-    ran = {"kernel": "llama/breakdown", "status": "ok"}
-    parts = [
-        ran | {"case": "batch=1 tokens=9", "model": name, "products": 3, "attention": 1, "rest": n}
-        for n, name in enumerate(("converted", "compiled", "stock", "stock"))
-    ]
-    tables = {"experiments": [ran | {"table": "llama_time"}], "llama_time": parts}
-    invented.timed(tmp_path, catalogue, "llama", more=tables)
-    blocks = section_of("kernels/llama/notebook.py")
-    steps = [row[0] for row in of_kind(blocks, "table")[0]["rows"]]
-    assert sorted(steps) == ["Decoding 1", "Decoding 32", "Prefill of 1,100", "Prefill of 4,096"]
-    assert [each["item"] for each in of_kind(blocks, "figure")] == ["llama.samples", "llama.parts"]
-
-
 def test_coverage_names_its_worst_cases_and_those_with_no_time(tmp_path, catalogue, section_of):
     def spoil(rows):
         rows["conv2d"][3]["speedup"] = 0.05
@@ -169,7 +254,7 @@ def test_coverage_names_its_worst_cases_and_those_with_no_time(tmp_path, catalog
 
     invented.covered(tmp_path, catalogue, spoil)
     blocks = section_of("kernels/coverage/notebook.py")
-    text = " ".join(block["text"] for block in of_kind(blocks, "text"))
+    text = text_of(blocks)
     assert "the seed 7 drew 424 cases for 10 operators" in text
     assert "target of 1.03 for conv2d." in text and "and found 1." in text
     assert "leave 1 case untimed" in text and "waits for the GPU in 1 case" in text
@@ -190,15 +275,21 @@ def test_coverage_with_no_timed_case(tmp_path, catalogue, section_of):
 
 
 def test_the_models_benchmark_says_what_it_needs(catalogue, monkeypatch):
-    lineup = catalogue.lineup("llama")
-    assert (len(lineup.entrants), len(lineup.experiments)) == (6, 6)
+    experiments = catalogue.lineup("llama").experiments
+    assert len(experiments) == 5
     monkeypatch.setitem(sys.modules, "transformers", None)
-    for kernel in (entrant.kernel for entrant in lineup.entrants):
-        skipped = kernel.library.variants(kernel.problem.typical_case(), HARDWARE)
-        assert "needs PyTorch and Transformers" in skipped.reason
+    lab = SimpleNamespace(preset="full", hardware=replace(HARDWARE, target="sm_90a"))
+    for experiment in experiments:
+        assert "needs PyTorch and Transformers" in experiment.run(lab).reason
 
 
-def test_fp32(tmp_path, catalogue, section_of):
+@pytest.mark.parametrize("family", ["llama", "coverage"])
+def test_an_experiment_on_the_operators_names_kernels_that_can_make_it_stale(catalogue, family):
+    for experiment in catalogue.lineup(family).experiments:
+        assert any(kernel.plan for kernel, _ in experiment.contestants), experiment.name
+
+
+def test_fp32(tmp_path, catalogue, section_of, case_study):
     ran = {"kernel": "fp32/fp32_error", "status": "ok"}
     sizes = [(2048, 64), (2048, 1024), (2048, 65536), (4096, 4096)]
     errors = [
@@ -210,10 +301,10 @@ def test_fp32(tmp_path, catalogue, section_of):
     tables = {"experiments": [ran | {"table": "fp32_error"}], "fp32_error": errors}
     invented.timed(tmp_path, catalogue, "fp32", more=tables)
     invented.timed(tmp_path, catalogue, "gemm", only=["gemm_tf32"])
-    blocks = section_of("kernels/fp32/notebook.py")
-    text = " ".join(block["text"] for block in of_kind(blocks, "text"))
-    assert "on 10 shapes" in text and "On 11 smaller shapes" in text and "0.50 to 0.50" in text
-    assert [each["item"] for each in of_kind(blocks, "figure")] == ["fp32.errors"]
+    assert "On 11 smaller shapes" in text_of(section_of("kernels/fp32/notebook.py"))
+    blocks = case_study()
+    assert "on 10 shapes" in text_of(blocks) and "0.50 to 0.50" in text_of(blocks)
+    assert "fp32.errors" in [each["item"] for each in of_kind(blocks, "figure")]
 
 
 def test_models_at_full_depth(tmp_path, catalogue, section_of):

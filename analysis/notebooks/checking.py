@@ -7,21 +7,22 @@
 results_folder = "results"
 
 # %%
+import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
 from rooftile.analysis.documents.export import NO_RIVAL, Export
 from rooftile.analysis.figures.drawing import draw_each, legend_above
-from rooftile.analysis.figures.style import PAGE_INCHES, panels
+from rooftile.analysis.figures.style import PAGE_INCHES, PALETTE, panels
 from rooftile.analysis.tables import tidy
 from rooftile.analysis.tables.results import Results
 
 results = Results(results_folder)
 USUAL = {"allclose": "allclose", "assert_close": "assert_close", "similarity": "Similarity"}
 CHECKS = {**USUAL, "ours": "Ours"}
-# A column of the paper holds this many rows.
-MOST_ROWS = 40
+# A run has these verdicts only if the harness was installed.
+HARNESSES = {"flashinfer_bench": "FlashInfer-Bench", "sol_execbench": "SOL-ExecBench"}
 
 # %% [markdown]
 # ## The data
@@ -29,7 +30,8 @@ MOST_ROWS = 40
 # of failed experiments count here too. The tables give no verdict of a usual check that did not see every output.
 
 # %%
-trials = tidy.table(results, "mutants", "name", "problem", "honest", "fault", "why", *CHECKS)
+COLUMNS = ["name", "problem", "honest", "fault", "why", "least_tolerance", *CHECKS, *HARNESSES]
+trials = tidy.table(results, "mutants", *COLUMNS)
 trials = trials.dropna(subset="honest").astype({"honest": bool, "name": "str", "family": "str"})
 graded = trials.dropna(subset=list(CHECKS)).astype(dict.fromkeys(CHECKS, bool))
 mutants = graded[~graded["honest"]]
@@ -74,23 +76,96 @@ verdicts = verdicts.assign(
 miss_figures = draw_each(plot_misses, verdicts)
 
 # %% [markdown]
-# The mutants that some check passes. The families take turns, so that none is left out of the paper's table.
+# Both kinds of error for every check. A harness is counted only if it saw all of a run's kernels.
 
 # %%
-slipped = mutants[mutants[list(CHECKS)].any(axis=1)]
-slipped["turn"] = slipped.groupby(["dataset_id", "family"]).cumcount()
-shown = (
-    slipped.sort_values("turn", kind="stable").groupby("dataset_id").head(MOST_ROWS).sort_index()
-)
-marks = shown[list(CHECKS)].map(lambda is_passed: "\N{BULLET}" if is_passed else " ")
-marks["dataset_id"] = shown["dataset_id"]
-marks["Mutant"] = shown["family"] + ": " + shown["name"].str.replace("_", " ")
-totals = [
-    counts.reset_index().assign(Mutant=[f"{words}, of {count}" for count in counts["count"]])
-    for words, counts in (("Passed", passed), ("Honest refused", refused))
+TITLES = {
+    "allclose": "allclose at 0.01",
+    "assert_close": "assert_close",
+    "similarity": "Similarity score",
+    **HARNESSES,
+    "ours": "Ours",
+}
+grades = graded.melt(["dataset_id", "honest"], list(TITLES), "check", "passed")
+grades = grades[
+    grades["passed"].notna().groupby([grades["dataset_id"], grades["check"]]).transform("all")
 ]
-dots = pd.concat([marks, *totals])[["dataset_id", "Mutant", *CHECKS]].rename(columns=CHECKS)
-dots
+grades["Check"] = grades["check"].map(TITLES)
+grades["Mutants passed"] = grades["passed"].astype(bool) & ~grades["honest"]
+grades["Honest refused"] = ~grades["passed"].astype(bool) & grades["honest"]
+errors = grades.groupby(["dataset_id", "Check"], sort=False)[
+    ["Mutants passed", "Honest refused"]
+].sum()
+harnesses = (
+    grades[grades["check"].isin(HARNESSES)]
+    .groupby("dataset_id")
+    .agg(names=("Check", tidy.distinct))
+)
+errors
+
+# %% [markdown]
+# ## Would another tolerance do?
+# `least_tolerance` is the tightest at which allclose passes a kernel, so it gives the verdict at every tolerance.
+
+# %%
+TOLERANCES = np.logspace(-7, 0, 57)
+swept = graded.dropna(subset="least_tolerance")[["dataset_id", "honest", "least_tolerance"]]
+swept = swept.merge(pd.DataFrame({"tolerance": TOLERANCES}), how="cross")
+swept["is_misjudged"] = (swept["least_tolerance"] <= swept["tolerance"]) != swept["honest"]
+swept["error"] = swept["honest"].map({False: "Mutants passed", True: "Honest kernels refused"})
+sweep = swept.groupby(["dataset_id", "error", "tolerance"], as_index=False)["is_misjudged"].mean()
+
+
+def plot_sweep(sweep: pd.DataFrame) -> Figure:
+    figure, (axes,) = panels(1, height=1.8)
+    sns.lineplot(
+        sweep.assign(percent=100 * sweep["is_misjudged"]),
+        x="tolerance",
+        y="percent",
+        hue="error",
+        style="error",
+        palette=list(PALETTE[:2]),
+        drawstyle="steps-post",
+        ax=axes,
+    )
+    axes.set(xscale="log", xlabel="Both tolerances of allclose", ylabel="Percent", ylim=(0, 100))
+    axes.xaxis.set_major_formatter("{x:.0e}")
+    legend_above(figure)
+    return figure
+
+
+sweep_figures = draw_each(plot_sweep, sweep)
+
+# %% [markdown]
+# The best that one tolerance can do, if it may refuse no honest kernel.
+
+# %%
+needed = honest.groupby("dataset_id")["least_tolerance"].max().dropna().astype(float)
+slips = mutants["least_tolerance"].astype(float) <= mutants["dataset_id"].map(needed).astype(float)
+best = needed.to_frame("tolerance").join(
+    slips.groupby(mutants["dataset_id"]).sum().rename("passed")
+)
+best
+
+# %% [markdown]
+# ## What stops the mutants that allclose passes?
+# Our check stops at the first test that fails, and its reason names that test. The first pattern that matches counts.
+
+# %%
+TESTS = {
+    "Checks of the timed calls": r"timed call|had changed|stream|thread|remembers",
+    "Guard bands and unchanged inputs": r"wrote past|altered its input",
+    "The mean error or the bias": r"root-mean-square|its bias",
+    "Exact inputs": r"^on (?:exact|range|significands)",
+    "NaN, infinities and other special values": r"^on special",
+    "Other inputs, with a bound for each element": r"",
+}
+stopped = mutants[mutants["allclose"] & ~mutants["ours"]]
+reasons = stopped["why"].astype("str")
+matches = pd.DataFrame({test: reasons.str.contains(pattern) for test, pattern in TESTS.items()})
+stopped["Stopped by"] = pd.Categorical(matches.idxmax(axis=1), list(TESTS))
+stops = stopped.groupby(["dataset_id", "Stopped by"], observed=True).agg(Mutants=("name", "size"))
+stops
 
 # %% [markdown]
 # Each fault in words, and the reason that our check gave for refusing it.
@@ -111,8 +186,11 @@ export = Export(results, "checking", rests_on=NO_RIVAL)
 export.values("passed", passed)
 export.values("refused", refused)
 export.values("left_out", left_out)
-export.values("shown", shown.groupby("dataset_id").agg(count=("name", "size")))
+export.values("harnesses", harnesses)
+export.values("best", best, tolerance=".2g")
 export.figure("misses", miss_figures)
-export.table("dots", dots)
+export.figure("sweep", sweep_figures)
+export.table("errors", errors)
+export.table("stops", stops)
 export.table("every", every)
 export.save()

@@ -41,6 +41,26 @@ kernelbench:
   author: ["Ouyang, Anne", "Guo, Simon", "Arora, Simran", "Zhang, Alex L.", "Hu, William", "Ré, Christopher", "Mirhoseini, Azalia"]
   date: 2025
   parent: { type: periodical, title: "arXiv:2502.10517" }
+cuda-l1:
+  type: web
+  title: "CUDA-L1: Improving CUDA Optimization via Contrastive Reinforcement Learning. Code and results, at 51e8356"
+  author: ["Li, Xiaoya", "Sun, Xiaofei", "Wang, Albert", "Li, Jiwei", "Shum, Chris"]
+  date: 2025
+  url: https://github.com/deepreinforce-ai/CUDA-L1
+kernelbench-m:
+  type: article
+  title: "Measuring the Checker: Mutation Analysis for GPU-Kernel Benchmark Oracles"
+  author: ["Du, Mingzhe", "Luu, Anh Tuan", "Huang, Dong", "Ng, See-Kiong"]
+  date: 2026
+  parent: { type: periodical, title: "arXiv:2609.22220" }
+verified:
+  type: web
+  title: "KernelBench-Verified: Do LLM-Generated Kernels Actually Beat PyTorch?"
+  author: ["Zhang, Yunxiang", "Yu, Ping", "Wang, Jianyu", "Fan, Max", "Reed, Julian", "Mirhoseini, Azalia", "Su, Will"]
+  date: 2026
+  url: https://github.com/facebookresearch/kernel_bench_verified
+sol: { type: web, title: SOL-ExecBench, author: NVIDIA, date: 2026, url: "https://github.com/NVIDIA/SOL-ExecBench" }
+pygpubench: { type: web, title: PyGPUBench, url: "https://github.com/gpu-mode/pygpubench" }
 flash:
   type: article
   title: "FlashAttention-3: Fast and Accurate Attention with Asynchrony and Low-precision"
@@ -55,7 +75,6 @@ deepgemm:
   url: https://github.com/deepseek-ai/DeepGEMM
 cutlass: { type: web, title: CUTLASS, author: NVIDIA, url: "https://github.com/NVIDIA/cutlass" }
 nvbench: { type: web, title: nvbench, author: NVIDIA, url: "https://github.com/NVIDIA/nvbench" }
-triton: { type: web, title: Triton, url: "https://github.com/triton-lang/triton" }
 ert: { type: web, title: "CS Roofline Toolkit, as mirrored", url: "https://github.com/uo-cdux/ert-mirror" }
 flash4:
   type: web

@@ -10,7 +10,7 @@ import pandas as pd
 
 from rooftile.analysis.tables import benchmarks, rivals, roofs
 from rooftile.analysis.tables.results import FORMULA_STARTS, TIMING_KEYS
-from rooftile.analysis.tables.verdicts import in_words
+from rooftile.analysis.tables.verdicts import BASELINE_COLUMNS, baseline_times, in_words
 from rooftile.files import write_whole
 from rooftile.runs import store
 from rooftile.runs.store import Row, Run
@@ -45,6 +45,7 @@ _STANDING = {
     "roofs": roofs.COLUMNS,
     "judged_runs": (*_RUN_COLUMNS, "corpus", "eval_mode"),
     "verdicts": (*_SOURCE, *store.COLUMNS["verdicts"], "date"),
+    "judged_baselines": (*_SOURCE, *BASELINE_COLUMNS, "date"),
     "functions": (*_SOURCE, *store.COLUMNS["functions"]),
     "probes": (*_SOURCE, "stale", *store.COLUMNS["probes"], "date"),
     "experiments": (*_SOURCE, "stale", *store.COLUMNS["experiments"], "date"),
@@ -90,7 +91,12 @@ def _judged_rows(source: Source) -> dict[str, list[Row]]:
     """A run of the judge is no dataset of the paper's, so it stays out of `runs`."""
     run = source.run
     verdicts = [in_words(row) for row in run.rows("verdicts")]
-    tables = {"judged_runs": [_run_row(run)], "verdicts": verdicts, "roofs": []}
+    tables = {
+        "judged_runs": [_run_row(run)],
+        "verdicts": verdicts,
+        "judged_baselines": list(baseline_times(verdicts, run.rows("samples"))),
+        "roofs": [],
+    }
     return {name: [_stamped(row, source) for row in rows] for name, rows in tables.items()}
 
 

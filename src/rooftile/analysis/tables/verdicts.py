@@ -1,11 +1,13 @@
 """The judge's rows as a table, and the figures that sum them up."""
 
 import re
-from collections.abc import Sequence
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from rooftile.analysis.statistics import geometric_mean
+from rooftile.analysis.statistics import geometric_mean, paired_ratio
 from rooftile.runs import store
 from rooftile.runs.store import Row
 
@@ -39,6 +41,17 @@ INPUTS = {
 _LESSER = {"inexact": "it is also inexact", "differs_on_extremes": "it also differs"}
 _SHAPES = r"(?:\d[\dx]*|scalar)(?: (?:\d[\dx]*|scalar))*"
 _NUMBERS = ("seconds", "speedup", "error", "shapes_")
+BASELINE_COLUMNS = (
+    "solution",
+    "form",
+    "precision",
+    "clock",
+    "seconds",
+    "speedup",
+    "speedup_low",
+    "speedup_high",
+)
+_WITH_HOST = "_with_host"
 
 
 def in_words(row: Row) -> Row:
@@ -72,6 +85,34 @@ def verdict_table(rows: Sequence[Row]) -> pd.DataFrame:
         if any(part in column for part in _NUMBERS):
             table[column] = pd.to_numeric(table[column], errors="coerce")
     return table
+
+
+def baseline_times(verdicts: Sequence[Row], samples: Sequence[Row]) -> Iterator[Row]:
+    """A row for each baseline that a solution was timed beside, on each clock.
+
+    A verdict keeps only the faster precision of each form, which hides what the precision is worth.
+    """
+    names = {row["id"]: row["solution"] for row in verdicts}
+    times: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
+    for sample in sorted(samples, key=lambda sample: int(sample["round"])):
+        times[sample["id"], sample["entry"]].append(float(sample["seconds"]))
+    for (number, entry), seconds in times.items():
+        suffix = _WITH_HOST if entry.endswith(_WITH_HOST) else ""
+        own = times.get((number, f"solution{suffix}"))
+        form, _, precision = entry.removesuffix(suffix).partition(" ")
+        if form == "solution" or not own:
+            continue
+        speedup = paired_ratio(seconds, own)
+        yield {
+            "solution": names[number],
+            "form": form,
+            "precision": precision,
+            "clock": "host" if suffix else "gpu",
+            "seconds": statistics.median(seconds),
+            "speedup": speedup.median,
+            "speedup_low": speedup.low,
+            "speedup_high": speedup.high,
+        }
 
 
 def fast_p(table: pd.DataFrame, p: float, column: str = "speedup") -> float:
