@@ -15,6 +15,7 @@ from rooftile.analysis.documents.compose import write_sections
 from rooftile.analysis.documents.guards import claims_met
 from rooftile.analysis.documents.notebook import execute
 from rooftile.analysis.documents.paper import write_paper
+from rooftile.analysis.documents.publish import read_sections
 from rooftile.analysis.figures.near_roofs import draw_near_roofs
 from rooftile.analysis.figures.roofline import Scene, draw_roofline
 from rooftile.analysis.figures.style import looks, panels
@@ -95,11 +96,9 @@ def test_wording_follows_the_verdicts():
     assert tally(["slower", "tie", "slower"]) == "tied in 1 case and slower in 2"
 
 
-def test_the_readmes_headline_table_is_the_recorded_data():
-    assert (
-        runpy.run_path(str(ROOT / "scripts/headline.py"))["updated_readme"]()
-        == (ROOT / "README.md").read_text()
-    )
+def test_the_readmes_results_are_the_recorded_ones(published):
+    updated_readme = runpy.run_path(str(ROOT / "scripts/headline.py"))["updated_readme"]
+    assert updated_readme(Results(published / "results")) == (ROOT / "README.md").read_text()
 
 
 def test_a_misspelt_table_or_folder_is_named(published, tmp_path):
@@ -159,11 +158,20 @@ def test_a_notebook_runs_again_in_its_own_folder_and_shows_its_figures(published
 
 def test_our_paper_leaves_no_sentence_out(published):
     abstract, _, rest = paper_text(published).partition("1 Introduction")
-    for subject in ("FP16 GEMM reaches", "forward attention has", "convolution has", "Llama on"):
+    for subject in ("We audit", "was claimed as", "Our dense GEMM", "Our attention has"):
         assert subject in abstract
-    assert "A whole model" in rest.partition(" Appendix ")[0]
     assert "left out of this section" not in abstract + rest
     assert not re.search(r"\b(drawn|Products?)\b", abstract + rest)
+
+
+def test_the_paper_has_at_most_eight_sections_and_its_abstract_eight_numbers(published):
+    results = Results(published / "results")
+    abstract, *others = read_sections(results, list(results.folder.glob("sections/*.json")))
+    text = " ".join(block["text"] for block in abstract["blocks"] if block["in_paper"])
+    assert 0 < len(re.findall(r"(?<![\w.,])\d[\d.,]*", text)) <= 8
+    titles = [section["title"] for section in others if section["division"] == "main"]
+    assert titles[:2] == ["Introduction", "An audit of published kernels"]
+    assert len(titles) <= 8
 
 
 def test_the_main_text_does_not_grow_with_the_families(published, tmp_path):
@@ -180,7 +188,7 @@ def test_the_main_text_does_not_grow_with_the_families(published, tmp_path):
 
     (tmp_path / "long.md").write_text("# A family\n" + "A long paragraph. " * 200)
     more = {f"mine{number}": tmp_path / "long.md" for number in range(20)}
-    assert last_page_of_the_main_text({}) == last_page_of_the_main_text(more) <= 12
+    assert last_page_of_the_main_text({}) == last_page_of_the_main_text(more) <= 8
     assert paper_text(published).count("(recorded, ") <= 4
 
 
@@ -192,5 +200,5 @@ def test_the_paper_counts_only_mutants_whose_every_output_the_usual_checks_saw(p
     assert "gemm" in set(counted["family"])
     passed = counted["allclose"].sum()
     paper = paper_text(published)
-    assert f"Of {len(counted)} kernels with a planted fault, allclose passes {passed} " in paper
+    assert f"passes {passed} of {len(counted)} mutants" in paper
     assert ("These counts leave out" in paper) == (len(counted) < len(rows))
