@@ -164,6 +164,14 @@ def test_a_harness_that_is_not_installed_has_no_verdict(monkeypatch):
     assert usual_verdicts(np, [noisy_output("f32", 0)])["no_such_harness"] is None
 
 
+def test_problems_whose_names_differ_only_in_the_type_compute_the_same():
+    problems = CATALOGUE.problems()
+    for name, problem in problems.items():
+        twin = problems.get(name.replace("bf16", "f16"), problem)
+        for field in problem.open_fields:
+            assert getattr(twin, field) == getattr(problem, field), (name, field)
+
+
 def test_every_operand_of_every_problem_passes_2_to_the_31_in_the_full_preset():
     for problem in CATALOGUE.problems().values():
         cases = [problem.tensors(case) for case in problem.probe_cases("full")]

@@ -400,14 +400,16 @@ def _problems() -> Iterator[Forward]:
         backward = Backward(f"gated_delta_backward_{dtype}", dtype, "tensor")
         for usual in (forward, backward):
             yield usual
-            yield replace(
+            packed = replace(
                 usual,
                 name=f"{usual.name}_packed",
-                normalised=dtype == "bf16",
                 packed=True,
                 has_initial_state=True,
                 has_final_state=True,
             )
+            yield packed
+            if dtype == "f16":
+                yield replace(packed, name=f"{packed.name}_unnormalised", normalised=False)
         yield Decode(f"gated_delta_decode_{dtype}", dtype, "scalar")
     yield HeldOut("gated_delta_held_out", "bf16", "tensor", has_final_state=True)
 
