@@ -80,9 +80,10 @@ def test_a_compiled_model_is_timed_and_held_to_fp32(family, contests, monkeypatc
 
 @ON_THE_CPU
 def test_both_learners_start_from_the_same_weights_and_learn(family, contests, monkeypatch):
-    for name, value in {"STEPS": 30, "BATCH": 2, "TOKENS": 16, "WARM_UP_STEPS": 2}.items():
+    # Under a small frozen head the adapters' loss soon levels off, so the first steps must be slow.
+    for name, value in {"STEPS": 30, "BATCH": 2, "TOKENS": 16, "WARM_UP_STEPS": 20}.items():
         monkeypatch.setattr(family.learning, name, value)
-    monkeypatch.setattr(family.learning, "LEARNING_RATES", {False: 3e-3, True: 1e-2})
+    monkeypatch.setattr(family.learning, "LEARNING_RATES", {False: 3e-3, True: 2e-3})
     monkeypatch.setattr(family.workloads, "CHAIN_STATES", 8)
     monkeypatch.setattr(family.losses, "LEARNER", "small")
     monkeypatch.setattr(torch, "compile", lambda function, backend: function)
