@@ -34,17 +34,20 @@ def records(export: Row, item: str, dataset_id: str) -> list[dict[str, str]]:
 
 
 def audit_sentences(audit: Row) -> str:
-    run, counts, outcome, claimed, left = (
+    run, counts, outcome, claimed, again, left = (
         records(audit, item, SHARED)[0]
-        for item in ("run", "counts", "outcome", "claimed", "compiled")
+        for item in ("run", "counts", "outcome", "claimed", "again", "compiled")
     )
     sentences = [
         f"We judged {run['solutions']} solutions to KernelBench's tasks that CUDA-L1 published.",
-        f"Of them, {counts['right']} are right as written, and {counts['wrong']} are wrong.",
+        f"Of them, {counts['right']} are right as written, "
+        f"and {counts['wrong']} give a wrong result or overwrite an input.",
         f"Another {counts['fell_back']} pass only by a fallback, after their CUDA code fails to build.",
+        "Most of the rest compute in a lower precision, or have a task that cannot be judged.",
         f"The {outcome['timed']} that we could time were claimed to be {claimed['plain_mean']} times "
         "as fast as eager PyTorch on an H100, in the geometric mean.",
-        f"On an {run['card']} they have {left['plain_mean']} times the speed of PyTorch's fastest mode.",
+        f"On an {run['card']} we find {again['plain_mean']} by a like rule, but {left['plain_mean']} in GPU time "
+        "over PyTorch's fastest mode at equal precision.",
     ]
     return "\n".join(sentences)
 

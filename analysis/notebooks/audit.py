@@ -14,16 +14,17 @@ from matplotlib.figure import Figure
 from rooftile.analysis.documents.export import NO_RIVAL, Export
 from rooftile.analysis.figures.drawing import draw
 from rooftile.analysis.figures.style import GREY, PALETTE, panels, plain_log_ticks
-from rooftile.analysis.statistics import RUN_TO_RUN, geometric_mean
+from rooftile.analysis.statistics import geometric_mean
 from rooftile.analysis.tables import tidy
 from rooftile.analysis.tables.results import Results
+from rooftile.analysis.wording import shortened
 from rooftile.settings.datasheets import gpu_facts
 
 results = Results(results_folder)
 # The name of the judge's run. A reader's own solutions, under another name, are no part of the audit.
 AUDIT = "judge_cuda_l1"
 # CUDA-L1 counts a solution as faster above 1.01, and so do we.
-FASTER = 1 + RUN_TO_RUN
+FASTER = 1.01
 
 # %% [markdown]
 # ## The data
@@ -41,6 +42,7 @@ about = pd.DataFrame(
         "card": run["gpu"].map(lambda gpu: gpu_facts(gpu).title),
         "torch": run["packages"].astype("str").str.extract(r"torch ([\d.]+)", expand=False),
         "solutions": len(solutions),
+        "is_recorded": run["origin"] == "recorded",
     }
 )
 about
@@ -87,16 +89,31 @@ verdict_table
 wrong = solutions.query("verdict == 'wrong'")
 overwrites = wrong["reason"].astype("str").str.contains("overwrites its input")
 on_own_inputs = (wrong["failed_on"] == "own") & ~overwrites
+fell_back = solutions.query("verdict == 'fell_back'")
+# load_inline writes main.cpp from what a solution declares.
+BINDING_ERROR = r"main\.cpp.*(?:was not declared|redefinition)"
 counts = by_verdict["Count"].reindex(list(VERDICTS), fill_value=0).to_dict()
 counts |= {
     "overwrite": overwrites.sum(),
     "on_own_inputs": on_own_inputs.sum(),
     "on_other_inputs": (~overwrites & ~on_own_inputs).sum(),
+    "on_shifted_inputs": (wrong["failed_on"] == "shifted").sum(),
+    "binding_errors": fell_back["reason"].astype("str").str.contains(BINDING_ERROR).sum(),
     "wrong_but_loose": (wrong["loose_check"] == "pass").sum(),
     "wrong_but_usual": (wrong["usual_check"] == "pass").sum(),
     "tf32": len(solutions.query("verdict == 'inexact' and precision == 'tf32'")),
 }
 counts
+
+# %%
+faults = pd.DataFrame(
+    {
+        "Claimed": wrong["claimed_speedup"],
+        "At 0.01": wrong["loose_check"],
+        "Fault": wrong["reason"].map(lambda reason: shortened(reason.partition("; at [")[0], 170)),
+    }
+).rename_axis("Task")
+faults
 
 # %% [markdown]
 # ## What is left of the speedups?
@@ -120,15 +137,13 @@ STEPS = {
 
 def over_the_fastest(selection: str) -> pd.DataFrame:
     rows = baselines.query(selection).sort_values("seconds", kind="stable")
-    return rows.drop_duplicates("solution")[["solution", "speedup", "speedup_low"]]
+    return rows.drop_duplicates("solution")[["solution", "speedup"]]
 
 
-# A claim has no interval.
-claims = timed.assign(speedup=timed["claimed_speedup"], speedup_low=timed["claimed_speedup"])
-parts = [claims.reset_index()[["solution", "speedup", "speedup_low"]].assign(step=CLAIMED)]
+parts = [timed["claimed_speedup"].reset_index(name="speedup").assign(step=CLAIMED)]
 parts += [over_the_fastest(selection).assign(step=step) for step, selection in STEPS.items()]
-steps = pd.concat(parts, ignore_index=True).astype({"speedup": float, "speedup_low": float})
-steps["is_faster"] = (steps["speedup"] > FASTER) & (steps["speedup_low"] > 1)
+steps = pd.concat(parts, ignore_index=True).astype({"speedup": float})
+steps["is_faster"] = steps["speedup"] > FASTER
 steps["verdict"] = steps["solution"].map(timed["verdict"])
 steps["is_right_and_faster"] = steps["is_faster"] & (steps["verdict"] == "right")
 by_step = steps.groupby("step", sort=False).agg(
@@ -180,26 +195,62 @@ step_table = by_step[["mean", "median", "faster"]].rename_axis("Step")
 step_table.columns = ["Mean", "Median", "Faster"]
 
 # %% [markdown]
-# Three checks on the reading. The host's time is real for a caller who waits for each call, so does the result stand
-# with it? Does it stand for the `right` solutions alone? And a lower precision is rare, so what is it worth where it
-# is used?
+# ## Like for like
+# The authors also give scores over torch.compile and over a CUDA graph. Do those recur, by the authors' own rule?
+
+# %%
+ON_THE_HOST = "clock == 'host' and is_own_type"
+# For each baseline: its selection, and the geometric mean of the authors' scores over the solutions that the recorded
+# run timed. The scores are in optimized_cuda_code/h100.json, as score_default, score_torch_compile_default and
+# score_cuda_graph, which five of them lack. The last row has each solution's lowest.
+LIKE_FOR_LIKE = {
+    "Eager": (f"{ON_THE_HOST} and form == 'eager'", 1.59),
+    "torch.compile": (f"{ON_THE_HOST} and form == 'compiled'", 1.93),
+    "CUDA graph": (f"{ON_THE_HOST} and form == 'graph'", 1.15),
+    "The fastest of them": (ON_THE_HOST, 1.00),
+}
+like_for_like = pd.DataFrame(
+    {"Baseline": name, "Theirs": theirs, "Ours": tidy.mean(over_the_fastest(selection)["speedup"])}
+    for name, (selection, theirs) in LIKE_FOR_LIKE.items()
+).dropna()
+if not about["is_recorded"].all():
+    like_for_like = like_for_like.drop(columns="Theirs")
+like_for_like
+
+# %% [markdown]
+# ## Checks on the reading
+# Does the result stand for the `right` solutions alone, and without those whose GPU time holds the host's because they
+# wait for the GPU? And a lower precision is rare, so what is it worth where it is used?
 
 # %%
 by_solution = steps.pivot(index="solution", columns="step", values="speedup")
-by_solution = by_solution.reindex(columns=list(NAMES)).rename(columns=NAMES)
-right = by_solution[timed["verdict"].reindex(by_solution.index) == "right"]
-inexact = by_solution[timed["verdict"].reindex(by_solution.index) == "inexact"]
+by_solution = by_solution.reindex(index=timed.index, columns=list(NAMES)).rename(columns=NAMES)
+right = by_solution[timed["verdict"] == "right"]
+inexact = by_solution[timed["verdict"] == "inexact"]
+waits = timed["note"].fillna("").astype("str").str.contains("waits on the host")
 outcome = {
     "timed": len(timed),
-    "with_host": tidy.mean(over_the_fastest("clock == 'host'")["speedup"]),
     "right_claimed": tidy.mean(right["claimed"]),
     "right_compiled": tidy.mean(right["compiled"]),
-    "inexact_before": tidy.mean(inexact["gpu_time"]),
-    "inexact_after": tidy.mean(inexact["precision"]),
+    "inexact_before": inexact["gpu_time"].median(),
+    "inexact_after": inexact["precision"].median(),
+    "waiting": waits.sum(),
+    "without_waiting": tidy.mean(by_solution.loc[~waits, "compiled"]),
     "reference_us": timed["eager_seconds"].median() * 1e6,
-    "best": timed["speedup"].max(),
 }
 outcome
+
+# %%
+survivors = timed[by_solution["compiled"] > FASTER].sort_values("speedup", ascending=False)
+survivors = pd.DataFrame(
+    {
+        "Our verdict": survivors["verdict"].map(VERDICTS),
+        "Claimed": survivors["claimed_speedup"],
+        "Left": tidy.intervals(survivors, "speedup"),
+        "Fastest baseline": survivors["baseline"],
+    }
+).rename_axis("Task")
+survivors
 
 # %% [markdown]
 # ## For the paper
@@ -208,19 +259,15 @@ outcome
 export = Export(results, "audit", rests_on=NO_RIVAL)
 export.values("run", about)
 export.values("counts", pd.DataFrame(counts, index=run.index))
-export.values(
-    "outcome",
-    pd.DataFrame(outcome, index=run.index),
-    reference_us=".0f",
-    best=".0f",
-    **dict.fromkeys(
-        ["with_host", "right_claimed", "right_compiled", "inexact_before", "inexact_after"], ".2f"
-    ),
-)
+means = dict.fromkeys(["right_claimed", "right_compiled", "without_waiting"], ".2f")
+export.values("outcome", pd.DataFrame(outcome, index=run.index), reference_us=".0f", **means)
 for step, name in NAMES.items():
     its_row = by_step[by_step.index == step].reset_index(drop=True)
     export.values(name, its_row, mean=".2f", loss=".0%")
 export.figure("steps", step_figure)
 export.table("verdicts", verdict_table, ".0f")
 export.table("speedups", step_table, {"Mean": ".2f"})
+export.table("like_for_like", like_for_like, ".2f")
+export.table("faults", faults)
+export.table("survivors", survivors, ".2f")
 export.save()

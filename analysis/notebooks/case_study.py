@@ -32,6 +32,7 @@ CONTESTS = {
     "attention_tuned": ("Attention, tuned shapes", "attention_fwd_bf16(_causal)?"),
     "attention": ("Attention, held-out shapes", "attention_held_out.*"),
     "attention_models": ("Attention, models' shapes", "attention_fwd_bf16_models.*"),
+    "slow_path": ("Attention, scores that jump", "attention_fwd_bf16_jumps"),
     "backward": ("Attention, backward", "attention_bwd_bf16(_causal)?"),
     "decoding": ("Attention, decoding", "attention_decode_bf16"),
     "conv_tuned": ("Convolution, tuned layers", "conv2d_bf16"),

@@ -42,6 +42,7 @@ TITLES = {
     "gemm_sparse_e4m3_fast": "Sparse FP8 GEMM, fast",
     "attention_fwd_bf16": "Attention",
     "attention_fwd_bf16_causal": "Causal attention",
+    "attention": "Attention, every case",
     "the rest of attention": "Other attention",
     "attention_decode_bf16": "Decoding",
     "attention_decode_bf16_paged": "Paged decoding",

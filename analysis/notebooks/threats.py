@@ -48,6 +48,7 @@ limits = {
     "variations": tidy.extent(variations),
     "throttled": sustained["throttled"].astype(float).mean(),
     "baselines": libraries(baselines["library"].dropna()),
+    "shared": sorted(set(results.table("runs").query("other_processes > 0")["family"])),
     "targets": sorted(set(results.table("runs")["target"])),
 }
 limits
