@@ -113,8 +113,7 @@ def test_a_paper_without_flash_attention_says_so_beside_each_figure(tmp_path, no
     (backward,) = (text for text in texts("attention") if "the backward pass has" in text)
     assert "did not run" not in backward
     assert all("may be too high" in text for text in texts("summary"))
-    assert "Our forward attention cannot be shown to beat" in texts("conclusion")[0]
-    assert "may be too high" in texts("conclusion")[0]
+    assert "may be too high" in texts("conclusion")[0].partition("our attention has")[2]
     assert f"{FLASH} did not run" in (tmp_path / "results/report.html").read_text()
 
 

@@ -50,7 +50,8 @@ def any_size(rng, name, usual):
     if name.startswith(("stride_", "padding_", "dilation_", "filter_")):
         return rng.randint(1, 3)
     if name == "head_size":
-        return 8 * rng.randint(1, 32)
+        # The gated delta rule takes only the usual sizes.
+        return rng.choice((64, 128, 8 * rng.randint(1, 32), 8 * rng.randint(1, 32)))
     if name == "page":
         return 16 * rng.randint(1, 9)
     if name == "heads":

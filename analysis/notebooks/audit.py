@@ -105,12 +105,18 @@ counts |= {
 }
 counts
 
+
 # %%
+def fault_in_brief(reason: str) -> str:
+    """Without the first wrong element, which the report has."""
+    return shortened(reason.partition("; at [")[0].replace("drawn", "random"), 170)
+
+
 faults = pd.DataFrame(
     {
-        "Claimed": wrong["claimed_speedup"],
+        "Claimed": wrong["claimed_speedup"].astype(float),
         "At 0.01": wrong["loose_check"],
-        "Fault": wrong["reason"].map(lambda reason: shortened(reason.partition("; at [")[0], 170)),
+        "Fault": wrong["reason"].map(fault_in_brief),
     }
 ).rename_axis("Task")
 faults

@@ -31,9 +31,11 @@ def _plain_text(spans: Sequence[Row]) -> str:
     return text
 
 
-def _notice(dataset: Dataset | None) -> Row:
+def _notice(dataset: Dataset | None, has_runs: bool) -> Row:
     if dataset:
         text = f"What was not measured on the {dataset.name} is left out of this section."
+    elif has_runs:
+        text = "What was not measured is left out of this section."
     else:
         text = "This section's results have not been measured, so they are left out."
     return {
@@ -126,7 +128,7 @@ def _blocks(part: Part, prose: Prose, results: Results) -> Iterator[Row]:
     for dataset in [lead, *(other for other in datasets if other is not lead)]:
         blocks, lacks = prose.blocks(dataset)
         if lacks and (blocks or not part.is_included):
-            blocks.append(_notice(dataset))
+            blocks.append(_notice(dataset, has_runs=bool(results.datasets())))
         versions[dataset] = list(_finished(blocks, results, part.name))
     for dataset, block in _merged(versions):
         is_lead = dataset in (None, lead)
