@@ -1,7 +1,9 @@
-"""Rewrites the README's results and picture from the notebooks' exports. Run `snakemake paper` first."""
+"""Rewrites the README's results and picture from the paper's exports. Run it after recording."""
 
 import re
 import shutil
+import subprocess
+import sys
 from collections.abc import Mapping
 
 from rooftile.analysis.documents.export import SHARED, read_exports
@@ -85,8 +87,9 @@ def updated_readme(results: Results) -> str:
 
 
 if __name__ == "__main__":
+    # Or the exports could be older than the recordings.
+    command = [sys.executable, "-m", "snakemake", "--cores", "1", "paper"]
+    subprocess.run(command, cwd=project_root(), check=True)
     published = Results(project_root() / "results")
-    if "case_study" not in read_exports(published):
-        raise SystemExit("There are no exports yet; run `snakemake --cores 1 paper` first.")
     README.write_text(updated_readme(published), encoding="utf-8")
     shutil.copyfile(published.folder / "figures" / "audit" / "steps.svg", PICTURE)

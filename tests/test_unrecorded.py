@@ -181,6 +181,16 @@ def test_every_family_of_the_case_study_has_a_sustained_figure(tmp_path, catalog
     assert with_a_figure == {title for _, title in headlines.values()}
 
 
+def test_the_case_studys_table_does_not_grow_with_the_gpus(tmp_path, catalogue, case_study):
+    invented.timed(tmp_path, catalogue, "sparse", only=["gemm_sparse_f16"])
+    run = store.read_run(tmp_path / "h100_sxm" / "sparse")
+    tables = {name: run.rows(name) for name in run.tables}
+    for gpu in ("card_a", "card_b", "card_c"):
+        store.write_run(tmp_path / gpu / "sparse", run.info | {"gpu": gpu}, tables)
+    main, others = of_kind(case_study(), "table")
+    assert (len(main["rows"]), len(others["rows"]), others["appendix"]) == (2, 2, True)
+
+
 def test_the_audit_gives_each_step_its_own_share_of_the_loss(tmp_path, section_of):
     """Each solution takes a second on either clock, so a baseline's time is its speedup."""
     baselines = {

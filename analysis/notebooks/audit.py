@@ -233,7 +233,7 @@ by_solution = steps.pivot(index="solution", columns="step", values="speedup")
 by_solution = by_solution.reindex(index=timed.index, columns=list(NAMES)).rename(columns=NAMES)
 right = by_solution[timed["verdict"] == "right"]
 inexact = by_solution[timed["verdict"] == "inexact"]
-waits = timed["note"].fillna("").astype("str").str.contains("waits on the host")
+waits = timed["note"].astype("str").str.contains("waits on the host", na=False)
 outcome = {
     "timed": len(timed),
     "right_claimed": tidy.mean(right["claimed"]),

@@ -74,7 +74,7 @@ sustained = cases[cases["regime"] == "sustained"]
 # A mean can rest on a few large wins, so the median and the worst case stand beside it.
 
 # %%
-BY = ["contest", "Kernel", "dataset_id", "card"]
+BY = ["contest", "Kernel", "dataset_id", "gpu", "origin", "card"]
 means = cold.groupby(BY, sort=False).agg(
     rival=("rival", rivals_in_words),
     cases=("ratio", "size"),
@@ -135,8 +135,17 @@ HEADERS = {
     "worst": "Worst",
     "sustained": "Sustained",
 }
-table = means[list(HEADERS)].rename(columns=HEADERS)
-table.loc[table["Kernel"].duplicated(), "Kernel"] = " "
+# The main text's table must fit on a page, however many GPUs a cluster has.
+MOST_GPUS = 2
+
+
+def as_table(rows: pd.DataFrame) -> pd.DataFrame:
+    table = rows[list(HEADERS)].rename(columns=HEADERS)
+    return table.assign(Kernel=table["Kernel"].mask(table["Kernel"].duplicated(), " "))
+
+
+fresh_first = means.sort_values(["origin", "gpu"]).drop_duplicates(["contest", "gpu"])
+shown = fresh_first.groupby("contest").head(MOST_GPUS).sort_index()
 
 export = Export(results, "case_study", families=["*"], rests_on=cases)
 for contest in CONTESTS:
@@ -144,5 +153,6 @@ for contest in CONTESTS:
     export.values(contest, its_row, rests_on=cold[cold["contest"] == contest])
 export.records("contests", means, mean=".2f")
 export.figure("cases", case_figure)
-export.table("means", table)
+export.table("means", as_table(shown))
+export.table("other_means", as_table(means.drop(shown.index)))
 export.save()
