@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 import rooftile
 from rooftile.formats import decode, encode
 
@@ -9,6 +11,7 @@ rooftile.problem("gated_delta_bf16")  # makes its family importable
 
 from rooftile_kernels.delta import decoding, launches  # noqa: E402
 from rooftile_kernels.delta.problems import PROBLEMS, Backward, Decode, Forward, sized  # noqa: E402
+from rooftile_kernels.delta.recurrence import Tokens  # noqa: E402
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,55 @@ class ShortRowsBackward(ShortRows, Backward):
     pass
 
 
-WITH_SHORT_ROWS = {
+@dataclass(frozen=True)
+class LateNan(Forward):
+    """Each head but the last has one NaN, in another input. The token is in the last chunk, or the first."""
+
+    def datasets(self, case):
+        return ["random"]
+
+    def inputs(self, xp, rng, case, dataset):
+        inputs = dict(super().inputs(xp, rng, case, dataset))
+        tensors = self.tensors(case)
+        for head, name in enumerate(("q", "k", "v", "g", "beta")):
+            (nan,) = encode(xp, xp.asarray([np.nan]), tensors[name].dtype)
+            for batch, token in enumerate((-3, 5)):
+                element = (batch, token, head, 17)
+                inputs[name][element[: inputs[name].ndim]] = nan
+        return inputs
+
+    def _noise(self, xp, arrays, exact):
+        """The chunks that measure it would spread the NaN."""
+        finite = arrays | {name: xp.nan_to_num(arrays[name]) for name in Tokens._fields}
+        return super()._noise(xp, finite, self.exact(xp, finite))
+
+
+@dataclass(frozen=True)
+class PastFp16(Forward):
+    """In some columns the state or a token's update is past FP16, though the outputs are within it."""
+
+    def datasets(self, case):
+        return ["no_decay"]
+
+    def inputs(self, xp, rng, case, dataset):
+        inputs = dict(super().inputs(xp, rng, case, dataset))
+        values = decode(xp, inputs["v"], "f16")
+        values[..., 3] = xp.sign(values[..., 3]) * 60_000
+        inputs["initial_state"][..., -5] *= 400_000
+        return inputs | {"v": encode(xp, values, "f16"), "scale": 1 / 16}
+
+    def _noise(self, xp, arrays, exact):
+        """The chunks that measure it would overflow, and it is linear in these two."""
+        smaller = arrays | {name: arrays[name] / 256 for name in ("v", "initial_state")}
+        noise = super()._noise(xp, smaller, self.exact(xp, smaller))
+        return {name: 256 * noise[name] for name in exact}
+
+
+OWN_PROBLEMS = {
+    "late_nan": LateNan("late_nan", "bf16", "tensor", has_final_state=True),
+    "past_fp16": PastFp16(
+        "past_fp16", "f16", "tensor", packed=True, has_initial_state=True, has_final_state=True
+    ),
     "short_rows": ShortRows("short_rows", "f16", "tensor", has_final_state=True),
     "short_rows_backward": ShortRowsBackward("short_rows_backward", "f16", "tensor"),
 }
@@ -50,6 +101,9 @@ CASES = {
     "several records for a warpgroup": ("bf16", (1, 130, 2, 4, 64), {"pieces": 1, "overlap": 1}),
     "short rows": ("short_rows", (1, 70, 1, 1, 128), {"pieces": 1, "consumers": 2}),
     "gradients of short rows": ("short_rows_backward", (1, 70, 1, 1, 64), {"pieces": 2}),
+    "a late NaN": ("late_nan", (2, 70, 6, 6, 64), {"pieces": 1, "redoes": True}),
+    "past FP16": ("past_fp16", (2, 200, 1, 2, 128), {"pieces": 3, "consumers": 2, "redoes": True}),
+    "redoing": ("f16_packed_unnormalised", (3, 140, 1, 1, 64), {"pieces": 2, "redoes": True}),
     "decoding": ("decode_bf16", (2, 3, 2, 4, 128), {}),
     "decoding one token": ("decode_f16", (3, 1, 1, 1, 64), {}),
 }
@@ -57,13 +111,14 @@ CASES = {
 VIEWS = {
     "edges": {"k_stride1": 256, "k_offset": 64, "g_stride1": 5, "out_stride1": 136},
     "gradients in pieces": {"grad_stride1": 72, "dv_stride1": 80, "initial_state_stride0": 8192},
+    "past FP16": {"q_stride1": 256, "v_stride1": 264, "beta_stride1": 3, "out_stride1": 272},
     "decoding one token": {"v_stride0": 192, "state_stride0": 8192},
 }
 
 
 def planned(name, hardware):
     suffix, sizes, parameters = CASES[name]
-    problem = WITH_SHORT_ROWS.get(suffix) or PROBLEMS[f"gated_delta_{suffix}"]
+    problem = OWN_PROBLEMS.get(suffix) or PROBLEMS[f"gated_delta_{suffix}"]
     case = {**sized(*sizes), **VIEWS.get(name, {})}
     plan = decoding.plan if isinstance(problem, Decode) else launches.plan
     return problem, case, plan(problem, case, hardware, **parameters)

@@ -9,6 +9,7 @@ from compiled import build_cache
 from delta_cases import CASES, PROBLEMS, decoding, launches, planned, sized
 from emulator.device import Emulated, Fault
 from rooftile_kernels.delta.chunked import EXACT
+from rooftile_kernels.delta.kernels import KERNELS
 from standin import HARDWARE
 
 from rooftile.build.manifest import build
@@ -77,6 +78,14 @@ def test_a_nan_spreads_no_further_than_in_transformers_fallback(toolchain):
     assert is_spoilt[:, 0].sum() == 1
 
 
+@pytest.mark.parametrize("name", ["a late NaN", "past FP16"])
+def test_the_cases_for_redoing_are_ones_that_the_chunks_alone_get_wrong(toolchain, name):
+    device = Emulated()
+    problem, case, _ = planned(name, device.hardware)
+    plan = launches.plan(problem, case, device.hardware)
+    assert "cells are wrong" in device.fault(problem, case, plan)
+
+
 def first_sequence(problem, case, dataset):
     inputs = problem.inputs(np, np.random.default_rng(0), case, dataset)
     return next(problem.batches(np, inputs, case))
@@ -108,10 +117,9 @@ def test_the_recurrences_gradients_are_its_slopes():
         assert (gradient * step).sum() == pytest.approx(slope, rel=1e-5), name
 
 
-@pytest.mark.parametrize("problem", PROBLEMS.values(), ids=PROBLEMS)
-def test_every_case_fits_back_and_is_planned_from_the_declared_variants(catalogue, problem):
-    family = catalogue.families["delta"]
-    (kernel,) = (each for each in family.kernels if each.problem is problem and each.role == "ours")
+@pytest.mark.parametrize("kernel", KERNELS, ids=lambda each: f"{each.name}-{each.problem.name}")
+def test_every_case_fits_back_and_is_planned_from_the_declared_variants(kernel):
+    problem = kernel.problem
     rng = random.Random(problem.name)
     drawn = [
         sized(rng.randint(1, 5), rng.randint(1, 40_000), 2, rng.choice((2, 8)), size)
@@ -134,11 +142,13 @@ def test_one_long_sequence_with_few_heads_is_cut_until_it_fills_the_gpu():
 def test_no_kernel_spills_and_a_sweep_starts_with_the_registers_that_it_hands_on(
     toolchain, tmp_path
 ):
-    functions = [
-        launch.function
-        for name in ("gated_delta_bf16", "gated_delta_backward_bf16")
-        for launch in launches.plan(PROBLEMS[name], sized(1, 64, 1, 1, 128), HARDWARE, 3).launches
+    case = sized(1, 64, 1, 1, 128)
+    plans = [
+        launches.plan(FORWARD, case, HARDWARE, pieces=3),
+        launches.plan(FORWARD, case, HARDWARE, pieces=3, redoes=True),
+        launches.plan(BACKWARD, case, HARDWARE, pieces=3),
     ]
+    functions = [launch.function for plan in plans for launch in plan.launches]
     manifest = build(functions, "sm_90a", tmp_path, caches=[build_cache()])
     for function in functions:
         found = manifest.inspection(function)

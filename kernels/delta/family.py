@@ -12,9 +12,8 @@ from .problems import PROBLEMS
 
 
 def _kernels() -> Iterator[Kernel]:
-    for kernel in OURS:
-        yield kernel
-        problem = PROBLEMS[kernel.problem.name]
+    for problem in PROBLEMS.values():
+        yield from (kernel for kernel in OURS if kernel.problem is problem)
         if problem.cold_cases("full"):
             yield fla_baseline(problem)
             yield copy_limit(problem)

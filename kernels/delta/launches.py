@@ -44,7 +44,7 @@ MOST_LENGTH = 2**30
 CHECK_STARTS = variant("delta_check_starts", HERE / "check_starts.cu", targets=TARGETS)
 
 
-def _with_wgmma(name: str, dtype: str, head_size: int, **defines: str) -> Function:
+def _with_wgmma(name: str, dtype: str, head_size: int, **defines: int | str) -> Function:
     return variant(
         f"delta_{name}",
         HERE / f"{name}.cu",
@@ -57,8 +57,10 @@ def _with_wgmma(name: str, dtype: str, head_size: int, **defines: str) -> Functi
     )
 
 
-def _sweep(dtype: str, head_size: int, direction: str, kind: str) -> Function:
-    return _with_wgmma("sweep", dtype, head_size, SWEEP_DIRECTION=direction, SWEEP_PASS=kind)
+def _sweep(dtype: str, head_size: int, direction: str, kind: str, redoes: bool) -> Function:
+    return _with_wgmma(
+        "sweep", dtype, head_size, SWEEP_DIRECTION=direction, SWEEP_PASS=kind, REDOES=int(redoes)
+    )
 
 
 def _join(head_size: int) -> Function:
@@ -73,15 +75,15 @@ def _sweeps(problem: Forward) -> dict[str, str]:
     return {"FORWARD": "OUTPUTS"}
 
 
-def variants(problem: Forward, _target: str) -> Iterator[Function]:
+def variants(problem: Forward, _target: str, *, redoes: bool = False) -> Iterator[Function]:
     if problem.packed:
         yield CHECK_STARTS
     for size in HEAD_SIZES:
         yield _with_wgmma("prepare", problem.dtype, size)
         yield _join(size)
         for direction, kind in _sweeps(problem).items():
-            yield _sweep(problem.dtype, size, direction, "SUMMARY")
-            yield _sweep(problem.dtype, size, direction, kind)
+            yield _sweep(problem.dtype, size, direction, "SUMMARY", redoes)
+            yield _sweep(problem.dtype, size, direction, kind, redoes)
         if isinstance(problem, Backward):
             yield _with_wgmma("gradients", problem.dtype, size)
 
@@ -97,7 +99,9 @@ class _Call:
         pieces: int,
         consumers: int,
         overlap: int,
+        redoes: bool,
     ) -> None:
+        self.redoes = redoes
         self.problem = problem
         self.case = case
         self.tensors = problem.tensors(case)
@@ -174,17 +178,24 @@ class _Call:
             group=self.group,
         )
 
-    def _over_chunks(self, name: str, blocks: int, warpgroups: int, own: Struct) -> Launch:
-        scaling = Struct(
+    def _scaling(self) -> Struct:
+        return Struct(
             beta=heads("beta", self.tensors),
             normalises=int(self.problem.normalised),
             scale=Scalar("f32", "scale"),
         )
+
+    def _inputs(self) -> Struct:
+        """The Inputs of recurrence.cuh."""
+        arrays = {name: heads(name, self.tensors) for name in ("q", "k", "v", "g")}
+        return Struct(**arrays) | self._scaling()
+
+    def _over_chunks(self, name: str, blocks: int, warpgroups: int, own: Struct) -> Launch:
         return Launch(
             _with_wgmma(name, self.problem.dtype, self.head_size),
             grid=(blocks,),
             block=(warpgroups * WARPGROUP,),
-            arguments=(self._shared_params() | scaling | own,),
+            arguments=(self._shared_params() | self._scaling() | own,),
             shared_bytes=SHARED_BYTES[name],
         )
 
@@ -199,11 +210,12 @@ class _Call:
             last_state=states("final_state" if is_forward else "d_initial_state", self.tensors),
             summaries=summaries if pieces > 1 else None,
             pieces=pieces,
+            inputs=self._inputs(),
         )
 
         def sweep(kind: str, consumers: int) -> Launch:
             return Launch(
-                _sweep(self.problem.dtype, self.head_size, direction, kind),
+                _sweep(self.problem.dtype, self.head_size, direction, kind, self.redoes),
                 grid=(self.sweep.blocks(pieces, consumers, summarises=kind == "SUMMARY"),),
                 block=((consumers + 1) * WARPGROUP,),
                 arguments=(params,),
@@ -255,12 +267,16 @@ def plan(
     pieces: int = 0,
     consumers: int = 0,
     overlap: int | None = None,
+    redoes: bool = False,
 ) -> Plan | Unsupported:
-    """schedule.py chooses `pieces` and `consumers` where they are 0."""
+    """schedule.py chooses `pieces` and `consumers` where they are 0.
+
+    A forward pass that `redoes` takes a piece again in FP32 where its state has met a NaN or overflowed.
+    """
     overlap = default_overlap(problem) if overlap is None else overlap
     if reason := objection(case, problem.tensors(case), hardware):
         return Unsupported(reason)
-    call = _Call(problem, case, hardware, pieces, consumers, overlap)
+    call = _Call(problem, case, hardware, pieces, consumers, overlap, redoes)
     if case["length"] > MOST_LENGTH or call.record_count * call.panels_each * PANEL > MOST_INDEX:
         return Unsupported("it has too many chunks for 32-bit indices")
     first, *rest = call.launches()

@@ -10,7 +10,11 @@
 //
 // A sweep that is not cut and that leaves half of the SMs idle waits for each record alone, and not
 // for the launch before it. So it runs beside prepare.cu, and beside the other direction's sweep.
+//
+// A NaN or an overflow stays in the state to the end of its piece. With REDOES, a warp that finds
+// one there takes its columns through the piece again by the recurrence.
 #include "chunks.cuh"
+#include "recurrence.cuh"
 #include "short_rows.cuh"
 #include "states.cuh"
 
@@ -36,8 +40,9 @@ struct SweepParams {
   float* summaries;
   int pieces;
   int group;
+  Inputs inputs;
   ROOFTILE_MEMBERS(q, k, values, records, sequences, out, first_state, last_state, summaries,
-                   pieces, group)
+                   pieces, group, inputs)
 };
 
 // Offsets in a stage. The tiles of tokens come first, side by side.
@@ -58,7 +63,6 @@ using Stages = Pipeline<PipelineConfig{.stages = STAGES,
                                        .barrier_offset = STAGING_BYTES + STAGES * Stage::BYTES,
                                        .stage_offset = STAGING_BYTES}>;
 
-using State = AccumulatorFragment<HEAD_DIM>;
 // 64 of the state's columns by a chunk's tokens.
 using Tokens = AccumulatorFragment<CHUNK>;
 
@@ -158,6 +162,7 @@ class Consumer {
       }
       barrier_arrive(stages.empty());
     }
+    if constexpr (REDOES) redo_if_spoilt();
     store_state();
   }
 
@@ -165,6 +170,29 @@ class Consumer {
   // Of all the consumers.
   __device__ int threads() const { return work_.consumers * WARPGROUP; }
   __device__ void synchronise() const { named_sync(1 + MOST_CONSUMERS, threads()); }
+
+  __device__ void redo_if_spoilt() {
+    static_assert(!REDOES || DIRECTION == FORWARD && PASS != Pass::SAVE);
+    // The other warps have stored outputs in this one's columns.
+    if constexpr (PASS == Pass::OUTPUTS) staging_.synchronise<Turned::YES>();
+    if (is_finite(state_)) return;
+    const Recurrence recurrence{.inputs = params_.inputs,
+                                .batch = work_.sequence.batch,
+                                .head = work_.head,
+                                .key_head = work_.head / params_.group,
+                                .panel = panel_,
+                                .has_values = !work_.finds_transition};
+    load_state();
+    // From a state of nothing but NaN, the chunks have already given the right outputs.
+    for (int step = work_.first_step; step < work_.end_step && !is_all_nan(state_); ++step) {
+      const Chunk chunk = work_.chunk(step);
+#pragma unroll 1
+      for (int token = chunk.first_token; token < chunk.first_token + chunk.tokens; ++token) {
+        recurrence.update(state_, token);
+        if constexpr (PASS == Pass::OUTPUTS) recurrence.write_output(state_, token, params_.out);
+      }
+    }
+  }
 
   // Only the reverse sweep rounds anything that has a query's factor.
   __device__ void lengthen_short_rows(uint32_t stage) const {
