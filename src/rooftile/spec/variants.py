@@ -8,11 +8,10 @@ from typing import Any
 from rooftile.formats import storage
 from rooftile.spec.code import TARGETS, Cuda, Function
 from rooftile.spec.kernel import Kernel
-from rooftile.spec.launch import Argument, Hardware, Plan, Pointer, Unsupported, Value
+from rooftile.spec.launch import Hardware, Plan, Unsupported, Value
 from rooftile.spec.problem import Case, Problem
 from rooftile.spec.tensor import Tensor
 
-NULL = Value("u64", 0)
 VECTOR_BYTES = 16
 # The first one's variants build for the most targets.
 _GPUS = (
@@ -26,11 +25,6 @@ _integer = lru_cache(maxsize=1024)(Value)
 def integers(*values: int, dtype: str = "s32") -> tuple[Value, ...]:
     """Sizes, as a launch's arguments."""
     return tuple([_integer(dtype, int(value)) for value in values])
-
-
-def pitched(name: str, tensor: Tensor) -> tuple[Argument, ...]:
-    """An array and its first stride, as a launch's arguments."""
-    return Pointer(name), _integer("s64", tensor.element_strides[0])
 
 
 @cache
