@@ -19,7 +19,7 @@ from rooftile.spec import Cuda
 # Read once, since some tests move XDG_CACHE_HOME.
 CACHES = build_caches("tests")[0]
 # These choose modules and check them on every build, so nothing that is cached depends on them.
-_NEVER_CACHED = ("manifest.py", "variants.py")
+_NEVER_CACHED = ("cooperating.py", "manifest.py", "variants.py")
 _DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef)
 
 

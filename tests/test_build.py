@@ -2,17 +2,20 @@ import json
 import math
 import shutil
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
+from threading import Barrier
 from types import SimpleNamespace
 
 import header_cases
 import pytest
 from compiled import build_cache, cached_file, code_digest, ptx_path
 from conftest import ROOT, TESTS
+from filelock import FileLock
 from standin import HARDWARE
 
+from rooftile.build import cooperating, modules
 from rooftile.build import manifest as manifests
-from rooftile.build import modules
 from rooftile.build.manifest import Manifest, build, is_built
 from rooftile.build.modules import INCLUDE, recipe_for
 from rooftile.build.toolchain import Toolchain
@@ -196,6 +199,52 @@ def test_a_module_from_a_cache_is_held_to_its_opcode_too(twice, tmp_path):
             caches=[tmp_path / "cache"],
         )
     assert said == []
+
+
+@pytest.fixture
+def compiled_names(monkeypatch):
+    """The name of each module that a build compiles."""
+    names = []
+    compile_module = manifests.compile_module
+
+    def counted(recipe, *arguments):
+        names.append(recipe.name)
+        return compile_module(recipe, *arguments)
+
+    monkeypatch.setattr(manifests, "compile_module", counted)
+    return names
+
+
+def test_builds_that_start_together_compile_each_module_once(twice, tmp_path, compiled_names):
+    functions = [replace(twice, source=Cuda(twice.source.path, {"UNUSED": n})) for n in range(3)]
+    ranks = 4
+    all_have_found_none = Barrier(ranks)
+
+    def rank(number):
+        return build(
+            functions,
+            "sm_90a",
+            tmp_path / str(number),
+            say=lambda _: all_have_found_none.wait(60),
+            caches=[tmp_path / "cache"],
+            jobs=2,
+        )
+
+    with ThreadPoolExecutor(ranks) as pool:
+        built = list(pool.map(rank, range(ranks)))
+    assert list(Counter(compiled_names).values()) == [1, 1, 1]
+    assert all(is_built(functions, "sm_90a", each.folder) for each in built)
+
+
+def test_a_build_does_not_wait_for_ever_on_a_stopped_process(
+    twice, tmp_path, compiled_names, monkeypatch
+):
+    other = replace(twice, source=Cuda(twice.source.path, {"UNUSED": 1}))
+    held, free = (recipe_for(each.source, "sm_90a").name for each in (twice, other))
+    monkeypatch.setattr(cooperating, "MOST_WAIT_SECONDS", 0.1)
+    with FileLock(tmp_path / "cache/locks" / held):
+        build([twice, other], "sm_90a", tmp_path / "build", caches=[tmp_path / "cache"])
+    assert compiled_names == [free, held]
 
 
 def test_the_tests_cache_follows_the_librarys_code_and_not_its_comments():

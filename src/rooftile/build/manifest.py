@@ -3,12 +3,12 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy
 from dataclasses import asdict
 from pathlib import Path
 
+from rooftile.build.cooperating import obtain_together
 from rooftile.build.modules import (
     Headers,
     Module,
@@ -193,7 +193,10 @@ def build(
     if missing:
         say(f"compiling {_listed(missing.values())} for {target}")
 
-    def compile_one(recipe: Recipe) -> Module:
+    def obtain(recipe: Recipe) -> Module:
+        # Another process may have compiled it meanwhile.
+        if module := _fetch(recipe, folder, caches, nvcc):
+            return module
         module = compile_module(recipe, folder, find_toolchain(nvcc))
         if caches:
             # The cache only saves time, and a home folder may be closed, read-only or full.
@@ -201,8 +204,8 @@ def build(
                 module.copy(folder, caches[0])
         return module
 
-    with ThreadPoolExecutor(jobs) as pool:
-        modules |= {module.name: module for module in pool.map(compile_one, missing.values())}
+    obtained = obtain_together(list(missing.values()), obtain, caches[0] if caches else None, jobs)
+    modules |= {module.name: module for module in obtained}
     every_recipe = recipes | spare
     for function in (*functions, *keep):
         its_recipe = every_recipe.get(source_key(function.source))
