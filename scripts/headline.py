@@ -46,9 +46,9 @@ def audit_sentences(audit: Row) -> str:
         f"and {counts['wrong']} give a wrong result or overwrite an input.",
         f"Another {counts['fell_back']} pass only by a fallback, after their CUDA code fails to build.",
         "Most of the rest compute in a lower precision, or have a task that cannot be judged.",
-        f"The {outcome['timed']} that we could time were claimed to be {claimed['plain_mean']} times "
-        "as fast as eager PyTorch on an H100, in the geometric mean.",
-        f"On an {run['card']} we find {again['plain_mean']} by a like rule, but {left['plain_mean']} in GPU time "
+        f"For the {outcome['timed']} that we could time, the published speedups over eager PyTorch on an H100 "
+        f"have a geometric mean of {claimed['plain_mean']}.",
+        f"On an {run['card']} we find {again['plain_mean']} with the host's time, as their authors count it, but {left['plain_mean']} in GPU time "
         "over PyTorch's fastest mode at equal precision.",
     ]
     return "\n".join(sentences)

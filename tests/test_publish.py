@@ -158,7 +158,7 @@ def test_a_notebook_runs_again_in_its_own_folder_and_shows_its_figures(published
 
 def test_our_paper_leaves_no_sentence_out(published):
     abstract, _, rest = paper_text(published).partition("1 Introduction")
-    for subject in ("We audit", "was claimed as", "our dense GEMM", "our attention has"):
+    for subject in ("We audit", "published speedups", "our dense GEMM", "Our attention"):
         assert subject in abstract
     assert "left out of this section" not in abstract + rest
     assert not re.search(r"\b(drawn|Products?)\b", abstract + rest)

@@ -209,15 +209,16 @@ def test_the_audit_gives_each_step_its_own_share_of_the_loss(tmp_path, section_o
     )
     invented.judged(tmp_path, "judge_mine", [timed | {"claimed_speedup": 3}], baselines)
     blocks = section_of("analysis/notebooks/audit.py")
-    verdicts, faults, like_for_like, steps = of_kind(blocks, "table")
+    verdicts, faults, like_for_like, steps, groups = of_kind(blocks, "table")
     assert [row[:2] for row in verdicts["rows"]] == [["Lower precision", "2"], ["Wrong", "1"]]
     assert [row[1] for row in steps["rows"]] == ["10.00", "8.00", "4.00", "3.00", "2.00", "0.50"]
     assert [row[-1] for row in steps["rows"]] == ["2", "2", "2", "2", "2", "0"]
     assert "time, which lowers the mean by 50%" in text_of(blocks)
     assert faults["rows"] == [["solution_2", "99.00", "pass", "it is wrong"]]
     # The authors' means are for the solutions of the recorded run.
-    assert like_for_like["header"] == ["Baseline", "Ours"]
-    assert like_for_like["rows"][-1] == ["The fastest of them", "1.50"]
+    assert like_for_like["header"] == ["Baseline", "With host", "GPU alone"]
+    assert like_for_like["rows"][-1] == ["The fastest of them", "1.50", "2.50"]
+    assert groups["rows"][0] == ["Lower precision", "2", "10.00", "8.00", "0.50"]
 
 
 def test_the_sweep_finds_the_tolerance_that_the_honest_kernels_need(tmp_path, section_of):

@@ -50,6 +50,9 @@ cost_figure = draw(plot_costs, runs)
 claims = tidy.table(results, "claims", "claim", "verdict", "value", "threshold")
 missed = claims.query("verdict == 'misses'")[["dataset_id", "claim", "value", "threshold"]]
 verdicts = tidy.verdicts(results)
+is_untested = (verdicts.fillna("not tested") == "not tested").all(axis="columns")
+untested = {"count": is_untested.sum()}
+verdicts = verdicts[~is_untested]
 verdicts
 
 # %% [markdown]
@@ -57,6 +60,7 @@ verdicts
 
 # %%
 export = Export(results, "artifact", rests_on=NO_RIVAL)
+export.values("untested", untested)
 export.records("missed", missed, value=".3f")
 export.figure("seconds", cost_figure)
 export.table("costs", costs, ",.0f")

@@ -205,18 +205,29 @@ step_table.columns = ["Mean", "Median", "Faster"]
 # The authors also give scores over torch.compile and over a CUDA graph. Do those recur, by the authors' own rule?
 
 # %%
-ON_THE_HOST = "clock == 'host' and is_own_type"
 # For each baseline: its selection, and the geometric mean of the authors' scores over the solutions that the recorded
 # run timed. The scores are in optimized_cuda_code/h100.json, as score_default, score_torch_compile_default and
 # score_cuda_graph, which five of them lack. The last row has each solution's lowest.
 LIKE_FOR_LIKE = {
-    "Eager": (f"{ON_THE_HOST} and form == 'eager'", 1.59),
-    "torch.compile": (f"{ON_THE_HOST} and form == 'compiled'", 1.93),
-    "CUDA graph": (f"{ON_THE_HOST} and form == 'graph'", 1.15),
-    "The fastest of them": (ON_THE_HOST, 1.00),
+    "Eager": ("is_own_type and form == 'eager'", 1.59),
+    "torch.compile": ("is_own_type and form == 'compiled'", 1.93),
+    "CUDA graph": ("is_own_type and form == 'graph'", 1.15),
+    "The fastest of them": ("is_own_type", 1.00),
 }
+
+
+def mean_over(selection: str, clock: str) -> float:
+    speedups = over_the_fastest(f"{selection} and clock == '{clock}'")["speedup"]
+    return geometric_mean(speedups) if len(speedups) else float("nan")
+
+
 like_for_like = pd.DataFrame(
-    {"Baseline": name, "Theirs": theirs, "Ours": tidy.mean(over_the_fastest(selection)["speedup"])}
+    {
+        "Baseline": name,
+        "Theirs": theirs,
+        "With host": mean_over(selection, "host"),
+        "GPU alone": mean_over(selection, "gpu"),
+    }
     for name, (selection, theirs) in LIKE_FOR_LIKE.items()
 ).dropna()
 if not about["is_recorded"].all():
@@ -233,9 +244,19 @@ by_solution = steps.pivot(index="solution", columns="step", values="speedup")
 by_solution = by_solution.reindex(index=timed.index, columns=list(NAMES)).rename(columns=NAMES)
 right = by_solution[timed["verdict"] == "right"]
 inexact = by_solution[timed["verdict"] == "inexact"]
+CLOCKS = ("host", "gpu")
 waits = timed["note"].astype("str").str.contains("waits on the host", na=False)
+# What the choice of baseline leaves on each clock, and what the choice of clock leaves over each baseline.
+eager_host, eager_gpu = (mean_over("is_own_type and form == 'eager'", each) for each in CLOCKS)
+fastest_host, fastest_gpu = (mean_over("is_own_type", each) for each in CLOCKS)
+left_by_baseline = max(fastest_host / eager_host, fastest_gpu / eager_gpu)
+left_by_clock = min(eager_gpu / eager_host, fastest_gpu / fastest_host)
+is_faster = by_solution["compiled"] > FASTER
 outcome = {
     "timed": len(timed),
+    "is_the_baseline": left_by_baseline < left_by_clock,
+    "with_host": fastest_host,
+    "surely_faster": (is_faster & (timed["speedup_low"] > 1)).sum(),
     "right_claimed": tidy.mean(right["claimed"]),
     "right_compiled": tidy.mean(right["compiled"]),
     "inexact_before": inexact["gpu_time"].median(),
@@ -246,8 +267,28 @@ outcome = {
 }
 outcome
 
+# %% [markdown]
+# Does the loss depend on the verdict, or on how long the task takes?
+
 # %%
-survivors = timed[by_solution["compiled"] > FASTER].sort_values("speedup", ascending=False)
+LENGTHS = ["Task under 50 us", "50 to 500 us", "Over 500 us"]
+lengths = pd.cut(
+    timed["eager_seconds"].astype(float), [0, 50e-6, 500e-6, float("inf")], labels=LENGTHS
+)
+verdict_groups = pd.Categorical(timed["verdict"].map(VERDICTS), VERDICTS.values())
+groups = pd.concat(
+    by_solution.groupby(grouping, observed=True).agg(
+        Count=("claimed", "size"),
+        Claimed=("claimed", geometric_mean),
+        Again=("again", geometric_mean),
+        Left=("compiled", geometric_mean),
+    )
+    for grouping in (verdict_groups, lengths)
+).rename_axis("Group")
+groups
+
+# %%
+survivors = timed[is_faster].sort_values("speedup", ascending=False)
 survivors = pd.DataFrame(
     {
         "Our verdict": survivors["verdict"].map(VERDICTS),
@@ -274,6 +315,7 @@ export.figure("steps", step_figure)
 export.table("verdicts", verdict_table, ".0f")
 export.table("speedups", step_table, {"Mean": ".2f"})
 export.table("like_for_like", like_for_like, ".2f")
+export.table("groups", groups, {"Claimed": ".2f", "Again": ".2f", "Left": ".2f"})
 export.table("faults", faults)
 export.table("survivors", survivors, ".2f")
 export.save()

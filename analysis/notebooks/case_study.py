@@ -94,6 +94,7 @@ means
 # %%
 everywhere = means.groupby("contest", sort=False, as_index=False).agg(
     gpus=("card", "size"),
+    cards=("card", tidy.distinct),
     wins=("verdict", lambda verdicts: (verdicts == "faster").sum()),
     losses=("verdict", lambda verdicts: (verdicts == "slower").sum()),
     least=("plain_mean", "min"),
@@ -141,6 +142,9 @@ MOST_GPUS = 2
 
 def as_table(rows: pd.DataFrame) -> pd.DataFrame:
     table = rows[list(HEADERS)].rename(columns=HEADERS)
+    # Of fewer cases, the median would be only their arithmetic mean.
+    table["Median"] = table["Median"].where(table["Cases"] > 2)
+    table["Rival"] = table["Rival"].mask(table.duplicated(["Kernel", "Rival"]), " ")
     return table.assign(Kernel=table["Kernel"].mask(table["Kernel"].duplicated(), " "))
 
 
