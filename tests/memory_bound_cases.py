@@ -62,6 +62,7 @@ CASES = {
         rows(9, 1000),
         Team(32, 2, 2),
     ),
+    "frozen parameters": ("layernorm_backward_bf16_frozen", rows(21, 1001)),
     "strided rows": (
         "rmsnorm_backward_f16",
         rows(9, 22, x_stride0=30, grad_stride0=24, out_stride0=26),
@@ -129,6 +130,7 @@ SPECIAL_CASES = {
     ),
     "pipelined in several warps": ("pipelined", "layernorm_backward_bf16", rows(140, 1304), {}),
     "pipelined in many blocks": ("pipelined", "layernorm_backward_bf16", rows(43, 2072), {}),
+    "pipelined and frozen": ("pipelined", "rmsnorm_backward_bf16_frozen", rows(43, 2072), {}),
     "pipelined with one row": ("pipelined", "layernorm_backward_bf16", rows(1, 2880), {}),
     # With a third row, the emulator would miss that the other block's mbarrier orders the reuse of a slot.
     "pipelined in a cluster": ("pipelined", "layernorm_backward_f32", rows(2, 4100), {}),

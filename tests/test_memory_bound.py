@@ -69,6 +69,14 @@ def test_auto_chooses_a_specialist_where_it_is_preferred_and_takes_the_case(name
     assert sources_of(KERNELS[name], case)[0] == source
 
 
+@pytest.mark.parametrize("name", ["rmsnorm_backward_bf16", "layernorm_backward_bf16"])
+@pytest.mark.parametrize("length", [768, 4097, 32768])
+def test_frozen_parameters_leave_out_the_sums_and_change_nothing_else(name, length):
+    first, *sums = KERNELS[name].plan(rows(500, length), HARDWARE).launches
+    assert sums
+    assert KERNELS[f"{name}_frozen"].plan(rows(500, length), HARDWARE).launches == (first,)
+
+
 @pytest.mark.parametrize("target", ["sm_75", "sm_86", "sm_90a"])
 def test_auto_launches_only_what_it_declares(target):
     card = common_cards(target)[0]

@@ -75,6 +75,34 @@ def test_a_missing_parameter_is_made_once_even_in_inference_mode(normal, monkeyp
     beside_float64(ours.layer_norm, F.layer_norm, x, (8,), tolerance=1e-5)
 
 
+@pytest.mark.parametrize("is_compiled", [False, True], ids=["eager", "compiled"])
+@pytest.mark.parametrize(
+    ("name", "trained", "gradient"),
+    [
+        ("rms_norm", [False], "rmsnorm_backward_frozen"),
+        ("layer_norm", [], "layernorm_backward_frozen"),
+        ("layer_norm", [False, False], "layernorm_backward_frozen"),
+        ("layer_norm", [False, True], "layernorm_backward"),
+    ],
+)
+def test_a_norm_sums_its_parameters_gradients_only_if_one_is_trained(
+    normal, name, trained, gradient, is_compiled
+):
+    function = getattr(ours, name)
+    if is_compiled:
+        torch.compiler.reset()
+        function = torch.compile(function, backend="aot_eager", fullgraph=True)
+    parameters = [normal(40).requires_grad_(each) for each in trained]
+    inputs = (normal(3, 5, 40), (40,), *parameters)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        theirs = getattr(torch.nn.functional, name)
+        beside_float64(function, theirs, *inputs, eps=1e-5, tolerance=2**-6)
+    names = {event.name for event in profile.events()}
+    assert {each for each in names if each.startswith("rooftile::") and "backward" in each} == {
+        f"rooftile::{gradient}"
+    }
+
+
 def test_smoothing_and_weights_and_views(normal):
     x = normal(6, 14)[:, 1::2]
     weight = normal(7).detach().abs()

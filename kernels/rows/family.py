@@ -12,7 +12,7 @@ from .cudnn import NORMS, cudnn_baseline
 from .kernels import KERNELS as OURS
 from .liger import CALLS, liger_baseline
 from .mutants import MUTANTS
-from .problems import RowProblem
+from .problems import NormBackward, RowProblem
 
 
 def libraries(problem: RowProblem) -> Iterator[Kernel]:
@@ -33,6 +33,8 @@ def with_rivals(ours: Kernel) -> Iterator[Kernel]:
     yield ours
     problem = ours.problem
     if ours.name != "auto" or not isinstance(problem, RowProblem):
+        return
+    if isinstance(problem, NormBackward) and problem.frozen:
         return
     yield from map(on_timed_inputs, libraries(problem))
     yield copy_limit(problem) if "out" in problem.operation.outputs else read_limit(problem)

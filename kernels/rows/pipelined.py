@@ -140,7 +140,8 @@ def plan(
     params = plans.operands_of(problem, tensors, partial_sums) | Struct(sizes=sizes)
     function = _function(problem, held, stages, is_cluster=team.is_cluster)
     launches.add(team.launch(function, clusters, params, ring_bytes))
-    launches.add(_sums_launch(problem, partial_sums, clusters, length))
+    if "grad_weight" in problem.outputs:
+        launches.add(_sums_launch(problem, partial_sums, clusters, length))
     return launches.plan()
 
 

@@ -229,7 +229,9 @@ def operands_of(
         if name in MATRICES:
             members[name] = Struct(first=Pointer(name), pitch=tensor.element_strides[0])
         else:
-            members[name] = partial_sums.get(name, Pointer(name))
+            members[name] = Pointer(name)
+    # The kernel leaves its partial sums even if the problem wants no gradient from them.
+    members |= partial_sums
     for name in problem.scalars:
         members[name] = Scalar(SCALARS[name], name)
     return Struct(**members)
@@ -286,6 +288,7 @@ def plan(
     params = operands_of(problem, tensors, partial_sums) | Struct(sizes=sizes)
     stages.add(team.launch(function, clusters, params, staged_bytes))
     for name, pointer in partial_sums.items():
-        source = Source(pointer, Tensor("f32", (1, teams, length)))
-        stages.reduce("Sum", source, Pointer(name), problem.dtype)
+        if name in problem.outputs:
+            source = Source(pointer, Tensor("f32", (1, teams, length)))
+            stages.reduce("Sum", source, Pointer(name), problem.dtype)
     return stages.plan()

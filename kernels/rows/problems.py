@@ -5,15 +5,15 @@ contiguous (outer, length, inner).
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from rooftile import accuracy, datasets
 from rooftile.formats import ArrayModule, decode, encode
-from rooftile.spec import Answer, Case, Problem, Tensor, ceil_div
+from rooftile.spec import Answer, Case, Problem, Tensor, ceil_div, outputs_of
 from rooftile.spec.problem import Shape
 from rooftile.spec.views import is_far, view_sizes, viewed
 
@@ -62,6 +62,10 @@ class RowProblem(Problem):
     operation: Operation
 
     @property
+    def outputs(self) -> Sequence[str]:
+        return self.operation.outputs
+
+    @property
     def scalars(self) -> Sequence[str]:
         return [name for name in self.operation.operands if name in SCALARS]
 
@@ -85,7 +89,7 @@ class RowProblem(Problem):
         arrays = {name: array(name) for name in self.operation.operands if name not in SCALARS}
         if "residual" in arrays:
             arrays["residual"] = replace(arrays["residual"], access="update")
-        for name in self.operation.outputs:
+        for name in self.outputs:
             arrays[name] = replace(array(name), access="write")
         return arrays
 
@@ -120,7 +124,7 @@ class RowProblem(Problem):
             interleaved = self._interleaved(*shape)
             if arrays[first].laid_out_as(interleaved[first].element_strides):
                 case["inner"] = shape[1]
-        return case, {name: contiguous[name].shape for name in self.operation.outputs}
+        return case, {name: contiguous[name].shape for name in self.outputs}
 
     def ops(self, case: Case) -> int:
         return self.operation.ops * case["rows"] * case["length"]
@@ -156,7 +160,9 @@ class RowProblem(Problem):
             given[name] = values
         answers = {}
         with np.errstate(all="ignore"):
-            for name, (exact, size) in self.operation.formula(xp, **given).items():
+            results = self.operation.formula(xp, **given)
+            for name in outputs_of(tensors):
+                exact, size = results[name]
                 dtype = tensors[name].dtype
                 if name in BY_COLUMN:
                     # The sum over all rows, of which the formula saw each distinct one once.
@@ -210,9 +216,31 @@ class RowProblem(Problem):
         return [case_of(TIMED_ELEMENTS // 4096, 4096)] if is_headline else ()
 
 
-_PROBLEMS = [
-    RowProblem(f"{operation.name}_{dtype}", dtype, "scalar", operation)
-    for operation in OPERATIONS
-    for dtype in ("bf16", "f16", "f32")
-]
-PROBLEMS = {problem.name: problem for problem in _PROBLEMS}
+@dataclass(frozen=True)
+class NormBackward(RowProblem):
+    """If its parameters are `frozen`, it gives only the input's gradient."""
+
+    frozen: bool = False
+
+    open_fields: ClassVar[tuple[str, ...]] = ("frozen",)
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        return ("out",) if self.frozen else super().outputs
+
+    def cold_cases(self, preset: str) -> Sequence[Case]:
+        return () if self.frozen else super().cold_cases(preset)
+
+
+def _problems() -> Iterator[RowProblem]:
+    for operation in OPERATIONS:
+        kind = NormBackward if operation.source == "norm_backward" else RowProblem
+        for dtype in ("bf16", "f16", "f32"):
+            yield kind(f"{operation.name}_{dtype}", dtype, "scalar", operation)
+        if kind is NormBackward:
+            # It has a name so that it is probed.
+            name = f"{operation.name}_bf16_frozen"
+            yield NormBackward(name, "bf16", "scalar", operation, frozen=True)
+
+
+PROBLEMS = {problem.name: problem for problem in _problems()}

@@ -58,4 +58,5 @@ def auto_kernel(problem: RowProblem, specialists: Sequence[Specialist]) -> Kerne
         for specialist in serving:
             yield from specialist.variants(problem, target, **specialist.defaults)
 
-    return planned_kernel("auto", problem, plan, variants=variants)
+    remake = partial(auto_kernel, specialists=specialists)
+    return planned_kernel("auto", problem, plan, variants=variants, remake=remake)

@@ -27,18 +27,22 @@ SCALAR_TYPES = {"eps": "float", "ignore_index": "int"}
 # Softmax and the loss read rows in place from a middle axis of up to this length, if enough lie side by side.
 LONGEST_INTERLEAVED = 256
 LEAST_INTERLEAVED = 16
+FROZEN = (("frozen", True),)
 
 
 @dataclass
 class RowOperator:
     """Its `operands` and `results` have the problem's names. So do those of its `gradient`, which takes
-    what it needs of them, and gives the gradients of the operands that are floats.
+    what it needs of them, and gives the gradients of the operands that are floats. If only the input needs
+    one, any `input_gradient` takes its place. That is the problem of `frozen_from`, with its parameters frozen.
     """
 
     name: str
     operands: tuple[str, ...]
     results: tuple[str, ...] = ("out",)
     gradient: "RowOperator | None" = None
+    input_gradient: "RowOperator | None" = None
+    frozen_from: str | None = None
 
     def __post_init__(self) -> None:
         self._takes_interleaved = "weight" not in self.operands
@@ -111,7 +115,9 @@ class RowOperator:
             matrix_shape = (math.prod(x.shape[:axis]), math.prod(x.shape[axis:-1]), x.shape[-1])
         inputs = [_flat(name, each, matrix_shape) for name, each in operands.items()]
         outputs = {name: _flat(name, each, matrix_shape) for name, each in results.items()}
-        return launch(KERNEL, f"{self.name}_{dtype}", *inputs, **outputs)
+        problem = f"{self.frozen_from or self.name}_{dtype}"
+        fields = FROZEN if self.frozen_from else ()
+        return launch(KERNEL, problem, *inputs, fields=fields, **outputs)
 
     def _save(self, ctx: Context, inputs: tuple[Any, ...], output: Results) -> None:
         if not self.gradient:
@@ -134,6 +140,8 @@ class RowOperator:
         saved = ctx.saved_tensors
         place = self._grad_place
         tensors = (*saved[:place], unbroadcast(grad), *saved[place:])
+        if self.input_gradient and True not in ctx.needs_input_grad[1:]:
+            return self.input_gradient.operator(tensors), *(None,) * (len(self.operands) - 1)
         grads = self.gradient.operator(tensors, *ctx.scalars)
         if isinstance(grads, tuple):
             return grads + self._no_gradients
@@ -179,19 +187,20 @@ CROSS_ENTROPY_FORWARD = RowOperator(
     "cross_entropy", ("x", "target", "ignore_index"), ("loss",), CROSS_ENTROPY_BACKWARD
 )
 CROSS_ENTROPY = CROSS_ENTROPY_FORWARD.operator
-RMSNORM = RowOperator(
-    "rmsnorm",
-    ("x", "weight", "eps"),
-    ("out", "rstd"),
-    RowOperator("rmsnorm_backward", ("x", "weight", "grad", "rstd"), ("out", "grad_weight")),
-).operator
-LAYERNORM = RowOperator(
-    "layernorm",
-    ("x", "weight", "bias", "eps"),
-    ("out", "mean", "rstd"),
-    RowOperator(
-        "layernorm_backward",
-        ("x", "weight", "grad", "mean", "rstd"),
-        ("out", "grad_weight", "grad_bias"),
-    ),
-).operator
+
+
+def _norm(name: str, parameters: tuple[str, ...], statistics: tuple[str, ...]) -> Operator:
+    backward = f"{name}_backward"
+    operands = ("x", "weight", "grad", *statistics)
+    gradients = ("out", *(f"grad_{each}" for each in parameters))
+    return RowOperator(
+        name,
+        ("x", *parameters, "eps"),
+        ("out", *statistics),
+        gradient=RowOperator(backward, operands, gradients),
+        input_gradient=RowOperator(f"{backward}_frozen", operands, frozen_from=backward),
+    ).operator
+
+
+RMSNORM = _norm("rmsnorm", ("weight",), ("rstd",))
+LAYERNORM = _norm("layernorm", ("weight", "bias"), ("mean", "rstd"))
