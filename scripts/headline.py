@@ -48,8 +48,8 @@ def audit_sentences(audit: Row) -> str:
         "Most of the rest compute in a lower precision, or have a task that cannot be judged.",
         f"For the {outcome['timed']} that we could time, the published speedups over eager PyTorch on an H100 "
         f"have a geometric mean of {claimed['plain_mean']}.",
-        f"On an {run['card']} we find {again['plain_mean']} with the host's time, as their authors count it, but {left['plain_mean']} in GPU time "
-        "over PyTorch's fastest mode at equal precision.",
+        f"On an {run['card']} we find {again['plain_mean']} with the host's time, as their authors count it, "
+        f"but {left['plain_mean']} in GPU time over PyTorch's fastest mode at equal precision.",
     ]
     return "\n".join(sentences)
 
