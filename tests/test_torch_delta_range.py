@@ -1,4 +1,6 @@
-"""The chunked gated delta rule near the end of FP16's range, which only its real kernels can show."""
+"""The chunked gated delta rule on NaN and near the end of FP16's range, which only its real kernels can show."""
+
+from itertools import pairwise
 
 import pytest
 
@@ -37,3 +39,54 @@ def test_results_that_fp16_can_hold_survive_a_state_or_an_update_that_it_cannot(
     exact_gradients = torch.autograd.grad(exact_out, wide, weights.double())
     for got, exact in zip(gradients, exact_gradients, strict=True):
         assert_near(got, exact)
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+@pytest.mark.parametrize("name", ["k", "v", "g", "beta"])
+@pytest.mark.parametrize("starts", [None, (0, 9, 9, 40, 70)], ids=["batch", "packed"])
+def test_a_nan_reaches_only_what_depends_on_it(device, starts, name, value):
+    torch.manual_seed(0)
+    inputs = dict(zip(("q", "k", "v", "g", "beta"), tokens(device, 1, 70), strict=True))
+    element = (0, 20, 0, 5)
+    inputs[name][element[: inputs[name].ndim]] = value
+    out, final = ours.chunk_gated_delta_rule(
+        **inputs,
+        output_final_state=True,
+        use_qk_l2norm_in_kernel=True,
+        cu_seqlens=starts and torch.tensor(starts, device=device),
+    )
+    zeros = torch.zeros_like(final[:1], dtype=torch.float64)
+    for index, (first, end) in enumerate(pairwise(starts or (0, out.shape[1]))):
+        if first == end:
+            assert not final[index].any()
+            continue
+        own = [each[:, first:end].double() for each in inputs.values()]
+        results = (out[:, first:end], final[index : index + 1])
+        for got, exact in zip(results, recurrence(*own, zeros, normalises=True), strict=True):
+            is_finite = exact.isfinite()
+            assert torch.equal(got.isfinite(), is_finite)
+            if is_finite.any():
+                assert_near(got[is_finite], exact[is_finite])
+
+
+@pytest.mark.parametrize("is_compiled", [False, True], ids=["eager", "compiled"])
+def test_nan_padding_spoils_the_gradients_only_of_a_loss_that_uses_it(device, is_compiled):
+    torch.manual_seed(0)
+    inputs = tokens(device, 1, 30)
+    wide = [each[:, :20].double().requires_grad_() for each in inputs]
+    for each in inputs[1:]:
+        each[:, 20:] = torch.nan
+    leaves = [each.requires_grad_() for each in inputs]
+    rule = ours.chunk_gated_delta_rule
+    if is_compiled:
+        rule = torch.compile(rule, backend="aot_eager", fullgraph=True)
+
+    def gradients_of_first(count):
+        out, _ = rule(*leaves)
+        return torch.autograd.grad(out[:, :count].float().sum(), leaves)
+
+    exact_out, _ = recurrence(*wide, torch.zeros(1, 2, 64, 64, device=device).double())
+    exact_gradients = torch.autograd.grad(exact_out.sum(), wide)
+    for got, exact in zip(gradients_of_first(20), exact_gradients, strict=True):
+        assert_near(got[:, :20], exact)
+    assert all(each.isnan().any() for each in gradients_of_first(21))

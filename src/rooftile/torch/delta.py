@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from rooftile.torch.delta_non_finite import made_finite, reaches_state, spread_forward
 from rooftile.torch.delta_operators import FORWARD, NAME, STEP
 from rooftile.torch.guards import guard_offsets
 from rooftile.torch.operators import dtype_of, refuse_gradients
@@ -81,9 +82,12 @@ def chunk_gated_delta_rule(
                 initial_state, (0, size - value_size, 0, size - key_size)
             )
 
+    is_source = reaches_state(k, v, g, beta)
+    k, v, g, beta = made_finite(k, v, g, beta)
     tensors = (q, k, v, g, beta, initial_state, starts)
     forward = _forward_in_range if v.dtype == torch.float16 else FORWARD
     out, state = forward(tensors, scale, bool(use_qk_l2norm_in_kernel), bool(output_final_state))
+    out, state = spread_forward(is_source, starts, out, state)
     if is_padded:
         out = out[..., :value_size].contiguous()
     if state is not None and (is_padded or state_v_first):
