@@ -244,11 +244,12 @@ by_solution = steps.pivot(index="solution", columns="step", values="speedup")
 by_solution = by_solution.reindex(index=timed.index, columns=list(NAMES)).rename(columns=NAMES)
 right = by_solution[timed["verdict"] == "right"]
 inexact = by_solution[timed["verdict"] == "inexact"]
-CLOCKS = ("host", "gpu")
 waits = timed["note"].astype("str").str.contains("waits on the host", na=False)
 # What the choice of baseline leaves on each clock, and what the choice of clock leaves over each baseline.
-eager_host, eager_gpu = (mean_over("is_own_type and form == 'eager'", each) for each in CLOCKS)
-fastest_host, fastest_gpu = (mean_over("is_own_type", each) for each in CLOCKS)
+eager_host = mean_over("is_own_type and form == 'eager'", "host")
+eager_gpu = mean_over("is_own_type and form == 'eager'", "gpu")
+fastest_host = mean_over("is_own_type", "host")
+fastest_gpu = mean_over("is_own_type", "gpu")
 left_by_baseline = max(fastest_host / eager_host, fastest_gpu / eager_gpu)
 left_by_clock = min(eager_gpu / eager_host, fastest_gpu / fastest_host)
 is_faster = by_solution["compiled"] > FASTER

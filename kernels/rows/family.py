@@ -34,6 +34,7 @@ def with_rivals(ours: Kernel) -> Iterator[Kernel]:
     problem = ours.problem
     if ours.name != "auto" or not isinstance(problem, RowProblem):
         return
+    # It is only probed, and the rivals give every gradient.
     if isinstance(problem, NormBackward) and problem.frozen:
         return
     yield from map(on_timed_inputs, libraries(problem))

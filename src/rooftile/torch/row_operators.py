@@ -33,8 +33,10 @@ FROZEN = (("frozen", True),)
 @dataclass
 class RowOperator:
     """Its `operands` and `results` have the problem's names. So do those of its `gradient`, which takes
-    what it needs of them, and gives the gradients of the operands that are floats. If only the input needs
-    one, any `input_gradient` takes its place. That is the problem of `frozen_from`, with its parameters frozen.
+    what it needs of them, and gives the gradients of the operands that are floats.
+
+    A norm also has an `input_gradient`, for when no parameter is trained. That operator's `frozen_from`
+    names the problem that it launches with the field `frozen`.
     """
 
     name: str
@@ -141,7 +143,8 @@ class RowOperator:
         place = self._grad_place
         tensors = (*saved[:place], unbroadcast(grad), *saved[place:])
         if self.input_gradient and True not in ctx.needs_input_grad[1:]:
-            return self.input_gradient.operator(tensors), *(None,) * (len(self.operands) - 1)
+            for_the_others = (None,) * (len(self.operands) - 1)
+            return self.input_gradient.operator(tensors), *for_the_others
         grads = self.gradient.operator(tensors, *ctx.scalars)
         if isinstance(grads, tuple):
             return grads + self._no_gradients
