@@ -178,12 +178,6 @@ def _flash_3(problem: Forward, case: Case) -> Run:
     return run
 
 
-def _either_declines(problem: Forward) -> str | None:
-    if problem.corner == "top_left":
-        return "its causal mask starts from the bottom right"
-    return lacking(problem, "mask_type", "sloped", "has_sinks")
-
-
 def _pytorch_declines(problem: Forward, case: Case) -> str | None:
     if isinstance(problem, Decode):
         return "it takes no lengths on the device"
@@ -191,7 +185,7 @@ def _pytorch_declines(problem: Forward, case: Case) -> str | None:
         return "it gives a query that sees no key an lse of +inf"
     if "v_head_size" in case:
         return "its heads of V are as large as Q's"
-    return _either_declines(problem) or lacking(problem, "capped")
+    return lacking(problem, "capped")
 
 
 def _flash_3_declines(problem: Forward, case: Case) -> str | None:
@@ -203,10 +197,13 @@ def _flash_3_declines(problem: Forward, case: Case) -> str | None:
             return "this build of it has no FP16, windows or pages"
     if isinstance(problem, Decode) and problem.gives_lse:
         return "it is not asked for an lse when it decodes"
-    return _either_declines(problem)
+    return None
 
 
 def flash_baselines(problem: Forward) -> Iterator[Kernel]:
+    # No build of either takes these, so neither is a rival that could be missing.
+    if problem.corner == "top_left" or problem.mask_type or problem.sloped or problem.has_sinks:
+        return
     yield torch_rival("pytorch", problem, _pytorch, _pytorch_declines)
     if not isinstance(problem, Backward):
         flash_3 = torch_rival(
