@@ -7,6 +7,7 @@ from importlib import metadata
 from importlib.util import find_spec
 from typing import Any
 
+from rooftile.baselines.pytorch import triton_autotuning_in_turns
 from rooftile.errors import install_hint
 from rooftile.formats import public_name
 from rooftile.spec import (
@@ -101,6 +102,7 @@ def _refusal(problem: Forward, case: Case) -> str | None:
     return None
 
 
+@triton_autotuning_in_turns()
 def _warm_up(problem: Forward, case: Case) -> None:
     """Its first call compiles and autotunes, which takes longer than a probe may."""
     import torch

@@ -24,14 +24,35 @@ if TYPE_CHECKING:
 MOST_COMPILED_SHAPES = 1024
 
 
+def _autotuning_lock() -> FileLock:
+    from torch._inductor.runtime.cache_dir_utils import cache_dir
+
+    return FileLock(Path(cache_dir()) / "rooftile_autotuning.lock")
+
+
 @contextmanager
 def autotuning_in_turns() -> Iterator[None]:
     """Several workers compile at once, and Inductor must have the GPU alone while it times a candidate."""
     from torch._inductor.runtime.benchmarking import benchmarker
-    from torch._inductor.runtime.cache_dir_utils import cache_dir
 
-    lock = FileLock(Path(cache_dir()) / "rooftile_autotuning.lock")
+    lock = _autotuning_lock()
     with patch.object(benchmarker, "benchmark_gpu", lock(benchmarker.benchmark_gpu)):
+        yield
+
+
+@contextmanager
+def triton_autotuning_in_turns() -> Iterator[None]:
+    """The same for a library whose kernels use Triton's own autotuner."""
+    from triton import testing
+
+    bench_alone = _autotuning_lock()(testing.do_bench)
+
+    def bench(candidate: Callable[[], object], **options: object) -> object:
+        # Its first call compiles, which the workers may do side by side.
+        candidate()
+        return bench_alone(candidate, **options)
+
+    with patch.object(testing, "do_bench", bench):
         yield
 
 
