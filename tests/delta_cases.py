@@ -81,11 +81,28 @@ class PastFp16(Forward):
         return {name: 256 * noise[name] for name in exact}
 
 
+@dataclass(frozen=True)
+class PastFp16Backward(PastFp16, Backward):
+    def inputs(self, xp, rng, case, dataset):
+        """The outputs' gradients are small, so that those of the inputs are within FP16."""
+        inputs = super().inputs(xp, rng, case, dataset)
+        inputs["grad"] = encode(xp, decode(xp, inputs["grad"], "f16") / 64, "f16")
+        inputs["d_final_state"] /= 256
+        return inputs
+
+    def _noise(self, xp, arrays, exact):
+        """As in the forward pass, but two of the gradients do not depend on the values."""
+        smaller = arrays | {name: arrays[name] / 256 for name in ("v", "initial_state")}
+        noise = Backward._noise(self, xp, smaller, self.exact(xp, smaller))
+        unscaled = ("dv", "d_initial_state")
+        return {name: noise[name] * (1 if name in unscaled else 256) for name in exact}
+
+
+STATEFUL = {"packed": True, "has_initial_state": True, "has_final_state": True}
 OWN_PROBLEMS = {
     "late_nan": LateNan("late_nan", "bf16", "tensor", has_final_state=True),
-    "past_fp16": PastFp16(
-        "past_fp16", "f16", "tensor", packed=True, has_initial_state=True, has_final_state=True
-    ),
+    "past_fp16": PastFp16("past_fp16", "f16", "tensor", **STATEFUL),
+    "past_fp16_backward": PastFp16Backward("past_fp16_backward", "f16", "tensor", **STATEFUL),
     "short_rows": ShortRows("short_rows", "f16", "tensor", has_final_state=True),
     "short_rows_backward": ShortRowsBackward("short_rows_backward", "f16", "tensor"),
 }
@@ -101,9 +118,10 @@ CASES = {
     "several records for a warpgroup": ("bf16", (1, 130, 2, 4, 64), {"pieces": 1, "overlap": 1}),
     "short rows": ("short_rows", (1, 70, 1, 1, 128), {"pieces": 1, "consumers": 2}),
     "gradients of short rows": ("short_rows_backward", (1, 70, 1, 1, 64), {"pieces": 2}),
-    "a late NaN": ("late_nan", (2, 70, 6, 6, 64), {"pieces": 1, "redoes": True}),
-    "past FP16": ("past_fp16", (2, 200, 1, 2, 128), {"pieces": 3, "consumers": 2, "redoes": True}),
-    "redoing": ("f16_packed_unnormalised", (3, 140, 1, 1, 64), {"pieces": 2, "redoes": True}),
+    "a late NaN": ("late_nan", (2, 70, 6, 6, 64), {"pieces": 1}),
+    "past FP16": ("past_fp16", (2, 200, 1, 2, 128), {"pieces": 3, "consumers": 2}),
+    "gradients past FP16": ("past_fp16_backward", (2, 80, 1, 2, 128), {"pieces": 1}),
+    "packed pieces": ("f16_packed_unnormalised", (3, 140, 1, 1, 64), {"pieces": 2}),
     "decoding": ("decode_bf16", (2, 3, 2, 4, 128), {}),
     "decoding one token": ("decode_f16", (3, 1, 1, 1, 64), {}),
 }
@@ -112,6 +130,7 @@ VIEWS = {
     "edges": {"k_stride1": 256, "k_offset": 64, "g_stride1": 5, "out_stride1": 136},
     "gradients in pieces": {"grad_stride1": 72, "dv_stride1": 80, "initial_state_stride0": 8192},
     "past FP16": {"q_stride1": 256, "v_stride1": 264, "beta_stride1": 3, "out_stride1": 272},
+    "gradients past FP16": {"grad_stride1": 264, "dq_stride1": 136, "dg_stride1": 3},
     "decoding one token": {"v_stride0": 192, "state_stride0": 8192},
 }
 

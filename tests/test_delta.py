@@ -13,7 +13,6 @@ from rooftile_kernels.delta.kernels import KERNELS
 from standin import HARDWARE
 
 from rooftile.build.manifest import build
-from rooftile.formats import decode, encode
 from rooftile.spec import Tensor, outputs_of
 
 FORWARD = PROBLEMS["gated_delta_bf16"]
@@ -61,29 +60,11 @@ def test_bad_starts_are_refused_on_the_device(toolchain, starts):
         device.bind(plan.launches[:1], {"starts": np.array(starts, np.int32)})()
 
 
-def test_a_nan_spreads_no_further_than_in_transformers_fallback(toolchain):
-    """Each head has one in token 66 of another input. The fallback spoils that chunk, or for a query that token."""
+def test_the_gradients_past_fp16_are_ones_that_the_chunks_alone_get_wrong(toolchain):
     device = Emulated()
-    case = sized(1, 68, 5, 5, 64)
-    tensors = FORWARD.tensors(case)
-    operands = dict(FORWARD.inputs(np, np.random.default_rng(0), case, "random"))
-    for head, name in enumerate(("q", "k", "v", "g", "beta")):
-        operands[name][0, 66, head] = encode(np, np.array([np.nan]), tensors[name].dtype)[0]
-    for name in outputs_of(tensors):
-        operands[name] = encode(np, np.zeros(tensors[name].shape), tensors[name].dtype)
-    plan = launches.plan(FORWARD, case, device.hardware, pieces=1)
-    device.bind(plan.launches, operands, np.zeros(plan.workspace_bytes, np.uint8))()
-    is_spoilt = np.isnan(decode(np, operands["out"], "bf16"))[0].any(axis=-1)
-    assert is_spoilt[66].all() and not is_spoilt[:64].any()
-    assert is_spoilt[:, 0].sum() == 1
-
-
-@pytest.mark.parametrize("name", ["a late NaN", "past FP16"])
-def test_the_cases_for_redoing_are_ones_that_the_chunks_alone_get_wrong(toolchain, name):
-    device = Emulated()
-    problem, case, _ = planned(name, device.hardware)
-    plan = launches.plan(problem, case, device.hardware)
-    assert "cells are wrong" in device.fault(problem, case, plan)
+    problem, case, plan = planned("gradients past FP16", device.hardware)
+    chunks_alone = replace(plan, launches=plan.launches[:-1])
+    assert "cells are wrong" in device.fault(problem, case, chunks_alone)
 
 
 def first_sequence(problem, case, dataset):
@@ -145,7 +126,6 @@ def test_no_kernel_spills_and_a_sweep_starts_with_the_registers_that_it_hands_on
     case = sized(1, 64, 1, 1, 128)
     plans = [
         launches.plan(FORWARD, case, HARDWARE, pieces=3),
-        launches.plan(FORWARD, case, HARDWARE, pieces=3, redoes=True),
         launches.plan(BACKWARD, case, HARDWARE, pieces=3),
     ]
     functions = [launch.function for plan in plans for launch in plan.launches]

@@ -269,9 +269,8 @@ def with_converted_layer(stock):
 
 
 @pytest.fixture
-def models(qwen, monkeypatch):
-    """In FP16, where a comparison is eight times as sharp as in the BF16 that `convert` takes."""
-    monkeypatch.setattr("rooftile.torch.transformers_delta.CHUNKED_DTYPES", (torch.float16,))
+def models(qwen):
+    """In FP16, where a comparison is eight times as sharp as in BF16."""
     return qwen.half(), with_converted_layer(qwen)
 
 
@@ -284,7 +283,7 @@ def rules_among(launches):
     ("dtype", "rules"),
     [
         (torch.bfloat16, ["bf16", "decode_bf16", "decode_bf16"]),
-        (torch.float16, ["decode_f16", "decode_f16"]),
+        (torch.float16, ["f16", "decode_f16", "decode_f16"]),
     ],
 )
 def test_convert_generates_on_our_kernels(device, qwen, launches, dtype, rules):
@@ -303,7 +302,7 @@ def test_convert_generates_on_our_kernels(device, qwen, launches, dtype, rules):
     assert_near(torch.stack(result.logits, 1), wanted.double(), 10 * torch.finfo(dtype).eps)
 
 
-@pytest.mark.parametrize("cause", ["a state past FP16", "packing in a batch", "an older GPU"])
+@pytest.mark.parametrize("cause", ["packing in a batch", "an older GPU"])
 def test_a_converted_layer_leaves_to_transformers_what_only_that_can_do(
     device, qwen, launches, monkeypatch, cause
 ):
@@ -311,10 +310,9 @@ def test_a_converted_layer_leaves_to_transformers_what_only_that_can_do(
 
     with_converted_layer(qwen.half())
     rule = getattr(sys.modules[type(qwen).__module__], CHUNKED)
-    dtype = torch.float16 if cause == "a state past FP16" else torch.bfloat16
-    q, k, v, g, beta = tokens(device, dtype=dtype)
+    q, k, v, g, beta = tokens(device)
     tensors = (q.repeat(1, 1, 2, 1), k.repeat(1, 1, 2, 1), v)
-    state = 5e4 * torch.randn(2, 2, 64, 64, device=device)
+    state = torch.randn(2, 2, 64, 64, device=device)
     options = {"g": g, "beta": beta, "initial_state": state, **NORMALISED}
     if cause == "packing in a batch":
         options["cu_seqlens"] = torch.tensor([0, 9, 18], device=device)

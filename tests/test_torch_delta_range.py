@@ -74,7 +74,7 @@ def test_nan_padding_spoils_the_gradients_only_of_a_loss_that_uses_it(device, is
     torch.manual_seed(0)
     inputs = tokens(device, 1, 30)
     wide = [each[:, :20].double().requires_grad_() for each in inputs]
-    for each in inputs[1:]:
+    for each in inputs:
         each[:, 20:] = torch.nan
     leaves = [each.requires_grad_() for each in inputs]
     rule = ours.chunk_gated_delta_rule
@@ -89,4 +89,5 @@ def test_nan_padding_spoils_the_gradients_only_of_a_loss_that_uses_it(device, is
     exact_gradients = torch.autograd.grad(exact_out.sum(), wide)
     for got, exact in zip(gradients_of_first(20), exact_gradients, strict=True):
         assert_near(got[:, :20], exact)
+        assert not got[:, 20:].any()
     assert all(each.isnan().any() for each in gradients_of_first(21))

@@ -125,6 +125,7 @@ struct Records {
   __device__ static constexpr int state(Direction direction) {
     return 3 + (2 + direction * HEAD_PANELS) * HEAD_PANELS;
   }
+  static constexpr int BACKWARD_PANELS = 3 + 2 * (1 + HEAD_PANELS) * HEAD_PANELS;
 
   __device__ bool has_reverse() const { return directions > REVERSE; }
 
@@ -171,6 +172,16 @@ struct Records {
   __device__ void prefetch(int record, int panel) const {
     tma_prefetch(panel_map, {(record * panels_each + panel) * PANEL, 0});
   }
+};
+
+// What the backward pass gives for each token.
+struct TokenGradients {
+  Heads<Element> dq;
+  Heads<Element> dk;
+  Heads<Element> dv;
+  Heads<float> dg;
+  Heads<float> dbeta;
+  ROOFTILE_MEMBERS(dq, dk, dv, dg, dbeta)
 };
 
 // Loads panels of a chunk of one head, through a map of (batch, heads, seqlen, head_dim).

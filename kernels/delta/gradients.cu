@@ -22,18 +22,14 @@ struct GradientParams {
   Records records;
   Sequences sequences;
   Heads<const float> beta;
-  Heads<Element> dq;
-  Heads<Element> dk;
-  Heads<Element> dv;
-  Heads<float> dg;
-  Heads<float> dbeta;
+  TokenGradients gradients;
   // How many blocks run at once.
   int prefetch_distance;
   int group;
   int normalises;
   float scale;
-  ROOFTILE_MEMBERS(q, k, grad, records, sequences, beta, dq, dk, dv, dg, dbeta, prefetch_distance,
-                   group, normalises, scale)
+  ROOFTILE_MEMBERS(q, k, grad, records, sequences, beta, gradients, prefetch_distance, group,
+                   normalises, scale)
 };
 
 constexpr int THREADS = 2 * WARPGROUP;
@@ -306,7 +302,8 @@ class ChunkGradients {
   __device__ void store_value_gradients(int head) const {
     const auto z = load_tile<Turned::NO, HEAD_DIM>(solution(REVERSE));
     const RowPair beta = for_own_rows([&](int row) { return shared_.beta[row]; });
-    store_rows(params_.dv, head, [&](int i) { return z.number(i) * beta.of[Rows::half(i)]; });
+    store_rows(params_.gradients.dv, head,
+               [&](int i) { return z.number(i) * beta.of[Rows::half(i)]; });
   }
 
   // Both states have the same layout, so their elements may be taken in any order.
@@ -351,9 +348,9 @@ class ChunkGradients {
       const int row = 2 * threadIdx.x + i;
       if (row >= chunk_.tokens) continue;
       const int token = chunk_.first_token + row;
-      *params_.dg.at(chunk_.batch, token, head) =
+      *params_.gradients.dg.at(chunk_.batch, token, head) =
           later(row) + after.of[i] + before.of[i] + through_chunk;
-      *params_.dbeta.at(chunk_.batch, token, head) = shared_.dbeta[row];
+      *params_.gradients.dbeta.at(chunk_.batch, token, head) = shared_.dbeta[row];
     }
   }
 
@@ -363,7 +360,8 @@ class ChunkGradients {
     const RowPair factors =
         for_own_rows([&](int row) { return shared_.inverse_norms[role_][row]; });
     const auto unit = load_tile<Turned::NO, HEAD_DIM>(input(role_));
-    store_rows(role_ == QUERIES ? params_.dq : params_.dk, key_head_, [&](int i) {
+    const TokenGradients& gradients = params_.gradients;
+    store_rows(role_ == QUERIES ? gradients.dq : gradients.dk, key_head_, [&](int i) {
       const int half = Rows::half(i);
       return (total_[i] - unit.number(i) * along.of[half]) * factors.of[half];
     });
@@ -384,6 +382,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   initialise_load_barrier(shared_address(&shared.tokens_loaded), THREADS);
   initialise_load_barrier(shared_address(&shared.states_loaded), THREADS);
   grid_dependency_wait();
+  grid_launch_dependents();
 
   const auto [chunk, key_head] = work_of(params, blockIdx.x);
   if (chunk.tokens > 0) ChunkGradients(params, shared, chunk, key_head).run();

@@ -6,7 +6,7 @@ from rooftile.spec import Kernel, tunable
 from rooftile.spec.variants import planned_kernel
 
 from . import decoding, launches
-from .problems import PROBLEMS, Backward, Decode, Forward
+from .problems import PROBLEMS, Decode, Forward
 
 SERVES = ("gated_delta_*",)
 
@@ -20,17 +20,6 @@ def _chunked(
         partial(launches.plan, problem, pieces=pieces, consumers=consumers, overlap=overlap),
         variants=partial(launches.variants, problem),
         remake=_chunked,
-    )
-
-
-def _redoing(problem: Forward) -> Kernel:
-    return planned_kernel(
-        "redoing",
-        problem,
-        partial(launches.plan, problem, redoes=True),
-        variants=partial(launches.variants, problem, redoes=True),
-        sustained=False,
-        remake=_redoing,
     )
 
 
@@ -57,4 +46,3 @@ def _kernel(problem: Forward) -> Kernel:
 
 
 KERNELS = [_kernel(problem) for problem in PROBLEMS.values()]
-KERNELS += [_redoing(each) for each in PROBLEMS.values() if not isinstance(each, Backward | Decode)]

@@ -57,9 +57,14 @@ def _with_wgmma(name: str, dtype: str, head_size: int, **defines: int | str) -> 
     )
 
 
-def _sweep(dtype: str, head_size: int, direction: str, kind: str, redoes: bool) -> Function:
-    return _with_wgmma(
-        "sweep", dtype, head_size, SWEEP_DIRECTION=direction, SWEEP_PASS=kind, REDOES=int(redoes)
+def _sweep(dtype: str, head_size: int, direction: str, kind: str) -> Function:
+    return _with_wgmma("sweep", dtype, head_size, SWEEP_DIRECTION=direction, SWEEP_PASS=kind)
+
+
+def _redo_gradients(dtype: str, head_size: int) -> Function:
+    source = HERE / "redo_gradients.cu"
+    return variant(
+        "delta_redo_gradients", source, "FFMA", TARGETS, DTYPE=dtype.upper(), HEAD_DIM=head_size
     )
 
 
@@ -75,17 +80,18 @@ def _sweeps(problem: Forward) -> dict[str, str]:
     return {"FORWARD": "OUTPUTS"}
 
 
-def variants(problem: Forward, _target: str, *, redoes: bool = False) -> Iterator[Function]:
+def variants(problem: Forward, _target: str) -> Iterator[Function]:
     if problem.packed:
         yield CHECK_STARTS
     for size in HEAD_SIZES:
         yield _with_wgmma("prepare", problem.dtype, size)
         yield _join(size)
         for direction, kind in _sweeps(problem).items():
-            yield _sweep(problem.dtype, size, direction, "SUMMARY", redoes)
-            yield _sweep(problem.dtype, size, direction, kind, redoes)
+            yield _sweep(problem.dtype, size, direction, "SUMMARY")
+            yield _sweep(problem.dtype, size, direction, kind)
         if isinstance(problem, Backward):
             yield _with_wgmma("gradients", problem.dtype, size)
+            yield _redo_gradients(problem.dtype, size)
 
 
 class _Call:
@@ -99,9 +105,7 @@ class _Call:
         pieces: int,
         consumers: int,
         overlap: int,
-        redoes: bool,
     ) -> None:
-        self.redoes = redoes
         self.problem = problem
         self.case = case
         self.tensors = problem.tensors(case)
@@ -145,9 +149,9 @@ class _Call:
         starts = Pointer("starts") if self.problem.packed else None
         return Struct(starts=starts, count=self.case["sequences"], length=self.case["length"])
 
-    def _shared_params(self) -> Struct:
+    def _records(self) -> Struct:
         rows = self.record_count * self.panels_each * PANEL
-        records = Struct(
+        return Struct(
             panel_map=TensorMap(
                 WORKSPACE,
                 self.problem.dtype,
@@ -170,10 +174,12 @@ class _Call:
             directions=self.directions,
             heads=self.case["value_heads"],
         )
+
+    def _shared_params(self) -> Struct:
         return Struct(
             q=chunk_map("q", self.tensors),
             k=chunk_map("k", self.tensors),
-            records=records,
+            records=self._records(),
             sequences=self._sequences(),
             group=self.group,
         )
@@ -215,7 +221,7 @@ class _Call:
 
         def sweep(kind: str, consumers: int) -> Launch:
             return Launch(
-                _sweep(self.problem.dtype, self.head_size, direction, kind, self.redoes),
+                _sweep(self.problem.dtype, self.head_size, direction, kind),
                 grid=(self.sweep.blocks(pieces, consumers, summarises=kind == "SUMMARY"),),
                 block=((consumers + 1) * WARPGROUP,),
                 arguments=(params,),
@@ -229,6 +235,34 @@ class _Call:
             joined = Struct(summaries=summaries, count=pieces - 1)
             yield Launch(_join(self.head_size), (blocks,), (self.head_size,), (joined,))
         yield sweep(kind, consumers)
+
+    def _gradient_launches(self) -> Iterator[Launch]:
+        outputs = ("dq", "dk", "dv", "dg", "dbeta")
+        gradients = Struct(**{name: heads(name, self.tensors) for name in outputs})
+        key_heads = self.case["key_heads"]
+        own = Struct(
+            grad=chunk_map("grad", self.tensors),
+            gradients=gradients,
+            prefetch_distance=self.sweep.sm_count,
+        )
+        yield self._over_chunks("gradients", self.slots * key_heads, 2, own)
+
+        names = ("initial_state", "d_final_state", "d_initial_state")
+        params = Struct(
+            inputs=self._inputs(),
+            grad=heads("grad", self.tensors),
+            records=self._records(),
+            sequences=self._sequences(),
+            gradients=gradients,
+            group=self.group,
+            **{name: states(name, self.tensors) for name in names},
+        )
+        yield Launch(
+            _redo_gradients(self.problem.dtype, self.head_size),
+            grid=(self.case["sequences"] * key_heads,),
+            block=(self.head_size // PANEL * WARPGROUP,),
+            arguments=(params,),
+        )
 
     def _prepare_blocks(self) -> int:
         sms = self.sweep.sm_count
@@ -245,15 +279,7 @@ class _Call:
         for direction, kind in _sweeps(self.problem).items():
             yield from self._sweep_launches(direction, kind)
         if isinstance(self.problem, Backward):
-            outputs = {
-                name: heads(name, self.tensors) for name in ("dq", "dk", "dv", "dg", "dbeta")
-            }
-            own = Struct(
-                grad=chunk_map("grad", self.tensors),
-                prefetch_distance=self.sweep.sm_count,
-                **outputs,
-            )
-            yield self._over_chunks("gradients", self.slots * self.case["key_heads"], 2, own)
+            yield from self._gradient_launches()
 
 
 def default_overlap(problem: Forward) -> int:
@@ -267,16 +293,12 @@ def plan(
     pieces: int = 0,
     consumers: int = 0,
     overlap: int | None = None,
-    redoes: bool = False,
 ) -> Plan | Unsupported:
-    """schedule.py chooses `pieces` and `consumers` where they are 0.
-
-    A forward pass that `redoes` takes a piece again in FP32 where its state has met a NaN or overflowed.
-    """
+    """schedule.py chooses `pieces` and `consumers` where they are 0."""
     overlap = default_overlap(problem) if overlap is None else overlap
     if reason := objection(case, problem.tensors(case), hardware):
         return Unsupported(reason)
-    call = _Call(problem, case, hardware, pieces, consumers, overlap, redoes)
+    call = _Call(problem, case, hardware, pieces, consumers, overlap)
     if case["length"] > MOST_LENGTH or call.record_count * call.panels_each * PANEL > MOST_INDEX:
         return Unsupported("it has too many chunks for 32-bit indices")
     first, *rest = call.launches()

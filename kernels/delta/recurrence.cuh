@@ -1,5 +1,5 @@
-// The recurrence itself, in FP32 and token by token, on a state that lies in a sweep's
-// accumulators.
+// The recurrence itself, in FP32 and token by token, on a state that is laid out as a sweep's
+// accumulators are.
 //
 // It is the slow way through tokens that the chunks cannot take. Their GEMMs multiply a later
 // token's NaN by zero, and FP16 cannot hold every state.
@@ -22,6 +22,24 @@ struct Inputs {
   float scale;
   ROOFTILE_MEMBERS(q, k, v, g, beta, normalises, scale)
 };
+
+// Calls `visit` with each accumulator, and with its row and column in the state itself.
+__device__ void each_element(State& state, int panel, auto visit) {
+  const int first_key = fragment_first_column();
+  const int first_value = panel * PANEL + own_row(0);
+#pragma unroll
+  for (int i = 0; i < State::COUNT; ++i) {
+    visit(state[i], first_key + State::column(i), first_value + State::row(i));
+  }
+}
+
+// The sums down this thread's two columns of the state. `term` takes an accumulator's index.
+__device__ RowPair sum_columns(auto term) {
+  RowPair sums{};
+#pragma unroll
+  for (int i = 0; i < State::COUNT; ++i) sums.of[State::half(i)] += term(i);
+  return {sum_over_lanes<1, 4>(sums.of[0]), sum_over_lanes<1, 4>(sums.of[1])};
+}
 
 // A whole warp calls these two, for its part of the state.
 __device__ inline bool is_finite(const State& state) {
@@ -59,10 +77,7 @@ class HeadPart {
 
   // What it reads from this thread's two columns of the state.
   __device__ RowPair recall(const State& state) const {
-    RowPair sums{};
-#pragma unroll
-    for (int i = 0; i < State::COUNT; ++i) sums.of[State::half(i)] += state[i] * (*this)[i];
-    return {sum_over_lanes<1, 4>(sums.of[0]), sum_over_lanes<1, 4>(sums.of[1])};
+    return sum_columns([&](int i) { return state[i] * (*this)[i]; });
   }
 
  private:
@@ -80,27 +95,39 @@ struct Recurrence {
   // A piece's transition is the state that follows from the identity with no values.
   bool has_values;
 
-  __device__ void update(State& state, int token) const {
-    const float decay = fast_exp2(*inputs.g.at(batch, token, head) * LOG2_E);
-    const float beta = *inputs.beta.at(batch, token, head);
-    const HeadPart key(inputs.k.at(batch, token, key_head), inputs.normalises);
+  __device__ HeadPart query(int token) const {
+    return HeadPart(inputs.q.at(batch, token, key_head), inputs.normalises);
+  }
+  __device__ HeadPart key(int token) const {
+    return HeadPart(inputs.k.at(batch, token, key_head), inputs.normalises);
+  }
+  __device__ float decay(int token) const {
+    return fast_exp2(*inputs.g.at(batch, token, head) * LOG2_E);
+  }
+  __device__ float beta(int token) const { return *inputs.beta.at(batch, token, head); }
+
+  // Gives the token's e.
+  __device__ RowPair update(State& state, int token) const {
+    const float own_decay = decay(token);
+    const float own_beta = beta(token);
+    const HeadPart own_key = key(token);
     const Element* values = inputs.v.at(batch, token, head) + panel * PANEL;
-    const RowPair recalled = key.recall(state);
-    RowPair updates;
+    const RowPair recalled = own_key.recall(state);
+    RowPair errors;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const float value = has_values ? float(values[own_row(half)]) : 0;
-      updates.of[half] = beta * (value - decay * recalled.of[half]);
+      errors.of[half] = value - own_decay * recalled.of[half];
     }
 #pragma unroll
     for (int i = 0; i < State::COUNT; ++i) {
-      state[i] = decay * state[i] + key[i] * updates.of[State::half(i)];
+      state[i] = own_decay * state[i] + own_key[i] * (own_beta * errors.of[State::half(i)]);
     }
+    return errors;
   }
 
   __device__ void write_output(const State& state, int token, const Heads<Element>& out) const {
-    const HeadPart query(inputs.q.at(batch, token, key_head), inputs.normalises);
-    const RowPair recalled = query.recall(state);
+    const RowPair recalled = query(token).recall(state);
     if (fragment_first_column() > 0) return;
     Element* row = out.at(batch, token, head) + panel * PANEL;
 #pragma unroll

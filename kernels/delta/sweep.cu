@@ -11,8 +11,9 @@
 // A sweep that is not cut and that leaves half of the SMs idle waits for each record alone, and not
 // for the launch before it. So it runs beside prepare.cu, and beside the other direction's sweep.
 //
-// A NaN or an overflow stays in the state to the end of its piece. With REDOES, a warp that finds
-// one there takes its columns through the piece again by the recurrence.
+// A NaN or an overflow stays in the state to the end of its piece. In the forward pass, a warp
+// that finds one there takes its columns through the piece again by the recurrence. The backward
+// pass has redo_gradients.cu for that.
 #include "chunks.cuh"
 #include "recurrence.cuh"
 #include "short_rows.cuh"
@@ -162,7 +163,7 @@ class Consumer {
       }
       barrier_arrive(stages.empty());
     }
-    if constexpr (REDOES) redo_if_spoilt();
+    if constexpr (DIRECTION == FORWARD && PASS != Pass::SAVE) redo_if_spoilt();
     store_state();
   }
 
@@ -172,7 +173,6 @@ class Consumer {
   __device__ void synchronise() const { named_sync(1 + MOST_CONSUMERS, threads()); }
 
   __device__ void redo_if_spoilt() {
-    static_assert(!REDOES || DIRECTION == FORWARD && PASS != Pass::SAVE);
     // The other warps have stored outputs in this one's columns.
     if constexpr (PASS == Pass::OUTPUTS) staging_.synchronise<Turned::YES>();
     if (is_finite(state_)) return;
@@ -314,16 +314,6 @@ class Consumer {
     }
   }
 
-  // Calls `visit` with each accumulator, and with its row and column in the state itself.
-  __device__ void each_element(auto visit) {
-    const int first_key = fragment_first_column();
-    const int first_value = panel_ * PANEL + own_row(0);
-#pragma unroll
-    for (int i = 0; i < State::COUNT; ++i) {
-      visit(state_[i], first_key + State::column(i), first_value + State::row(i));
-    }
-  }
-
   __device__ void load_state() {
     const float* from = nullptr;
     if (work_.piece == 0 && params_.first_state.first) {
@@ -331,7 +321,7 @@ class Consumer {
     } else if (work_.piece > 0 && PASS != Pass::SUMMARY) {
       from = work_.summary(params_, work_.piece - 1);
     }
-    each_element([&](float& element, int key, int value) {
+    each_element(state_, panel_, [&](float& element, int key, int value) {
       element = from ? from[key * HEAD_DIM + value] : work_.finds_transition && key == value;
     });
   }
@@ -344,12 +334,13 @@ class Consumer {
       to = params_.last_state.at(work_.sequence_index, work_.head);
     }
     if (work_.finds_transition) {
-      each_element([&](float element, int key, int value) {
+      each_element(state_, panel_, [&](float element, int key, int value) {
         to[(HEAD_DIM + value) * HEAD_DIM + key] = element;
       });
     } else if (to) {
-      each_element(
-          [&](float element, int key, int value) { to[key * HEAD_DIM + value] = element; });
+      each_element(state_, panel_, [&](float element, int key, int value) {
+        to[key * HEAD_DIM + value] = element;
+      });
     }
   }
 

@@ -5,18 +5,12 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from rooftile.torch.delta_non_finite import made_finite, reaches_state, spread_forward
 from rooftile.torch.delta_operators import FORWARD, NAME, STEP
 from rooftile.torch.guards import guard_offsets
 from rooftile.torch.operators import dtype_of, refuse_gradients
 from rooftile.torch.scalars import as_float
 
 HEAD_SIZES = (64, 128)
-# The kernels round the state, and four times each update, to the inputs' type. In FP16 both stay finite
-# while the norm of a column of the state is at most this.
-MOST_FP16_NORM = 2.0**12
-# A smaller factor would flush a column's ordinary values to zero, where an overflow is at least seen.
-LEAST_FP16_FACTOR = 2.0**-10
 
 
 def chunk_gated_delta_rule(
@@ -82,12 +76,8 @@ def chunk_gated_delta_rule(
                 initial_state, (0, size - value_size, 0, size - key_size)
             )
 
-    is_source = reaches_state(k, v, g, beta)
-    k, v, g, beta = made_finite(k, v, g, beta)
     tensors = (q, k, v, g, beta, initial_state, starts)
-    forward = _forward_in_range if v.dtype == torch.float16 else FORWARD
-    out, state = forward(tensors, scale, bool(use_qk_l2norm_in_kernel), bool(output_final_state))
-    out, state = spread_forward(is_source, starts, out, state)
+    out, state = FORWARD(tensors, scale, bool(use_qk_l2norm_in_kernel), bool(output_final_state))
     if is_padded:
         out = out[..., :value_size].contiguous()
     if state is not None and (is_padded or state_v_first):
@@ -126,39 +116,6 @@ def gated_delta_rule_step(
     tensors = (q, k, v, g.float(), beta.float(), state)
     out: torch.Tensor = STEP(tensors, scale, bool(use_qk_l2norm_in_kernel))
     return out
-
-
-def _forward_in_range(
-    tensors: tuple[Any, ...], scale: float, normalises: bool, gives_final_state: bool
-) -> tuple[torch.Tensor, torch.Tensor | None]:
-    """The rule is linear in each column of V and of the state, so a large column is scaled down and back."""
-    q, k, v, g, beta, initial_state, starts = tensors
-    factors = _column_factors(v, initial_state)
-    for_tokens = factors[:, None].to(v.dtype)
-    for_states = factors[:, :, None]
-    if initial_state is not None:
-        initial_state = initial_state * for_states
-    scaled = (q, k, v * for_tokens, g, beta, initial_state, starts)
-    out, state = FORWARD(scaled, scale, normalises, gives_final_state)
-    return out / for_tokens, None if state is None else state / for_states
-
-
-def _column_factors(v: torch.Tensor, initial_state: torch.Tensor | None) -> torch.Tensor:
-    """Powers of two, by batch, head and column. They are 1 for ordinary values.
-
-    With keys of length at most 1 and beta at most 1, a token adds at most its value's square to the
-    squared norm of the state's column.
-    """
-    norms = torch.linalg.vector_norm(v.detach(), dim=1, dtype=torch.float32)
-    if initial_state is not None:
-        initial_norms = torch.linalg.vector_norm(initial_state.detach(), dim=2)
-        # Packed sequences share one row of the batch, and so their factors.
-        initial_norms = initial_norms.unflatten(0, (len(norms), -1)).amax(dim=1)
-        norms = torch.hypot(norms, initial_norms)
-    # A NaN or an infinity must not change another sequence of a pack.
-    norms = norms.nan_to_num(nan=0.0, posinf=0.0)
-    halvings = torch.log2(norms / MOST_FP16_NORM).ceil().clamp(min=0)
-    return torch.exp2(-halvings).clamp(min=LEAST_FP16_FACTOR)
 
 
 def _refuse(**asked: bool) -> None:

@@ -19,9 +19,6 @@ CHUNKED = "torch_chunk_gated_delta_rule"
 RECURRENT = "torch_recurrent_gated_delta_rule"
 # The keyword argument that a converted layer adds.
 CONVERTED = "rooftile_converted"
-# The chunked kernels round the state to the inputs' type. In FP16 that overflows where Transformers' own
-# function, which is all FP32, does not.
-CHUNKED_DTYPES = (torch.bfloat16,)
 _OPTIONS = ("initial_state", "output_final_state", "use_qk_l2norm_in_kernel", "cu_seqlens")
 Results = tuple[torch.Tensor, torch.Tensor | None]
 Rule = Callable[..., Results]
@@ -74,8 +71,7 @@ def _chunked(
     **options: Any,
 ) -> Results | None:
     # Transformers' own function ignores cu_seqlens, and so takes them with any batch.
-    packs_a_batch = options.get("cu_seqlens") is not None and q.shape[0] > 1
-    if packs_a_batch or q.dtype not in CHUNKED_DTYPES:
+    if options.get("cu_seqlens") is not None and q.shape[0] > 1:
         return None
     known = {name: options[name] for name in _OPTIONS if name in options}
     return chunk_gated_delta_rule(q, k, v, g, beta, **known)
