@@ -73,6 +73,8 @@ struct StagedMask {
       for (int i = 0; i < 8; ++i)
         scores[8 * step + i] = with_bias(scores[8 * step + i], factor, values.number(i));
     }
+    // An arrival alone can overtake the loads, and TMA would then overwrite what they are to read.
+    fence_async_shared();
     barrier_arrive(stages.empty());
     stages.advance();
   }

@@ -362,8 +362,6 @@ class Consumer {
       for (int group = 0; group < GROUPS; ++group)
         ldmatrix_x4(x[group][i], stages_.x() + (x_offsets_[group] ^ 64 * i));
     }
-    barrier_arrive(stages_.empty());
-    stages_.advance();
 #pragma unroll
     for (int i = 0; i < 2; ++i)
 #pragma unroll
@@ -374,6 +372,10 @@ class Consumer {
         multiply_add(sums.group(8 * group), weights[2 * i], {own[0], own[1]});
         multiply_add(sums.group(8 * group), weights[2 * i + 1], {own[2], own[3]});
       }
+    // An arrival alone can overtake the loads, and TMA would then overwrite what they are to read.
+    fence_async_shared();
+    barrier_arrive(stages_.empty());
+    stages_.advance();
   }
 
   __device__ static void multiply_add(float (&d)[4], const uint32_t (&a)[4],
