@@ -140,6 +140,17 @@ def test_the_sanitizers_run_code_that_two_problems_share_on_the_smaller_case(cat
     assert [each in kept for _, each in calls] == [False, True, True, True, True]
 
 
+def test_the_sanitizers_leave_out_baselines_unless_only_they_were_named(catalogue):
+    from rooftile.measure.profile.sanitizer import without_baselines
+
+    entrants = catalogue.lineup("attention", ["attention_fwd_f16"]).entrants
+    calls = [(entrant.kernel, entrant.id) for entrant in entrants]
+    ours, *baselines = calls
+    assert ours[1] == "attention/auto" and baselines
+    assert without_baselines(calls) == [ours]
+    assert without_baselines(baselines) == baselines
+
+
 def test_a_sanitizers_case_shrinks_and_keeps_its_code_and_its_ragged_edge(catalogue):
     from standin import HARDWARE
 

@@ -112,6 +112,11 @@ def without_large_repeats(
     return kept
 
 
+def without_baselines(calls: Sequence[tuple[Kernel, Exercise]]) -> list[tuple[Kernel, Exercise]]:
+    """Unless there is nothing else. racecheck faults cuDNN's kernels, and their reports would hide the user's."""
+    return [each for each in calls if each[0].role != "baseline"] or list(calls)
+
+
 def sanitize(
     program: str,
     benchmark: Benchmark,
@@ -137,7 +142,7 @@ def sanitize(
             wanted += [
                 (entrant.kernel, Exercise(folder, entrant.id, problem, each)) for each in cases
             ]
-    calls = without_large_repeats(wanted, hardware)
+    calls = without_large_repeats(without_baselines(wanted), hardware)
     request = Request(benchmark.settings, gpu, hardware.target, calls)
     say(f"running {len(calls)} calls under {', '.join(TOOLS)}")
     with exclusive(gpu, say), ThreadPoolExecutor(len(TOOLS)) as pool:
