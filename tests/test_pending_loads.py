@@ -8,7 +8,7 @@ from compiled import build_cache
 from pending_loads import COPIES, early_handovers
 
 from rooftile.build.manifest import Manifest, build
-from rooftile.build.variants import distinct
+from rooftile.build.variants import distinct, whole_set
 
 TARGET = "sm_90a"
 # Those that read with ordinary loads what TMA has written.
@@ -42,6 +42,19 @@ def test_every_load_has_ended_before_its_stage_is_released(toolchain, catalogue,
     manifest = Manifest(built(family, TARGET, listed), TARGET)
     functions = distinct(each for each in listed if TARGET in each.opcodes)
     assert [race for each in functions for race in races(toolchain, manifest, each)] == []
+
+
+@pytest.mark.parametrize("problem", ["attention_fwd_bf16_masked", "attention_bwd_bf16_masked"])
+def test_so_has_every_load_of_a_staged_mask(toolchain, catalogue, tmp_path, problem):
+    kernel = catalogue.lineup("attention", [problem]).entrants[0].kernel
+    staged = [
+        function
+        for function in whole_set([kernel], TARGET)
+        if {"MASK": 2, "HEAD_DIM": 64}.items() <= function.source.defines.items()
+    ]
+    manifest = build(staged, TARGET, tmp_path, caches=[build_cache()])
+    assert staged
+    assert [race for each in staged for race in races(toolchain, manifest, each)] == []
 
 
 def test_the_decoding_layer_would_race_without_its_fence(toolchain, catalogue, tmp_path):
