@@ -24,35 +24,38 @@ if TYPE_CHECKING:
 MOST_COMPILED_SHAPES = 1024
 
 
-def _autotuning_lock() -> FileLock:
+def _in_turns(bench: Callable[..., object]) -> Callable[..., object]:
+    """Several workers compile at once, and an autotuner must have the GPU alone while it times a candidate."""
     from torch._inductor.runtime.cache_dir_utils import cache_dir
 
-    return FileLock(Path(cache_dir()) / "rooftile_autotuning.lock")
+    lock = FileLock(Path(cache_dir()) / "rooftile_autotuning.lock")
+
+    def bench_alone(
+        candidate: Callable[[], object], *arguments: object, **options: object
+    ) -> object:
+        # Its first call may compile, which the workers can do side by side.
+        candidate()
+        with lock:
+            return bench(candidate, *arguments, **options)
+
+    return bench_alone
 
 
 @contextmanager
 def autotuning_in_turns() -> Iterator[None]:
-    """Several workers compile at once, and Inductor must have the GPU alone while it times a candidate."""
+    """For Inductor."""
     from torch._inductor.runtime.benchmarking import benchmarker
 
-    lock = _autotuning_lock()
-    with patch.object(benchmarker, "benchmark_gpu", lock(benchmarker.benchmark_gpu)):
+    with patch.object(benchmarker, "benchmark_gpu", _in_turns(benchmarker.benchmark_gpu)):
         yield
 
 
 @contextmanager
 def triton_autotuning_in_turns() -> Iterator[None]:
-    """The same for a library whose kernels use Triton's own autotuner."""
+    """For a library whose kernels use Triton's own autotuner."""
     from triton import testing
 
-    bench_alone = _autotuning_lock()(testing.do_bench)
-
-    def bench(candidate: Callable[[], object], **options: object) -> object:
-        # Its first call compiles, which the workers may do side by side.
-        candidate()
-        return bench_alone(candidate, **options)
-
-    with patch.object(testing, "do_bench", bench):
+    with patch.object(testing, "do_bench", _in_turns(testing.do_bench)):
         yield
 
 

@@ -145,7 +145,12 @@ class Job:
             len(probed_cases(problem, preset, self._chosen, timed_only=self._timed_only))
             for problem in self._problems()
         )
-        self._pool.grow(pool_size(case_count))
+        autotuned_count = sum(
+            len(timed_cases(problem, "cold", preset, self._chosen))
+            for problem in self._problems()
+            if any(_autotunes(entrant) for entrant in self._entrants(problem))
+        )
+        self._pool.grow(pool_size(case_count, autotuned_count))
         if self._chosen is None and preset == "quick":
             self._eligibility.untimed_problems = {
                 problem.name

@@ -30,10 +30,10 @@ class Crowded(Exception):
     """A case ran out of memory beside the others."""
 
 
-def pool_size(cases: int) -> int:
-    """As far as the host decides it."""
+def pool_size(cases: int, autotuned_cases: int = 0) -> int:
+    """As far as the host decides it. A case that a library autotunes is worth a worker by itself."""
     limits = (
-        cases // _LEAST_CASES,
+        max(cases // _LEAST_CASES, autotuned_cases),
         len(os.sched_getaffinity(0)) // _CORES,
         psutil.virtual_memory().available // _HOST_BYTES,
     )
