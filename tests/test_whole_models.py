@@ -10,7 +10,7 @@ transformers = pytest.importorskip("transformers")
 from answered_device import device  # noqa: E402, F401
 from backend_models import transformer  # noqa: E402
 
-from rooftile.spec import WrongResult  # noqa: E402
+from rooftile.spec import InvalidResult, WrongResult  # noqa: E402
 
 # ruff: noqa: F811  (the fixture is imported)
 ON_THE_CPU = pytest.mark.parametrize("device", ["cpu"], indirect=True)
@@ -103,20 +103,27 @@ def test_a_loss_that_parts_from_stocks_is_wrong(family, last, stock_last, fault)
         family.losses._check_losses("all weights", rows)
 
 
+def test_a_spike_in_the_stock_loss_spoils_the_comparison(family):
+    rows = [{"loss": each, "stock_loss": each} for each in (9, 7, 7.2, 5) for _ in range(10)]
+    with pytest.raises(InvalidResult, match="has a spike"):
+        family.losses._check_losses("all weights", rows)
+
+
 def test_our_row_has_its_speed_over_its_rivals(family):
     times = {"ours": 2, "Inductor": 3}
-    rows = [{"contestant": c, "seconds": s, "error": 1, "stock_error": 1} for c, s in times.items()]
+    errors = {"error": 0.01, "stock_error": 0.01}
+    rows = [{"contestant": name, "seconds": each, **errors} for name, each in times.items()]
     lab = SimpleNamespace(in_turns=lambda tasks: [rows])
-    ours, theirs = family.whole_models._rows("compiled", [[("BERT",)]], lab)
+    ours, theirs = family.whole_models._rows("compiled", [("BERT",)], lab)
     assert (ours["rival"], ours["speedup"]) == ("Inductor", 1.5) and "speedup" not in theirs
 
 
 def test_every_model_that_an_experiment_names_runs_in_both_types(family):
     """On the meta device, which has only shapes."""
     experiments = family.whole_models
-    for group in (*experiments.GENERATE, *experiments.DECODING):
-        assert {name for name, *_ in group} <= set(family.workloads.DECODERS)
-    names = [name for group in (*experiments.INFERENCE, *experiments.TRAINING) for (name,) in group]
+    for name, *_ in (*experiments.GENERATE, *experiments.DECODING):
+        assert name in family.workloads.DECODERS
+    names = [name for (name,) in (*experiments.INFERENCE, *experiments.TRAINING)]
     assert sorted(names) == sorted(family.workloads.WORKLOADS)
     for name in ("ViT-B/16", "DiT-L/2", "ResNet-50, training"):
         with torch.device("meta"):
@@ -126,9 +133,35 @@ def test_every_model_that_an_experiment_names_runs_in_both_types(family):
         assert forward().dtype == torch.float32
 
 
-@pytest.mark.parametrize("error", [0.016, float("nan")])
-def test_a_result_that_is_further_from_fp32_than_stocks_is_wrong(family, error):
-    rows = [{"contestant": "ours", "error": error, "stock_error": 0.01}]
-    lab = SimpleNamespace(in_turns=lambda tasks: [rows])
-    with pytest.raises(WrongResult, match="on BERT, our error against FP32"):
-        list(family.whole_models._rows("compiled", [[("BERT",)]], lab))
+@pytest.mark.parametrize(
+    ("error", "stock_error", "fault"),
+    [
+        (0.016, 0.01, "on BERT, our error against FP32"),
+        (float("nan"), 0.01, "on BERT, our error against FP32"),
+        (1.2, 1.3, "zeros would pass"),
+    ],
+)
+def test_a_result_that_is_not_shown_to_be_near_fp32_fails_after_every_row_is_stored(
+    family, error, stock_error, fault
+):
+    errors = {"seconds": 1, "error": error, "stock_error": stock_error}
+    rows = [{"contestant": name, **errors} for name in ("ours", "Inductor")]
+    lab = SimpleNamespace(in_turns=lambda tasks: [rows, rows])
+    stored = family.whole_models._rows("compiled", [("BERT",), ("ViT-B/16",)], lab)
+    assert [next(stored)["model"] for _ in range(4)] == ["BERT"] * 2 + ["ViT-B/16"] * 2
+    with pytest.raises(WrongResult, match=fault):
+        next(stored)
+
+
+@torch.no_grad()
+def test_a_resnet_keeps_its_logits_size_when_its_norms_are_fused(family, monkeypatch):
+    """It rounds only where a compiled graph stores: after each convolution and each block."""
+    monkeypatch.setattr(family.workloads, "images", lambda _: torch.randn(1, 3, 64, 64))
+    torch.manual_seed(0)
+    model, forward = family.workloads.WORKLOADS["ResNet-50"]()
+    model.float()
+    exact = forward()
+    for module in model.modules():
+        if type(module).__name__ in ("Conv2d", "ResNetBottleNeckLayer"):
+            module.register_forward_hook(lambda _module, _inputs, out: out.bfloat16().float())
+    assert float(forward().norm() / exact.norm()) == pytest.approx(1, abs=2e-3)

@@ -209,9 +209,8 @@ def _output(model: torch.nn.Module, forward: Callable[[], torch.Tensor]) -> torc
 
 def compiled(name: str) -> Rows:
     """Our backend beside Inductor, with the same options. They share the model and its optimizer."""
-    # So that cuDNN's convolutions are at their best, and the FP32 reference is true FP32.
-    torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = False
+    # cuDNN's plans are kept by this flag too, so none that it guesses while compiling is used later.
+    torch.backends.cudnn.allow_tf32 = True
     torch.manual_seed(0)
     with torch.device(DEVICE):
         model, forward = workloads.WORKLOADS[name]()
@@ -231,9 +230,14 @@ def compiled(name: str) -> Rows:
         each: torch.compile(forward, backend=backend) for each, backend in backends.items()
     }
     with autotuning_in_turns():
-        outputs = {each: _output(model, function) for each, function in functions.items()}
+        for function in functions.values():
+            _output(model, function)
     torch.cuda.empty_cache()
     yield None
+    # With the GPU alone, cuDNN can time its convolutions. The FP32 reference must be true FP32.
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = False
+    outputs = {each: _output(model, function) for each, function in functions.items()}
     rows = _measured(
         {
             each: partial(_seconds, partial(step, function), CALLS)

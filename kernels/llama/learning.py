@@ -1,5 +1,6 @@
 """Trains a model twice from one seed, with our backend and with Inductor. It is a task for `Lab.in_turns`."""
 
+import math
 from collections.abc import Callable, Iterator
 
 import torch
@@ -13,9 +14,15 @@ STEPS = 200
 BATCH = 4
 TOKENS = 2048
 WARM_UP_STEPS = 20
-# By whether only adapters are trained. Low enough that neither loss has a spike, after which two runs part.
+# At their highest, by whether only adapters are trained.
 LEARNING_RATES = {False: 1e-4, True: 3e-4}
 MOST_GRADIENT_NORM = 1.0
+
+
+def _share_of_rate(step: int) -> float:
+    """A warm-up and then a cosine. At a constant rate the loss has a late spike, after which any two runs part."""
+    warm_up = min(1, (step + 1) / WARM_UP_STEPS)
+    return warm_up * (1 + math.cos(math.pi * step / STEPS)) / 2
 
 
 def learning(name: str, has_adapters: bool) -> Iterator[list[Observation] | None]:
@@ -38,7 +45,7 @@ def learning(name: str, has_adapters: bool) -> Iterator[list[Observation] | None
                 parameter.copy_(value)
         model.zero_grad()
         optimizer = torch.optim.AdamW(trained, lr=LEARNING_RATES[has_adapters], fused=True)
-        warm_up = torch.optim.lr_scheduler.LinearLR(optimizer, 0.05, total_iters=WARM_UP_STEPS)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, _share_of_rate)
         found = []
         for tokens in batches:
             loss = function(tokens.clone())
@@ -46,7 +53,7 @@ def learning(name: str, has_adapters: bool) -> Iterator[list[Observation] | None
             torch.nn.utils.clip_grad_norm_(trained, MOST_GRADIENT_NORM)
             optimizer.step()
             optimizer.zero_grad()
-            warm_up.step()
+            schedule.step()
             found.append(loss.detach())
         return [float(each) for each in found]
 

@@ -17,6 +17,8 @@ MOST_LOSS_GAP = 0.02
 AVERAGED_STEPS = 10
 # Two models that learn nothing would agree too.
 MOST_FINAL_LOSS_SHARE = 0.95
+# From one such mean to the next. A spike magnifies any difference in rounding.
+MOST_RISE = 1.01
 
 
 def _task(model: str, has_adapters: bool) -> Iterator[Any]:
@@ -32,6 +34,8 @@ def _check_losses(trained: str, rows: Sequence[Observation]) -> None:
     )
     if not stock[-1] <= MOST_FINAL_LOSS_SHARE * stock[0]:
         raise InvalidResult(f"with {trained} trained, the stock model's loss did not fall")
+    if (stock[1:] > MOST_RISE * stock[:-1]).any():
+        raise InvalidResult(f"with {trained} trained, the stock model's loss has a spike")
     gap = np.abs(ours / stock - 1).max()
     # Written so that NaN fails.
     if not gap <= MOST_LOSS_GAP:

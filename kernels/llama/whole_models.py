@@ -10,6 +10,7 @@ from rooftile.baselines.limits import READ_KERNEL
 from rooftile.runtime.operator_sets import LLAMA, typical_calls
 from rooftile.spec import (
     Experiment,
+    InvalidResult,
     Lab,
     Observation,
     Plan,
@@ -40,16 +41,19 @@ TRAINING_SETS = (
     "rms_norm's gradient",
     "the loss with its gradient",
 )
-# Each group fits in memory together, and compiles side by side. The last of a group has the most room.
-Groups = Sequence[Sequence[tuple[Any, ...]]]
-GENERATE: Groups = [[(name, batch) for name in ("Llama 3.2 1B", "Qwen3 1.7B") for batch in (1, 8)]]
-DECODING: Groups = [[("Llama 3.2 1B",), ("Llama 3 8B",)]]
-# cuDNN times its convolutions at their first call, so ResNet has the GPU alone.
-INFERENCE: Groups = [
-    [("ViT-B/16",), ("BERT",), ("DiT-L/2",), ("OLMoE-1B-7B",), ("Llama 3 8B",)],
-    [("ResNet-50",)],
+# An experiment's models fit in memory together, and compile side by side. The last has the most room.
+Models = Sequence[tuple[Any, ...]]
+GENERATE: Models = [(name, batch) for name in ("Llama 3.2 1B", "Qwen3 1.7B") for batch in (1, 8)]
+DECODING: Models = [("Llama 3.2 1B",), ("Llama 3 8B",)]
+INFERENCE: Models = [
+    ("ResNet-50",),
+    ("ViT-B/16",),
+    ("BERT",),
+    ("DiT-L/2",),
+    ("OLMoE-1B-7B",),
+    ("Llama 3 8B",),
 ]
-TRAINING: Groups = [[("Llama 3.2 1B, training",)], [("ResNet-50, training",)]]
+TRAINING: Models = [("ResNet-50, training",), ("Llama 3.2 1B, training",)]
 
 
 def _task(contest: str, *arguments: Any) -> Iterator[Any]:
@@ -68,14 +72,18 @@ def _read_seconds(lab: Lab, size_bytes: int) -> float:
     return seconds
 
 
-def _checked(model: str, row: Observation) -> Observation:
+def _check(row: Observation) -> None:
     error, stock_error = (float(row[name] or 0) for name in ("error", "stock_error"))
-    # Written so that NaN fails.
-    if row["contestant"] == "ours" and not error <= MOST_ERROR_OVER_STOCK * stock_error:
-        raise WrongResult(
-            f"on {model}, our error against FP32 is {error:.3g}, and the stock model's {stock_error:.3g}"
+    limit = MOST_ERROR_OVER_STOCK * stock_error
+    # Both are written so that NaN fails. A result of zeros has an error of 1.
+    if not limit < 1:
+        raise InvalidResult(
+            f"on {row['model']}, the stock model's error against FP32 is {stock_error:.3g}, so zeros would pass"
         )
-    return row
+    if not error <= limit:
+        raise WrongResult(
+            f"on {row['model']}, our error against FP32 is {error:.3g}, and the stock model's {stock_error:.3g}"
+        )
 
 
 def _ratios(row: Mapping[str, Any], rivals: Sequence[Mapping[str, Any]]) -> Observation:
@@ -88,16 +96,21 @@ def _ratios(row: Mapping[str, Any], rivals: Sequence[Mapping[str, Any]]) -> Obse
     return {"rival": rival["contestant"], "speedup": rival["seconds"] / row["seconds"]}
 
 
-def _rows(contest: str, groups: Groups, lab: Lab) -> Iterator[Observation]:
-    for group in groups:
-        tasks = [partial(_task, contest, *arguments) for arguments in group]
-        results = list(lab.in_turns(tasks))
-        for (model, *batch), rows in zip(group, results, strict=True):
-            for row in rows:
-                labels: Observation = {"model": model, "batch": batch[0] if batch else None}
-                limit = {"read_seconds": _read_seconds(lab, row["bytes"])} if "bytes" in row else {}
-                measured = {**_checked(model, row), **limit}
-                yield {**labels, **measured, **_ratios(measured, rows)}
+def _rows(contest: str, models: Models, lab: Lab) -> Iterator[Observation]:
+    """They are checked at the end, so that a wrong result is stored with all the others."""
+    tasks = [partial(_task, contest, *arguments) for arguments in models]
+    results = list(lab.in_turns(tasks))
+    ours = []
+    for (model, *batch), rows in zip(models, results, strict=True):
+        for row in rows:
+            labels: Observation = {"model": model, "batch": batch[0] if batch else None}
+            limit = {"read_seconds": _read_seconds(lab, row["bytes"])} if "bytes" in row else {}
+            measured = {**labels, **row, **limit}
+            yield {**measured, **_ratios(measured, rows)}
+            if row["contestant"] == "ours":
+                ours.append(measured)
+    for row in ours:
+        _check(row)
 
 
 def run_if_supported(
@@ -118,8 +131,8 @@ def run_if_supported(
     return rows(lab)
 
 
-def _experiment(name: str, contest: str, groups: Groups, sets: Sequence[str]) -> Experiment:
-    run: Callable[[Lab], Any] = partial(run_if_supported, partial(_rows, contest, groups))
+def _experiment(name: str, contest: str, models: Models, sets: Sequence[str]) -> Experiment:
+    run: Callable[[Lab], Any] = partial(run_if_supported, partial(_rows, contest, models))
     functions = READ_KERNEL.functions if contest == "decoding" else ()
     return Experiment(
         name,

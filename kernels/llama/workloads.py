@@ -47,6 +47,7 @@ DECODERS: dict[str, Callable[[], Any]] = {
 # So many of a prefill's last tokens have their logits made. With one, an error would be that of one routing.
 KEPT_LOGITS = 64
 CHAIN_STATES = 2048
+BRANCH_SCALE = 0.1
 
 
 class Workload(NamedTuple):
@@ -186,9 +187,24 @@ def learnable_tokens(steps: int, batch: int, length: int, vocabulary: int) -> to
     return states[torch.stack(walk, -1)]
 
 
+def scale_as_if_trained(model: Any) -> None:
+    """Gives a ResNet's norms a trained model's spread of factors, and small ones at the ends of the branches.
+
+    As initialised, each factor is just under 1. Fused with the residual, it breaks every tie downwards, and
+    the logits lose 1% under any Inductor. In training, rounding alone would change the gradients by their own size.
+    """
+    for name, module in model.named_modules():
+        if isinstance(module, nn.BatchNorm2d):
+            ends_branch = name.endswith("layer.2.normalization")
+            mean = BRANCH_SCALE if ends_branch else 1.0
+            nn.init.uniform_(module.weight, 0.5 * mean, 1.5 * mean)
+            nn.init.normal_(module.bias, std=0.1)
+
+
 def resnet(is_training: bool) -> Workload:
     """ResNet-50, channels-last, at batch 256."""
     model = transformers.ResNetForImageClassification(transformers.ResNetConfig(num_labels=1000))
+    scale_as_if_trained(model)
     model.to(dtype=torch.bfloat16, memory_format=torch.channels_last).train(is_training)
     pixels = images(256).contiguous(memory_format=torch.channels_last)
     labels = torch.randint(1000, (256,))
