@@ -26,6 +26,13 @@ ROWS = {
     "conv": "Convolution, on layers that we did not tune on",
     "rows_backward": "The backward passes of softmax and the norms",
 }
+# By the values of kernels/llama/notebook.py.
+MODEL_SENTENCES = {
+    "generate": "After `convert`, `generate` is {} times as fast as Transformers' best mode, the static cache.",
+    "decoding": "One of its steps reaches {} of the speed of a plain read of the weights.",
+    "inference": "The compile backend has {} times Inductor's speed in inference.",
+    "training": "In a training step, the compile backend has {} times Inductor's speed.",
+}
 VERDICTS = {"faster": "Faster", "tie": "No clear difference", "slower": "Slower"}
 
 
@@ -74,6 +81,16 @@ def results_table(case_study: Row) -> str:
     return "\n\n".join([table, *filter(None, caveats)])
 
 
+def model_sentences(llama: Row) -> str:
+    gpu = GPUS[0]
+    sentences = [f"These figures are from an {gpu_facts(gpu).title}."]
+    for call, sentence in MODEL_SENTENCES.items():
+        if f"{gpu}-recorded" in llama["items"][call]["datasets"]:
+            (values,) = records(llama, call, f"{gpu}-recorded")
+            sentences.append(sentence.format(values["ratios"]))
+    return "\n".join(sentences)
+
+
 def with_part(readme: str, name: str, text: str) -> str:
     place = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- /{name} -->)", re.DOTALL)
     return place.sub(lambda _: text + "\n", readme)
@@ -83,6 +100,7 @@ def updated_readme(results: Results) -> str:
     exports = read_exports(results)
     readme = README.read_text(encoding="utf-8")
     readme = with_part(readme, "audit", audit_sentences(exports["audit"]))
+    readme = with_part(readme, "models", model_sentences(exports["llama"]))
     return with_part(readme, "headline", results_table(exports["case_study"]))
 
 

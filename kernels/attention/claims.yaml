@@ -87,11 +87,17 @@ attention_capped:
   at_least: 1.05
   gpus: *h200
 
-attention_masked:
-  says: On five shapes with a boolean mask, forward attention is on average at least 5% faster than the fastest library.
-  of: { <<: *sweep, where: { <<: *cold, problem: attention_fwd_bf16_masked }, rows: 5 }
+attention_capped_backward:
+  says: On five shapes with a soft cap, attention's backward pass is on average at least 5% faster than the fastest library.
+  of: { <<: *sweep, where: { <<: *cold, problem: attention_bwd_bf16_capped }, rows: 5 }
   at_least: 1.05
-  gpus: *h200
+  gpus: &h100 [h100_sxm]
+
+attention_masked:
+  says: On five shapes with a boolean mask, attention's two passes are on average at least 5% faster than the fastest library.
+  of: { <<: *sweep, where: { <<: *cold, problem: "attention_?wd_bf16_masked" }, rows: 10 }
+  at_least: 1.05
+  gpus: *h100
 
 attention_mutants:
   says: None of attention's mutants, of which there are at least 18, passes our check.
