@@ -168,10 +168,6 @@ struct Records {
   __device__ void load(uint32_t to, int record, int panel, uint32_t barrier) const {
     tma_load(to, panel_map, (record * panels_each + panel) * PANEL, 0, barrier);
   }
-
-  __device__ void prefetch(int record, int panel) const {
-    tma_prefetch(panel_map, {(record * panels_each + panel) * PANEL, 0});
-  }
 };
 
 // What the backward pass gives for each token.
@@ -190,13 +186,6 @@ __device__ inline void load_chunk(uint32_t to, const TensorMap& map, const Chunk
   for (int i = 0; i < panels; ++i) {
     const int column = (first_panel + i) * PANEL;
     tma_load(to + i * PANEL_BYTES, map, {chunk.batch, head, chunk.first_token, column}, barrier);
-  }
-}
-
-// Brings all of its panels to L2.
-__device__ inline void prefetch_chunk(const TensorMap& map, const Chunk& chunk, int head) {
-  for (int i = 0; i < HEAD_PANELS; ++i) {
-    tma_prefetch(map, {chunk.batch, head, chunk.first_token, i * PANEL});
   }
 }
 

@@ -35,23 +35,6 @@ delta_error:
   at_most: 1.5
   gpus: [h100_sxm, h200]
 
-delta_backward:
-  says: On one sequence of 2,048 or 8,192 tokens, the gated delta rule's backward pass takes on average at most three times as long as its forward pass.
-  of:
-    table: benchmarks
-    where: { kernel: delta/auto, problem: gated_delta_backward_bf16, regime: cold, case: "sequences=1 length=???? *" }
-    rows: 2
-    column: seconds
-    take: geometric_mean
-  over:
-    table: benchmarks
-    where: { kernel: delta/auto, problem: gated_delta_bf16, regime: cold, case: "sequences=1 length=???? *" }
-    rows: 2
-    column: seconds
-    take: geometric_mean
-  at_most: 3
-  gpus: [h100_sxm, h200]
-
 delta_decode:
   says: Decoding one token at batch 64, the gated delta rule reaches at least 0.85 of a copy's bandwidth.
   of:

@@ -11,7 +11,7 @@
 // makes those products cancel as they should.
 //
 // A block has one chunk and key head, and adds up the value heads that share it. One warpgroup
-// makes dQ and the other dK.
+// makes dQ and the other dK. It is bound by memory, so prefetching into L2 only slows it.
 #include "chunks.cuh"
 #include "norms.cuh"
 
@@ -23,13 +23,10 @@ struct GradientParams {
   Sequences sequences;
   Heads<const float> beta;
   TokenGradients gradients;
-  // How many blocks run at once.
-  int prefetch_distance;
   int group;
   int normalises;
   float scale;
-  ROOFTILE_MEMBERS(q, k, grad, records, sequences, beta, gradients, prefetch_distance, group,
-                   normalises, scale)
+  ROOFTILE_MEMBERS(q, k, grad, records, sequences, beta, gradients, group, normalises, scale)
 };
 
 constexpr int THREADS = 2 * WARPGROUP;
@@ -85,16 +82,6 @@ __device__ void write_rows(float* to, RowPair values) {
   to[own_row(1)] = values.of[1];
 }
 
-struct Work {
-  Chunk chunk;
-  int key_head;
-};
-
-__device__ Work work_of(const GradientParams& params, int block) {
-  const int key_heads = params.records.heads / params.group;
-  return {params.sequences.chunk_in(block / key_heads), block % key_heads};
-}
-
 class ChunkGradients {
  public:
   __device__ ChunkGradients(const GradientParams& params, Shared& shared, const Chunk& chunk,
@@ -116,7 +103,6 @@ class ChunkGradients {
       make_weights();
       __syncthreads();
       barrier_wait(shared_address(&shared_.states_loaded), member % 2);
-      if (uniform_warp_index() == 1 && elect_one()) prefetch_after(member);
       const RowPair reading = add_reading();
       if (role_ == KEYS) {
         add_writing(reading);
@@ -182,31 +168,6 @@ class ChunkGradients {
       }
     }
     barrier_wait(loaded, member % 2);
-  }
-
-  // Shared memory has no room for the next head's inputs, so they wait in L2. After the last head
-  // come those of a block of the next wave.
-  __device__ void prefetch_after(int member) const {
-    if (!params_.prefetch_distance) return;
-    if (member + 1 < params_.group) {
-      prefetch_head(chunk_, key_head_ * params_.group + member + 1);
-      return;
-    }
-    const int block = blockIdx.x + params_.prefetch_distance;
-    if (block >= gridDim.x) return;
-    const auto [chunk, key_head] = work_of(params_, block);
-    if (chunk.tokens <= 0) return;
-    prefetch_chunk(params_.q, chunk, key_head);
-    prefetch_chunk(params_.k, chunk, key_head);
-    prefetch_head(chunk, key_head * params_.group);
-  }
-
-  __device__ void prefetch_head(const Chunk& chunk, int head) const {
-    const Records& records = params_.records;
-    prefetch_chunk(params_.grad, chunk, head);
-    for (int i = 0; i < SOLUTION_PANELS + STATE_PANELS; ++i) {
-      records.prefetch(records.index(chunk, head), Records::solution(FORWARD) + i);
-    }
   }
 
   // In place, with two threads for each row. Rows past the sequence's end become zeros.
@@ -384,7 +345,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   grid_dependency_wait();
   grid_launch_dependents();
 
-  const auto [chunk, key_head] = work_of(params, blockIdx.x);
-  if (chunk.tokens > 0) ChunkGradients(params, shared, chunk, key_head).run();
+  const int key_heads = params.records.heads / params.group;
+  const Chunk chunk = params.sequences.chunk_in(blockIdx.x / key_heads);
+  if (chunk.tokens > 0) ChunkGradients(params, shared, chunk, blockIdx.x % key_heads).run();
 }
 ROOFTILE_EXPORT_PARAMS(delta_gradients);

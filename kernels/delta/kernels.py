@@ -36,7 +36,7 @@ def _recurrent(problem: Forward, lanes_across: int = 0) -> Kernel:
 def _kernel(problem: Forward) -> Kernel:
     if isinstance(problem, Decode):
         return tunable(partial(_recurrent, problem), lanes_across=(0, 4, 8))
-    overlaps = (launches.default_overlap(problem), 0, 100)
+    overlaps = (launches.default_overlap(problem), 0, 140)
     return tunable(
         partial(_chunked, problem),
         pieces=(0, 1, 2, 3, 4),

@@ -37,7 +37,7 @@ JOIN_COLUMNS = 8
 # Where prepare.cu runs beside a sweep, the percentage of the sweep's idle SMs that it takes. Above 100 some of
 # the sweep waits for it, and at 0 no launches overlap.
 FORWARD_OVERLAP = 80
-BACKWARD_OVERLAP = 140
+BACKWARD_OVERLAP = 100
 MOST_INDEX = 2**31 - 1
 # Keeps a token's index, and a number of chunks times one of pieces, within 32 bits.
 MOST_LENGTH = 2**30
@@ -240,11 +240,7 @@ class _Call:
         outputs = ("dq", "dk", "dv", "dg", "dbeta")
         gradients = Struct(**{name: heads(name, self.tensors) for name in outputs})
         key_heads = self.case["key_heads"]
-        own = Struct(
-            grad=chunk_map("grad", self.tensors),
-            gradients=gradients,
-            prefetch_distance=self.sweep.sm_count,
-        )
+        own = Struct(grad=chunk_map("grad", self.tensors), gradients=gradients)
         yield self._over_chunks("gradients", self.slots * key_heads, 2, own)
 
         names = ("initial_state", "d_final_state", "d_initial_state")
