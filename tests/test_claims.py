@@ -31,13 +31,18 @@ def test_every_family_has_a_claim_and_none_fails_on_the_gpus_that_it_is_made_for
     rows = pd.read_csv(published / "results/tables/claims.csv")
     assert list(rows.columns[:5]) == ["claim", "gpu", "origin", "value", "verdict"]
     tested = rows_tested(rows)
-    made = {
-        (claim.name, folder.parent.name)
-        for claim in claims
-        for glob in claim.gpus
-        for folder in ROOT.glob(f"recorded/{glob}/{claim.family}")
-    }
-    assert set(zip(tested["claim"], tested["gpu"], strict=True)) == made
+
+    def made_for(suffix):
+        return {
+            (claim.name, folder.parent.name)
+            for claim in claims
+            for glob in claim.gpus
+            for folder in ROOT.glob(f"recorded/{glob}/{claim.family}{suffix}")
+        }
+
+    # A family that is recorded only in parts may leave some of its claims untested.
+    whole = made_for("")
+    assert whole <= set(zip(tested["claim"], tested["gpu"], strict=True)) <= whole | made_for(".*")
     assert "fails" not in set(rows["verdict"])
 
 
