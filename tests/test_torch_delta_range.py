@@ -91,3 +91,44 @@ def test_nan_padding_spoils_the_gradients_only_of_a_loss_that_uses_it(device, is
         assert_near(got[:, :20], exact)
         assert not got[:, 20:].any()
     assert all(each.isnan().any() for each in gradients_of_first(21))
+
+
+def test_nan_padding_stays_out_of_the_gradients_of_the_gates_parameters(device):
+    torch.manual_seed(0)
+    inputs = tokens(device, 1, 12)
+    for each in inputs:
+        each[:, 8:] = torch.nan
+    leaves = [each.requires_grad_() for each in (*inputs, *torch.randn(2, 2, device=device))]
+    *_, a_log, dt_bias = leaves
+    in_kernel = {"use_gate_in_kernel": True, "use_beta_sigmoid_in_kernel": True}
+
+    def gradients(length):
+        own = [each[:, :length] for each in inputs]
+        out, _ = ours.chunk_gated_delta_rule(*own, A_log=a_log, dt_bias=dt_bias, **in_kernel)
+        return torch.autograd.grad(out[:, :8].float().sum(), leaves)
+
+    for padded, unpadded in zip(gradients(12), gradients(8), strict=True):
+        assert_near(padded, unpadded.double())
+
+
+def test_an_output_that_fp16_can_hold_survives_a_score_that_it_cannot(device):
+    q, k, v, g, beta = tokens(device, 1, 3)
+    inputs = (q.fill_(2e4), k.fill_(1 / 8), v / 1000, g, beta.fill_(1))
+    out, _ = ours.chunk_gated_delta_rule(*inputs, scale=1.0)
+    zeros = torch.zeros(1, 2, 64, 64, device=device).double()
+    exact, _ = recurrence(*(each.double() for each in inputs), zeros, scale=1.0)
+    assert_near(out, exact)
+
+
+def test_the_initial_states_gradient_survives_an_update_that_fp16_cannot_hold(device):
+    q, k, v, g, beta = tokens(device, 1, 1)
+    k.zero_()[..., 0] = 1 / 3
+    state = torch.zeros(1, 2, 64, 64, device=device, requires_grad=True)
+    _, final = ours.chunk_gated_delta_rule(
+        q, k, v / 1000, g.zero_(), beta.fill_(1), None, state, True, True
+    )
+    d_final = torch.ones_like(final)
+    d_final[:, :, 0, 0] = 30_000
+    (gradient,) = torch.autograd.grad(final, state, d_final)
+    # The token replaces the first row, and leaves the others.
+    assert gradient[:, :, 0].abs().max() < 1 and torch.equal(gradient[:, :, 1:], d_final[:, :, 1:])

@@ -110,6 +110,12 @@ class SequenceGradients {
       const int token = sequence_.chunk(i / params_.group).first_token;
       zero += 0 * *at(params_.gradients.dg, token, first_head_ + i % params_.group);
     }
+    // The first chunk's update of dS may overflow by itself, and then spoils a whole column.
+    if (params_.d_initial_state.first && threadIdx.x < HEAD_DIM) {
+      for (int head = first_head_; head < first_head_ + params_.group; ++head) {
+        zero += 0 * params_.d_initial_state.at(index_, head)[threadIdx.x];
+      }
+    }
     return sum_over_threads(zero) != 0;
   }
 

@@ -175,7 +175,9 @@ class Consumer {
   __device__ void redo_if_spoilt() {
     // The other warps have stored outputs in this one's columns.
     if constexpr (PASS == Pass::OUTPUTS) staging_.synchronise<Turned::YES>();
-    if (is_finite(state_)) return;
+    const bool has_finite_outputs =
+        Input::DTYPE != Input::F16 || __all_sync(~0u, output_zero_ == 0);
+    if (has_finite_outputs && is_finite(state_)) return;
     const Recurrence recurrence{.inputs = params_.inputs,
                                 .batch = work_.sequence.batch,
                                 .head = work_.head,
@@ -192,6 +194,13 @@ class Consumer {
         if constexpr (PASS == Pass::OUTPUTS) recurrence.write_output(state_, token, params_.out);
       }
     }
+  }
+
+  // P may overflow FP16 and leave the state finite. That spoils every column of a token, so one of
+  // this thread's two will do.
+  __device__ void watch_outputs(const Tokens& out) {
+#pragma unroll
+    for (int j = 0; j < Tokens::COUNT_IN_ROW; ++j) output_zero_ += 0 * out.in_row(0, j);
   }
 
   // Only the reverse sweep rounds anything that has a query's factor.
@@ -241,6 +250,7 @@ class Consumer {
     start_update<OUTPUT_GEMMS>(errors, chunk, stage, factors);
     if constexpr (OUTPUT_GEMMS) {
       wait_for<1>(out);
+      if constexpr (Input::DTYPE == Input::F16) watch_outputs(out);
       staging_.store<Turned::YES>(chunk_rows(params_.out, chunk, work_.head, panel_),
                                   RegisterTile<CHUNK>::of(out));
     }
@@ -351,6 +361,8 @@ class Consumer {
   const int panel_;
   const Staging staging_;
   State state_;
+  // It turns to NaN if an output is not finite.
+  float output_zero_ = 0;
 };
 
 // It is launched with one or two consumer warpgroups, and then the producer's.

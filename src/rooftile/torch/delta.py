@@ -1,5 +1,6 @@
 """The gated delta rule: flash-linear-attention's chunked function, and a decoding step in place."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -173,7 +174,8 @@ def _log_decay(g: torch.Tensor, options: dict[str, Any]) -> torch.Tensor:
         raise ValueError(f"rooftile.torch.{NAME}: use_gate_in_kernel needs A_log")
     if options.get("dt_bias") is not None:
         g = g + options["dt_bias"].float()
-    return -options["A_log"].float().exp() * functional.softplus(g)
+    rates = options["A_log"].float().exp()
+    return _except_nan(lambda logits: -rates * functional.softplus(logits), g)
 
 
 def _beta(beta: torch.Tensor, is_logit: bool, reaches_two: bool) -> torch.Tensor:
@@ -183,7 +185,14 @@ def _beta(beta: torch.Tensor, is_logit: bool, reaches_two: bool) -> torch.Tensor
         )
     if not is_logit:
         return beta
-    return 2 * beta.sigmoid() if reaches_two else beta.sigmoid()
+    shares = _except_nan(torch.sigmoid, beta)
+    return 2 * shares if reaches_two else shares
+
+
+def _except_nan(function: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor) -> torch.Tensor:
+    """A NaN goes round the function, whose backward pass would multiply it by a gradient of zero."""
+    is_nan = x.isnan()
+    return torch.where(is_nan, x, function(x.masked_fill(is_nan, 0)))
 
 
 def _starts(cu_seqlens: torch.Tensor, q: torch.Tensor) -> torch.Tensor:
