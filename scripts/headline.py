@@ -29,7 +29,7 @@ ROWS = {
 # By the values of kernels/llama/notebook.py.
 MODEL_SENTENCES = {
     "generate": "After `convert`, `generate` is {} times as fast as Transformers' best mode, the static cache.",
-    "decoding": "One of its steps reaches {} of the speed of a plain read of the weights.",
+    "decoding": "A decoding step runs at {} of the speed of just reading the weights and the cache.",
     "inference": "The compile backend has {} times Inductor's speed in inference.",
     "training": "In a training step, the compile backend has {} times Inductor's speed.",
 }
