@@ -40,7 +40,8 @@ inline Action mbarrier_wait(const Instruction& in) {
     }
     if (barrier.phase == phase) return Step::Retry;
     thread.set(result, 1);
-    ++thread.block->barriers_ended;
+    // It may order this thread's next store to another block.
+    for (Block& block : thread.block->cluster->blocks) ++block.barriers_ended;
     return Step::Next;
   };
 }
