@@ -340,9 +340,7 @@ def test_models_at_full_depth(tmp_path, catalogue, section_of):
     tables = {"experiments": ran, "whole_models": models, "losses": losses}
     invented.timed(tmp_path, catalogue, "llama", more=tables)
     blocks = section_of("kernels/llama/notebook.py")
-    assert (
-        "1.50 times" in blocks[0]["text"] and "In a training step it has 0.98" in blocks[0]["text"]
-    )
+    assert "1.50 times" in blocks[0]["text"] and "compile backend has 0.98" in blocks[0]["text"]
     assert "in inference" not in blocks[0]["text"]
     assert of_kind(blocks, "table")[0]["rows"][2][-1] == "2.0"
     assert "llama.losses" in [each["item"] for each in of_kind(blocks, "figure")]
