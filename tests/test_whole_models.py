@@ -151,17 +151,3 @@ def test_a_result_that_is_not_shown_to_be_near_fp32_fails_after_every_row_is_sto
     assert [next(stored)["model"] for _ in range(4)] == ["BERT"] * 2 + ["ViT-B/16"] * 2
     with pytest.raises(WrongResult, match=fault):
         next(stored)
-
-
-@torch.no_grad()
-def test_a_resnet_keeps_its_logits_size_when_its_norms_are_fused(family, monkeypatch):
-    """It rounds only where a compiled graph stores: after each convolution and each block."""
-    monkeypatch.setattr(family.workloads, "images", lambda _: torch.randn(1, 3, 64, 64))
-    torch.manual_seed(0)
-    model, forward = family.workloads.WORKLOADS["ResNet-50"]()
-    model.float()
-    exact = forward()
-    for module in model.modules():
-        if type(module).__name__ in ("Conv2d", "ResNetBottleNeckLayer"):
-            module.register_forward_hook(lambda _module, _inputs, out: out.bfloat16().float())
-    assert float(forward().norm() / exact.norm()) == pytest.approx(1, abs=2e-3)

@@ -209,7 +209,7 @@ def _output(model: torch.nn.Module, forward: Callable[[], torch.Tensor]) -> torc
 
 def compiled(name: str) -> Rows:
     """Our backend beside Inductor, with the same options. They share the model and its optimizer."""
-    # cuDNN's plans are kept by this flag too, so none that it guesses while compiling is used later.
+    # PyTorch caches cuDNN's plans by this flag, so those chosen untimed while compiling are not reused.
     torch.backends.cudnn.allow_tf32 = True
     torch.manual_seed(0)
     with torch.device(DEVICE):

@@ -97,7 +97,7 @@ def _ratios(row: Mapping[str, Any], rivals: Sequence[Mapping[str, Any]]) -> Obse
 
 
 def _rows(contest: str, models: Models, lab: Lab) -> Iterator[Observation]:
-    """They are checked at the end, so that a wrong result is stored with all the others."""
+    """Our rows are checked after the last is given, so that a wrong result is stored with all the others."""
     tasks = [partial(_task, contest, *arguments) for arguments in models]
     results = list(lab.in_turns(tasks))
     ours = []

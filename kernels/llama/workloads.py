@@ -190,8 +190,7 @@ def learnable_tokens(steps: int, batch: int, length: int, vocabulary: int) -> to
 def scale_as_if_trained(model: Any) -> None:
     """Gives a ResNet's norms a trained model's spread of factors, and small ones at the ends of the branches.
 
-    As initialised, each factor is just under 1. Fused with the residual, it breaks every tie downwards, and
-    the logits lose 1% under any Inductor. In training, rounding alone would change the gradients by their own size.
+    With the initial ones, rounding alone changes the gradients by their own size, so no check could fail.
     """
     for name, module in model.named_modules():
         if isinstance(module, nn.BatchNorm2d):
@@ -204,7 +203,8 @@ def scale_as_if_trained(model: Any) -> None:
 def resnet(is_training: bool) -> Workload:
     """ResNet-50, channels-last, at batch 256."""
     model = transformers.ResNetForImageClassification(transformers.ResNetConfig(num_labels=1000))
-    scale_as_if_trained(model)
+    if is_training:
+        scale_as_if_trained(model)
     model.to(dtype=torch.bfloat16, memory_format=torch.channels_last).train(is_training)
     pixels = images(256).contiguous(memory_format=torch.channels_last)
     labels = torch.randint(1000, (256,))

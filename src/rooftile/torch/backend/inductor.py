@@ -30,6 +30,7 @@ from rooftile.torch.backend import (
     norms,
     recomputing,
     rotary,
+    rounding,
     tables,
 )
 from rooftile.torch.backend.decisions import forgotten_on_error, note_left
@@ -111,6 +112,7 @@ class AtenPass(Pass):
     """For each forward and backward graph."""
 
     def rewrite(self, graph: Graph) -> None:
+        rounding.mark(graph)
         if _changes_stream(graph):
             note_left("graph", [], "it changes the CUDA stream")
             return
