@@ -94,8 +94,14 @@ attention_capped_backward:
   gpus: &h100 [h100_sxm]
 
 attention_masked:
-  says: On five shapes with a boolean mask, attention's two passes are on average at least 5% faster than the fastest library.
-  of: { <<: *sweep, where: { <<: *cold, problem: "attention_?wd_bf16_masked" }, rows: 10 }
+  says: On five shapes with a boolean mask, forward attention is on average at least 5% faster than the fastest library.
+  of: { <<: *sweep, where: { <<: *cold, problem: attention_fwd_bf16_masked }, rows: 5 }
+  at_least: 1.05
+  gpus: *hopper
+
+attention_masked_backward:
+  says: On five shapes with a boolean mask, attention's backward pass is on average at least 5% faster than the fastest library.
+  of: { <<: *sweep, where: { <<: *cold, problem: attention_bwd_bf16_masked }, rows: 5 }
   at_least: 1.05
   gpus: *h100
 
