@@ -15,11 +15,16 @@ from rooftile_kernels.delta.recurrence import Tokens  # noqa: E402
 
 
 @dataclass(frozen=True)
-class ShortRows(Forward):
-    """A value over the norm of its key is past FP16, though every result is within it."""
+class OneDataset(Forward):
+    DATASET = "random"
 
     def datasets(self, case):
-        return ["random"]
+        return [self.DATASET]
+
+
+@dataclass(frozen=True)
+class ShortRows(OneDataset):
+    """A value over the norm of its key is past FP16, though every result is within it."""
 
     def inputs(self, xp, rng, case, dataset):
         inputs = dict(super().inputs(xp, rng, case, dataset))
@@ -38,11 +43,8 @@ class ShortRowsBackward(ShortRows, Backward):
 
 
 @dataclass(frozen=True)
-class LateNan(Forward):
+class LateNan(OneDataset):
     """Each head but the last has one NaN, in another input. The token is in the last chunk, or the first."""
-
-    def datasets(self, case):
-        return ["random"]
 
     def inputs(self, xp, rng, case, dataset):
         inputs = dict(super().inputs(xp, rng, case, dataset))
@@ -61,11 +63,10 @@ class LateNan(Forward):
 
 
 @dataclass(frozen=True)
-class PastFp16(Forward):
+class PastFp16(OneDataset):
     """In some columns the state or a token's update is past FP16, though the outputs are within it."""
 
-    def datasets(self, case):
-        return ["no_decay"]
+    DATASET = "no_decay"
 
     def inputs(self, xp, rng, case, dataset):
         inputs = dict(super().inputs(xp, rng, case, dataset))
@@ -75,10 +76,11 @@ class PastFp16(Forward):
         return inputs | {"v": encode(xp, values, "f16"), "scale": 1 / 16}
 
     def _noise(self, xp, arrays, exact):
-        """The chunks that measure it would overflow, and it is linear in these two."""
+        """The chunks that measure it would overflow, and most results are linear in these two."""
         smaller = arrays | {name: arrays[name] / 256 for name in ("v", "initial_state")}
         noise = super()._noise(xp, smaller, self.exact(xp, smaller))
-        return {name: 256 * noise[name] for name in exact}
+        unscaled = ("dv", "d_initial_state")
+        return {name: noise[name] * (1 if name in unscaled else 256) for name in exact}
 
 
 @dataclass(frozen=True)
@@ -89,13 +91,6 @@ class PastFp16Backward(PastFp16, Backward):
         inputs["grad"] = encode(xp, decode(xp, inputs["grad"], "f16") / 64, "f16")
         inputs["d_final_state"] /= 256
         return inputs
-
-    def _noise(self, xp, arrays, exact):
-        """As in the forward pass, but two of the gradients do not depend on the values."""
-        smaller = arrays | {name: arrays[name] / 256 for name in ("v", "initial_state")}
-        noise = Backward._noise(self, xp, smaller, self.exact(xp, smaller))
-        unscaled = ("dv", "d_initial_state")
-        return {name: noise[name] * (1 if name in unscaled else 256) for name in exact}
 
 
 STATEFUL = {"packed": True, "has_initial_state": True, "has_final_state": True}

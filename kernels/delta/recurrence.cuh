@@ -33,6 +33,12 @@ __device__ void each_element(State& state, int panel, auto visit) {
   }
 }
 
+// To a (key, value) matrix.
+__device__ inline void write_state(float* to, State& state, int panel) {
+  each_element(state, panel,
+               [&](float element, int key, int value) { to[key * HEAD_DIM + value] = element; });
+}
+
 // The sums down this thread's two columns of the state. `term` takes an accumulator's index.
 __device__ RowPair sum_columns(auto term) {
   RowPair sums{};

@@ -207,9 +207,7 @@ class SequenceGradients {
       dg = gate_gradient;
     }
     if (!params_.d_initial_state.first) return;
-    float* to = params_.d_initial_state.at(index_, head);
-    each_element(state, threadIdx.x / WARPGROUP,
-                 [&](float element, int key, int value) { to[key * HEAD_DIM + value] = element; });
+    write_state(params_.d_initial_state.at(index_, head), state, threadIdx.x / WARPGROUP);
   }
 
   // Takes the state's gradient through a token, and gives v . dv.

@@ -176,7 +176,7 @@ class Consumer {
     // The other warps have stored outputs in this one's columns.
     if constexpr (PASS == Pass::OUTPUTS) staging_.synchronise<Turned::YES>();
     const bool has_finite_outputs =
-        Input::DTYPE != Input::F16 || __all_sync(~0u, output_zero_ == 0);
+        Input::DTYPE != Input::F16 || __all_sync(~0u, output_check_ == 0);
     if (has_finite_outputs && is_finite(state_)) return;
     const Recurrence recurrence{.inputs = params_.inputs,
                                 .batch = work_.sequence.batch,
@@ -200,7 +200,7 @@ class Consumer {
   // this thread's two will do.
   __device__ void watch_outputs(const Tokens& out) {
 #pragma unroll
-    for (int j = 0; j < Tokens::COUNT_IN_ROW; ++j) output_zero_ += 0 * out.in_row(0, j);
+    for (int j = 0; j < Tokens::COUNT_IN_ROW; ++j) output_check_ += 0 * out.in_row(0, j);
   }
 
   // Only the reverse sweep rounds anything that has a query's factor.
@@ -348,9 +348,7 @@ class Consumer {
         to[(HEAD_DIM + value) * HEAD_DIM + key] = element;
       });
     } else if (to) {
-      each_element(state_, panel_, [&](float element, int key, int value) {
-        to[key * HEAD_DIM + value] = element;
-      });
+      write_state(to, state_, panel_);
     }
   }
 
@@ -361,8 +359,8 @@ class Consumer {
   const int panel_;
   const Staging staging_;
   State state_;
-  // It turns to NaN if an output is not finite.
-  float output_zero_ = 0;
+  // Zero times each output, added up. It is NaN if one of them was not finite.
+  float output_check_ = 0;
 };
 
 // It is launched with one or two consumer warpgroups, and then the producer's.

@@ -20,7 +20,7 @@ class ClusterSums {
   // Each warp gives its sums to every block. At most two may be sent and not yet received.
   __device__ void send(Pair own) {
     const unsigned area = sent_++ % AREAS;
-    own = among_lanes(own);
+    own = Team::among_lanes(own, 32, added);
     if (threadIdx.x == 0) barrier_expect(barrier(area), count() * sizeof(Pair));
     const Pair* slot = slots(area) + cluster_rank() * (blockDim.x / 32) + threadIdx.x / 32;
     const int block = threadIdx.x % 32;
@@ -36,7 +36,7 @@ class ClusterSums {
     for (int warp = threadIdx.x % 32; warp < count(); warp += 32) {
       sums = added(sums, slots(area)[warp]);
     }
-    return among_lanes(sums);
+    return Team::among_lanes(sums, 32, added);
   }
 
  private:
@@ -47,14 +47,6 @@ class ClusterSums {
   __device__ int count() const { return parts_ * (blockDim.x / 32); }
 
   __device__ static Pair added(Pair a, Pair b) { return {a.at[0] + b.at[0], a.at[1] + b.at[1]}; }
-
-  __device__ static Pair among_lanes(Pair own) {
-#pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2) {
-      own = added(own, reducers::shuffle_xor(own, distance));
-    }
-    return own;
-  }
 
   __device__ static Pair* slots(unsigned area) {
     __shared__ Pair of_warps[AREAS][MOST_PARTS * MOST_THREADS / 32];
