@@ -89,9 +89,15 @@ CASES = {
     ),
     "backward": ("bwd_bf16_causal", sized(1, 200, 150, 2, 1, 72), "backward", 2),
     "backward, one tile of keys": ("bwd_bf16", sized(2, 150, 77, 2, 1, 24), "backward", 1),
-    "backward, queries that see no key": (
+    "backward short, queries that see no key": (
         "bwd_bf16_causal",
         sized(1, 200, 40, 2, 2, 64),
+        "backward",
+        1,
+    ),
+    "backward, queries that see no key": (
+        "bwd_bf16_causal",
+        sized(1, 300, 40, 2, 2, 64),
         "backward",
         1,
     ),
@@ -109,7 +115,8 @@ CASES = {
     ),
 }
 
-EVERYTHING = "padded windowed looks_ahead sloped capped has_sinks"
+UNPADDED = "windowed looks_ahead sloped capped has_sinks"
+EVERYTHING = f"padded {UNPADDED}"
 SHARED_BY_HEADS = {"mask_heads": 1}
 OF_KEYS_ALONE = {"mask_heads": 1, "mask_queries": 1}
 # After a problem's name come its other fields: a mask's type, or those that are true.
@@ -148,6 +155,37 @@ CASES |= {
         1,
     ),
     "everything": (f"fwd_f16_causal f32 {EVERYTHING}", sized(3, 200, 300, 2, 1, 64), "auto", 2),
+    "short under a bias": (
+        "fwd_bf16 bf16",
+        {**sized(2, 49, 49, 2, 2, 32), "mask_batch": 1},
+        "auto",
+        2,
+    ),
+    "short under a mask of keys": (
+        "fwd_f16 u8",
+        {**sized(2, 150, 150, 1, 1, 64), **OF_KEYS_ALONE},
+        "auto",
+        2,
+    ),
+    "short with everything": (
+        f"fwd_bf16_causal f32 {UNPADDED}",
+        sized(2, 100, 140, 2, 1, 40),
+        "auto",
+        2,
+    ),
+    "backward short": ("bwd_bf16_causal", sized(2, 100, 120, 2, 1, 64), "backward", 2),
+    "backward short under a mask of keys": (
+        "bwd_f16 u8",
+        {**sized(2, 49, 49, 2, 2, 32), **OF_KEYS_ALONE},
+        "backward",
+        2,
+    ),
+    "backward short with everything": (
+        f"bwd_bf16_causal f32 {UNPADDED}",
+        {**sized(2, 70, 77, 2, 1, 24), "v_head_size": 56},
+        "backward",
+        2,
+    ),
     "mma with everything": (
         f"fwd_bf16_causal bf16 {EVERYTHING}",
         {**sized(3, 140, 200, 2, 1, 64), "v_head_size": 24},

@@ -66,7 +66,7 @@ SWEEP = [sweep(length, head_size) for head_size in (64, 128, 256) for length in 
 HEADLINE = sweep(4096, 128)
 PACKED = sized(12, TOKENS, TOKENS, 32, 8, 128)
 # One key, one query, more queries than keys, lengths just past a tile, short heads, many waves, and
-# one block of keys.
+# three short sequences.
 FORWARD_PROBES = [
     sized(1, 1, 1, 1, 1, 64),
     sized(2, 3, 777, 8, 2, 128),
@@ -78,9 +78,11 @@ FORWARD_PROBES = [
     sized(3, 1537, 1537, 16, 16, 64),
     sized(7, 380, 633, 16, 4, 64),
     sized(3, 128, 128, 4, 2, 64),
+    sized(5, 49, 49, 3, 3, 32),
+    sized(3, 100, 77, 4, 2, 40),
 ]
-# For a problem with a feature: few queries, the largest head, a short head, and many waves.
-FEATURE_PROBES = [FORWARD_PROBES[index] for index in (1, 3, 4, 8)]
+# For a problem with a feature: few queries, the largest head, a short head, many waves, and short sequences.
+FEATURE_PROBES = [FORWARD_PROBES[index] for index in (1, 3, 4, 8, 10, 11)]
 # DeepSeek's heads, a larger one in V, the furthest apart, and few queries.
 UNEQUAL_HEADS = [
     {**sized(2, 300, 421, 4, 2, 192), "v_head_size": 128},

@@ -35,6 +35,7 @@ class MaskPath(IntEnum):
     NONE = 0
     DIRECT = 1
     STAGED = 2
+    UNLISTED = 3
 
 
 class Form(NamedTuple):
@@ -67,6 +68,15 @@ class Form(NamedTuple):
             return self
         dims = next(dims for dims in EVEN_DIMS if dims.head >= self.dims.head)
         return self._replace(dims=dims, mask=min(self.mask, MaskPath.DIRECT))
+
+    @property
+    def unlisted(self) -> "Form":
+        """For short sequences, where listing the blocks that a mask leaves takes longer than the blocks do."""
+        return self._replace(mask=MaskPath.UNLISTED) if self.mask else self
+
+    @property
+    def has_lists(self) -> bool:
+        return self.mask in (MaskPath.DIRECT, MaskPath.STAGED)
 
     @property
     def headless(self) -> "Form":

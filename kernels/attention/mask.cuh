@@ -2,7 +2,8 @@
 //
 // A boolean mask adds 0 or -inf. Wherever -inf is added, the score is replaced, so NaN behind a
 // mask is gone. If MASK is 1, each thread loads its own values, whatever their type and strides. If
-// it is 2, TMA stages them: see staged_mask.cuh.
+// it is 2, TMA stages them: see staged_mask.cuh. 3 is as 1, but no kernel has listed the blocks
+// that the mask leaves, so all are taken.
 #pragma once
 
 #include <rooftile/fragment.cuh>
@@ -10,6 +11,7 @@
 #include "attention.cuh"
 
 constexpr bool STAGED_MASK = MASK == 2;
+constexpr bool LISTED = MASK == 1 || MASK == 2;
 
 __device__ inline float as_bias(uint8_t is_seen) { return is_seen ? 0.f : -INFINITY; }
 __device__ inline float as_bias(Element value) { return float(value); }
@@ -202,7 +204,7 @@ __device__ void add_lines(const Attention& attention, AccumulatorFragment<Column
   }
 }
 
-// One of a tile's blocks, as an entry of its list. Unless there is a MASK, a tile takes all its
+// One of a tile's blocks, as an entry of its list. Unless they are LISTED, a tile takes all its
 // blocks in turn and has no list.
 struct Block {
   static constexpr uint32_t HAS_VALUES = 1;

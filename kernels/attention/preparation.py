@@ -72,7 +72,7 @@ def _close_function(dtype: str) -> Function:
 def preparation_variants(form: Form, tiling: Tiling) -> Iterator[Function]:
     if form.is_ragged:
         yield COUNT_TILES
-    if form.mask:
+    if form.has_lists:
         yield _list_function(form, tiling)
         yield _close_function(form.dtype)
 
@@ -94,7 +94,7 @@ class Preparation:
         else:
             self.heads *= work.batches
         self.sequences = self._count_tiles()
-        self.lists = self._allocate_lists() if form.mask else _NO_LISTS
+        self.lists = self._allocate_lists() if form.has_lists else _NO_LISTS
         self._copy: Pointer | None = None
         self.mask_map = self._staged_mask() if form.mask == MaskPath.STAGED else None
 
@@ -178,7 +178,7 @@ class Preparation:
 
     def list_blocks(self, order: Struct, attention: Struct, *, keeps_hidden: bool = False) -> None:
         """Adds the launches that write `lists`, if there is a mask. `order` is the tiled kernel's own."""
-        if not self._form.mask:
+        if not self._form.has_lists:
             return
         work = self._work
         slabs = SLABS if work.mask_strides[2] else 1

@@ -41,6 +41,9 @@ HOPPER_TILES = {
 }
 # For sequences that fit in one block of keys, where a persistent block would mostly wait for its own loads.
 SHORT_TILE = Tile(64, 128, 1, 1)
+# Under a mask, for up to so many tokens. Its narrower blocks leave registers for the mask's values.
+SHORT_MASKED_TILE = Tile(64, 64, 1, 2)
+MOST_SHORT_MASKED_TOKENS = 192
 # The persistent tiles of 80 keys are quicker on the lengths that need them.
 SUITED_TO_80 = (65, 80)
 # A tile's start and end take as long as this many keys.
@@ -101,15 +104,21 @@ def specialised(work: Work, **switches: bool) -> Plan:
     return launches.specialised(work, tile_of(work), **switches)
 
 
-def _has_short_tile(form: Form) -> bool:
-    return form.dims == Dims(64, 64) and not (form.is_general or form.is_ragged)
+def _short_tile(form: Form) -> Tile | None:
+    if form.dims != Dims(64, 64) or form.is_ragged:
+        return None
+    if form.mask:
+        return SHORT_MASKED_TILE
+    return None if form.is_general else SHORT_TILE
 
 
 def _is_short(work: Work) -> bool:
     keys = work.case["keys"]
+    tokens = max(work.case["queries"], keys)
+    if work.form.mask:
+        return tokens <= MOST_SHORT_MASKED_TOKENS
     least, most = SUITED_TO_80
-    is_one_block = work.case["queries"] <= SHORT_TILE.keys and keys <= SHORT_TILE.keys
-    return _has_short_tile(work.form) and is_one_block and not least <= keys <= most
+    return tokens <= SHORT_TILE.keys and not least <= keys <= most
 
 
 def auto_variants(problem: Forward, form: Form, target: str) -> Iterator[Function]:
@@ -121,8 +130,8 @@ def auto_variants(problem: Forward, form: Form, target: str) -> Iterator[Functio
     if target == "sm_90a" and not isinstance(problem, Decode):
         for tile in tiles_of(form):
             yield from launches.specialised_variants(form, tile)
-        if _has_short_tile(form):
-            yield launches.wgmma_tma_function(form, SHORT_TILE)
+        if short_tile := _short_tile(form):
+            yield launches.wgmma_tma_function(form, short_tile)
 
 
 def auto(work: Work) -> Plan:
@@ -131,8 +140,9 @@ def auto(work: Work) -> Plan:
         return decode(work)
     if work.hardware.target != "sm_90a":
         return launches.mma(work)
-    if _is_short(work):
-        return launches.wgmma_tma(work, SHORT_TILE)
+    short_tile = _short_tile(work.form)
+    if short_tile and _is_short(work):
+        return launches.wgmma_tma(work, short_tile)
     return specialised(work)
 
 

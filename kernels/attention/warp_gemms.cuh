@@ -32,6 +32,40 @@ __device__ void copy_keys(uint32_t to, const Element* from, int64_t stride, Toke
   }
 }
 
+// Sixteen columns of accumulators, from a 16 x 16 fragment of B.
+__device__ void multiply(auto& d, int first_column, const uint32_t (&a)[4],
+                         const uint32_t (&b)[4]) {
+#pragma unroll
+  for (int j = 0; j < 2; ++j)
+    multiply_add(d.group(first_column + 8 * j), a, {b[2 * j], b[2 * j + 1]});
+}
+
+// Adds to the dot products with the heads that lie from `rows` on. `a` is one step of 16 elements.
+template <int Rows>
+__device__ void multiply_by_rows(AccumulatorFragment<Rows>& products, const uint32_t (&a)[4],
+                                 uint32_t rows, int step) {
+  const int lane = threadIdx.x % 32;
+#pragma unroll
+  for (int row = 0; row < Rows; row += 16) {
+    uint32_t b[4];
+    ldmatrix_x4(b, rows + chunk_offset(row + lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2));
+    multiply(products, row, a, b);
+  }
+}
+
+// Adds the 16 heads that lie from `rows` on, by their weights.
+template <int Columns>
+__device__ void add_rows(AccumulatorFragment<Columns>& sums, const uint32_t (&weights)[4],
+                         uint32_t rows, int first_column = 0) {
+  const int lane = threadIdx.x % 32;
+#pragma unroll
+  for (int column = 0; column < Columns; column += 16) {
+    uint32_t b[4];
+    ldmatrix_x4_trans(b, rows + chunk_offset(lane % 16, (first_column + column) / 8 + lane / 16));
+    multiply(sums, column, weights, b);
+  }
+}
+
 struct WarpGemms {
   uint32_t q[HEAD_DIM / 16][4];
   OutputFragment output = {};
@@ -46,27 +80,12 @@ struct WarpGemms {
               : 0;
   }
 
-  // Sixteen columns of accumulators, from a 16 x 16 fragment of B.
-  __device__ static void multiply(auto& d, int first_column, const uint32_t (&a)[4],
-                                  const uint32_t (&b)[4]) {
-#pragma unroll
-    for (int j = 0; j < 2; ++j)
-      multiply_add(d.group(first_column + 8 * j), a, {b[2 * j], b[2 * j + 1]});
-  }
-
   // One block of keys. `hook` turns its dot products into scores, and masks them.
   template <int Keys>
   __device__ void attend(uint32_t k, uint32_t v, Softmax& softmax, auto hook) {
-    const int lane = threadIdx.x % 32;
     AccumulatorFragment<Keys> scores = {};
-    uint32_t b[4];
 #pragma unroll
-    for (int step = 0; step < HEAD_DIM / 16; ++step)
-#pragma unroll
-      for (int key = 0; key < Keys; key += 16) {
-        ldmatrix_x4(b, k + chunk_offset(key + lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2));
-        multiply(scores, key, q[step], b);
-      }
+    for (int step = 0; step < HEAD_DIM / 16; ++step) multiply_by_rows(scores, q[step], k, step);
     hook(scores);
     softmax.exponentiate(scores);
     softmax.rescale(output);
@@ -74,10 +93,6 @@ struct WarpGemms {
     weights.round(scores);
 #pragma unroll
     for (int key = 0; key < Keys; key += 16)
-#pragma unroll
-      for (int column = 0; column < HEAD_DIM; column += 16) {
-        ldmatrix_x4_trans(b, v + chunk_offset(key + lane % 16, column / 8 + lane / 16));
-        multiply(output, column, weights.steps[key / 16], b);
-      }
+      add_rows(output, weights.steps[key / 16], v + key * KEY_BYTES);
   }
 };

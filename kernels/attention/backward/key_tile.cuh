@@ -25,6 +25,34 @@ struct Seeing {
   }
 };
 
+// One head of `count` neighbouring tokens.
+struct HeadRows {
+  int batch;
+  int head;
+  int token;
+  int count;
+
+  // A warp's gradients of 16 of them. `row` is the one that is this thread's first half.
+  template <int Dim>
+  __device__ void store(const Heads<Element>& array, int row, int head_size,
+                        const AccumulatorFragment<Dim>& gradient, float factor,
+                        FiniteCheck& check) const {
+#pragma unroll
+    for (int i = 0; i < Dim / 16; ++i) {
+      const int half = i % 2;
+      const int first_column = i / 2 * 32;
+      const int column = first_column + threadIdx.x % 4 * 8;
+      Vector<uint32_t, 4> words = rounded_pairs(gradient, half, first_column, factor);
+      check.see(words);
+      transpose_among_four(words.at);
+      if (row + 8 * half < count && column < head_size)
+        store_vector(
+            reinterpret_cast<uint32_t*>(array.at(batch, token + row + 8 * half, head) + column),
+            words);
+    }
+  }
+};
+
 // One block of TILE_M queries, in one head.
 struct Step {
   int block;
@@ -133,24 +161,7 @@ struct KeyTile {
     return (int64_t(batch) * attention.heads + head) * slots + first_slot + block;
   }
 
-  template <int Dim>
-  __device__ void store(const Heads<Element>& array, int row, int head_size,
-                        const AccumulatorFragment<Dim>& gradient, float factor,
-                        FiniteCheck& check) const {
-#pragma unroll
-    for (int i = 0; i < Dim / 16; ++i) {
-      const int half = i % 2;
-      const int first_column = i / 2 * 32;
-      const int column = first_column + threadIdx.x % 4 * 8;
-      Vector<uint32_t, 4> words = rounded_pairs(gradient, half, first_column, factor);
-      check.see(words);
-      transpose_among_four(words.at);
-      if (row + 8 * half < rows && column < head_size)
-        store_vector(
-            reinterpret_cast<uint32_t*>(array.at(batch, token + row + 8 * half, kv_head) + column),
-            words);
-    }
-  }
+  __device__ HeadRows heads() const { return {batch, kv_head, token, rows}; }
 };
 
 // Numbers the tiles. A head's first keys go first, since under a causal mask they take longest.

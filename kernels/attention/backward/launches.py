@@ -14,6 +14,8 @@ from ..head_maps import plain_map, ragged_map
 from ..preparation import Preparation, Tiling, preparation_variants
 from ..shared_memory import SharedMemory
 from ..work import Work
+from . import short
+from .sinks import sinks_function, sinks_gradient
 
 HERE = Path(__file__).parent
 STAGES = 2
@@ -22,7 +24,6 @@ CONSUMER_WARPS = 8
 KEY_TILE_BYTES = 64
 # For query_rows.cu, in which a thread has 8 elements.
 ROW_THREADS = 256
-SINKS_THREADS = 1024
 # A cluster of so many blocks may share a tile's steps.
 SPLITS = (1, 2, 4, 8)
 # In steps: the time for a block to start and end, and that for a cluster to join its sums.
@@ -119,13 +120,6 @@ def _gemms_function(form: Form, deterministic: bool, is_split: bool) -> Function
     )
 
 
-@cache
-def _sinks_function(form: Form) -> Function:
-    return form.even.headless.function(
-        "attention_sinks_gradient", HERE / "sinks.cu", "MUFU.EX2", THREADS=SINKS_THREADS
-    )
-
-
 def backward_variants(
     problem: Forward, form: Form, target: str, *, deterministic: bool = False
 ) -> Iterator[Function]:
@@ -138,7 +132,8 @@ def backward_variants(
         yield _gemms_function(form, deterministic, True)
     yield _rows_function(form, "attention_round_dq")
     if problem.has_sinks:
-        yield _sinks_function(form)
+        yield sinks_function(form)
+    yield from short.variants(form)
 
 
 def _splits(work: Work, tiles: int) -> int:
@@ -202,8 +197,7 @@ class _Backward:
 
     def plan(self) -> Plan:
         launches = [self._make_row_terms(), self._gemms(), self._round_dq()]
-        if self._work.problem.has_sinks:
-            launches.append(self._sinks_gradient())
+        launches += sinks_gradient(self._work, self._row_terms, self._before.sequences)
         return self._before.plan(*launches)
 
     def _over_rows(self, symbol: str, params: Struct) -> Launch:
@@ -237,22 +231,6 @@ class _Backward:
             attention=self._work.attention(out="dq"),
         )
         return self._over_rows("attention_round_dq", params)
-
-    def _sinks_gradient(self) -> Launch:
-        work = self._work
-        params = Struct(
-            dsinks=Pointer("dsinks"),
-            row_terms=self._row_terms,
-            sequences=self._before.sequences,
-            attention=work.attention(out="o"),
-        )
-        return Launch(
-            _sinks_function(work.form),
-            grid=(work.case["heads"],),
-            block=(SINKS_THREADS,),
-            arguments=(params,),
-            dependent=True,
-        )
 
     def _order(self) -> Struct:
         """The KeyOrder of key_tile.cuh. A head's tiles run together, and so share Q and dQ in L2."""
@@ -332,4 +310,4 @@ def backward(work: Work, *, deterministic: bool = False) -> Plan | Unsupported:
         return Unsupported("the backward pass needs at least one query and one key")
     if work.batches * work.case["heads"] * work.case["queries"] > LONGEST:
         return Unsupported(f"the backward pass takes at most {LONGEST:,} queries in all heads")
-    return _Backward(work, deterministic).plan()
+    return short.plan(work) if short.suits(work) else _Backward(work, deterministic).plan()

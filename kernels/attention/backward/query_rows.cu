@@ -3,6 +3,7 @@
 // of which a head uses as many whole groups of 32 as it needs.
 
 #include "../sequences.cuh"
+#include "row_term.cuh"
 #include "slow_gradients.cuh"
 
 constexpr int LANES = HEAD_DIM / 8;
@@ -62,14 +63,11 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   grid_dependency_wait();
   grid_launch_dependents();
   const bool is_query = place.is_query(params.sequences);
-  float term = 0.f;
-  if (is_query && place.column < attention.v_head_size) {
-    const auto result = Packed<Element, 8>::load(place.in(attention.out));
-    const auto gradient = Packed<Element, 8>::load(place.in(params.grad));
-#pragma unroll
-    for (int i = 0; i < 8; ++i) term = fmaf(result.number(i), gradient.number(i), term);
-  }
-  for (int lanes = 1; lanes < LANES; lanes *= 2) term += __shfl_xor_sync(~0u, term, lanes);
+  float part = 0.f;
+  if (is_query && place.column < attention.v_head_size)
+    part = part_of_row_term(Packed<Element, 8>::load(place.in(attention.out)),
+                            Packed<Element, 8>::load(place.in(params.grad)));
+  const float term = row_term<LANES>(part);
   if (is_query && place.column == 0) params.row_terms[place.row] = term;
   for (int column : {place.column / 2, place.column / 2 + HEAD_DIM / 2})
     if (is_query && params.dq_sums && column / 32 * 32 < attention.head_size)

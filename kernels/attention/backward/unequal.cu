@@ -124,8 +124,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     const KeyTile done = release_tile(keys);
     FiniteCheck check;
     if (!SPLIT || join_cluster(params.splits, warp, consumer.dk, consumer.dv)) {
-      done.store(attention.out, row, attention.head_size, consumer.dk, attention.scale, check);
-      done.store(params.dv, row, attention.v_head_size, consumer.dv, 1.f, check);
+      done.heads().store(attention.out, row, attention.head_size, consumer.dk, attention.scale,
+                         check);
+      done.heads().store(params.dv, row, attention.v_head_size, consumer.dv, 1.f, check);
     }
     repair_keys<true, true>(params, done, 16 * warp, check);
     if (SPLIT) break;

@@ -64,7 +64,7 @@ class Consumer {
       const KeyTile done = release_tile(keys_);
       FiniteCheck check;
       if (!SPLIT || join_cluster(params_.splits, warp_, dv))
-        done.store(params_.dv, row(), attention_.v_head_size, dv, 1.f, check);
+        done.heads().store(params_.dv, row(), attention_.v_head_size, dv, 1.f, check);
       repair_keys<false, true>(params_, done, first_row(), check);
       if (SPLIT) break;
     }
@@ -79,7 +79,8 @@ class Consumer {
       const KeyTile done = release_tile(keys_);
       FiniteCheck check;
       if (!SPLIT || join_cluster(params_.splits, warp_, dk))
-        done.store(attention_.out, row(), attention_.head_size, dk, attention_.scale, check);
+        done.heads().store(attention_.out, row(), attention_.head_size, dk, attention_.scale,
+                           check);
       repair_keys<true, false>(params_, done, first_row(), check);
       if (SPLIT) break;
     }

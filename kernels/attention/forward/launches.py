@@ -160,14 +160,15 @@ def _maps(work: Work, tile: Tile, before: Preparation) -> Struct:
 
 
 def wgmma_tma_function(form: Form, tile: Tile) -> Function:
-    return _hopper_function(form, "wgmma_tma", tile)
+    return _hopper_function(form.unlisted, "wgmma_tma", tile)
 
 
 def wgmma_tma(work: Work, tile: Tile) -> Plan:
-    shared = _shared_memory(work.form, tile)
-    before, params = _prepared(work, work.form, tile.tiling)
+    form = work.form.unlisted
+    shared = _shared_memory(form, tile)
+    before, params = _prepared(work, form, tile.tiling)
     launch = Launch(
-        wgmma_tma_function(work.form, tile),
+        wgmma_tma_function(form, tile),
         grid=(work.tiles(tile.queries),),
         block=(2 * tile.queries,),
         arguments=(Struct(maps=_maps(work, tile, before)) | params,),

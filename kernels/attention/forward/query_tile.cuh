@@ -30,12 +30,13 @@ struct QueryTile {
 #endif
 
   __device__ Block block(int number) const {
-    return {MASK ? list[1 + number] : number << Block::FLAG_BITS};
+    if (LISTED) return {list[1 + number]};
+    return {number << Block::FLAG_BITS | (MASK ? Block::HAS_VALUES : 0)};
   }
 
   // Where that block starts, counted from `first_key`.
   __device__ int start_of(int number) const {
-    return (MASK ? block(number).index() : number) * TILE_N;
+    return (LISTED ? block(number).index() : number) * TILE_N;
   }
 
   // `row` is the tile's row that is this thread's first half.
@@ -130,8 +131,10 @@ struct TileOrder {
     const int slot = sections.slots - 1 - rank;
     QueryTile tile = in_slot(attention, batch, head, slot);
 #if MASK
-    tile.list = lists.of(batch, head, slot);
-    tile.blocks = tile.list[0];
+    if (LISTED) {
+      tile.list = lists.of(batch, head, slot);
+      tile.blocks = tile.list[0];
+    }
 #endif
     return tile;
   }

@@ -6,7 +6,7 @@
 
 #include "warpgroup_gemms.cuh"
 
-static_assert(!RAGGED && !CAPPED && !MASK, "this step of the ladder takes only plain batches");
+static_assert(!RAGGED && !LISTED, "no kernel runs ahead of this one");
 
 struct WgmmaTmaParams {
   Maps maps;
@@ -51,7 +51,11 @@ extern "C" __global__ void __launch_bounds__(128 * CONSUMERS, BLOCKS_PER_SM)
 #pragma unroll 1
   for (int block = 0; block < tile.blocks; ++block) {
     start(block + 1);
-    gemms.attend(output, softmax, [&](auto& scores) { visible.mask(scores, block * TILE_N); });
+    gemms.attend(output, softmax, [&](auto& scores) {
+      apply_cap(attention, scores);
+      tile.add_mask(attention, scores, row, tile.block(block));
+      visible.mask(scores, block * TILE_N);
+    });
   }
   FiniteCheck check;
   tile.store(attention, row, softmax, output, check);
