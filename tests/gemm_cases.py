@@ -7,7 +7,7 @@ from rooftile.catalogue.families import Catalogue
 CATALOGUE = Catalogue([ROOT / "kernels"])
 
 from rooftile.parts.gemm import choices, cost, plans, rule, views  # noqa: E402, F401
-from rooftile.parts.gemm.problem import by_values  # noqa: E402
+from rooftile.parts.gemm.problem import by_gradients, by_values  # noqa: E402
 
 KERNELS = {k.problem.name[5:]: k for k in CATALOGUE.families["gemm"].kernels if k.name == "auto"}
 GEMMS = {name: kernel.takes or kernel.problem for name, kernel in KERNELS.items()}
@@ -95,6 +95,11 @@ CASES = {
     "skewed rows of every alignment": (
         "bf16_batched",
         by_values(2, 141, 72, 331),
+        strategy("skewed", 128, 64),
+    ),
+    "skewed and transposed": (
+        "bf16_batched",
+        by_gradients(2, 141, 72, 331),
         strategy("skewed", 128, 64),
     ),
     "skewed, padded and shared, with a copy of B": (

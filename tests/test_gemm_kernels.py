@@ -158,15 +158,17 @@ def test_b_is_loaded_early_only_if_it_is_marked_and_no_copy_is_made_of_it():
     assert constant("swapped in a cluster") == "NEITHER"
 
 
-def test_skewed_reads_nothing_outside_its_operands():
+@pytest.mark.parametrize("name", ["skewed rows of every alignment", "skewed and transposed"])
+def test_skewed_reads_nothing_outside_its_operands(name):
     # The emulator faults on that, and these arrays have no guards around them.
     device = Emulated()
-    *_, plan = planned("skewed rows of every alignment", device.hardware)
+    *_, plan = planned(name, device.hardware)
     rng = np.random.default_rng(1)
     a = rng.integers(-1, 2, (2, 141, 331))
+    stored_a = np.ascontiguousarray(a.mT) if "transposed" in name else a
     b = rng.integers(-1, 2, (2, 331, 72))
     out = np.zeros((2, 141, 72), "u2")
     device.bind(
-        plan.launches, {"a": encode(np, a, "bf16"), "b": encode(np, b, "bf16"), "out": out}
+        plan.launches, {"a": encode(np, stored_a, "bf16"), "b": encode(np, b, "bf16"), "out": out}
     )()
     assert (decode(np, out, "bf16") == a @ b).all()

@@ -10,7 +10,7 @@ import pytest
 import yaml
 from conftest import ROOT
 from emulator.device import Emulated
-from gemm_cases import GEMMS, KERNELS, by_values, choices, cost, rule, sized, views
+from gemm_cases import GEMMS, KERNELS, by_gradients, by_values, choices, cost, rule, sized, views
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from standin import HARDWARE
@@ -97,6 +97,7 @@ def test_only_a_thin_product_reads_odd_rows_in_place():
 
     thin = by_values(48, 1025, 64, 1025)
     assert launched(thin) == ["skewed"]
+    assert launched(by_gradients(48, 1500, 128, 1500)) == ["skewed"]
     assert launched(by_values(48, 1025, 2048, 1025))[0] == "pack"
     # Its first vector would start before the array.
     assert launched(thin | {"a_offset": 1})[0] == "pack"

@@ -108,3 +108,15 @@ def test_the_gradients_can_be_traced(normal, device):
         (operators.grouped_mm, (*halves, offs)),
     ):
         torch.library.opcheck(operator, arguments, test_utils="test_aot_dispatch_static")
+
+
+@pytest.mark.parametrize("left_shape", [(5, 24), (3, 5, 24), (24,)])
+@pytest.mark.parametrize("right_shape", [(16, 24), (3, 16, 24)])
+def test_a_transposed_factors_gradient_is_laid_out_as_it_is(normal, left_shape, right_shape):
+    left = normal(*left_shape)
+    right = normal(*right_shape).requires_grad_()
+    (gradient,) = torch.autograd.grad(ours.matmul(left, right.mT).sum(), right)
+    wide = right.detach().double().requires_grad_()
+    (exact,) = torch.autograd.grad((left.double() @ wide.mT).sum(), wide)
+    assert gradient.is_contiguous()
+    torch.testing.assert_close(gradient.double(), exact, rtol=0.01, atol=0.01)

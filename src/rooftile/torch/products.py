@@ -115,6 +115,7 @@ def _save(ctx: Context, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) 
     """Each factor is kept only if the other needs a gradient."""
     ctx.shapes = [None if each is None else each.shape for each in inputs]
     left, right = inputs[:2]
+    ctx.is_right_transposed = right.ndim > 1 and right.stride(-2) == 1 and right.stride(-1) > 1
     ctx.save_for_backward(
         left if right.requires_grad else None, right if left.requires_grad else None
     )
@@ -170,6 +171,13 @@ def _fake_matmul(input: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
     return input.new_empty(shape)
 
 
+def _right_gradient(ctx: Context, input: torch.Tensor, grad: torch.Tensor) -> torch.Tensor:
+    """It is laid out as that factor is, so that autograd need not copy it."""
+    if ctx.is_right_transposed:
+        return _MATMUL((grad.mT, input)).mT
+    return _MATMUL((input.mT, grad))
+
+
 def _matmul_backward(ctx: Context, grad: torch.Tensor) -> Tensors:
     input, other = ctx.saved_tensors
     a, b = ctx.shapes
@@ -182,9 +190,9 @@ def _matmul_backward(ctx: Context, grad: torch.Tensor) -> Tensors:
         of_input = _MATMUL((grad, other.mT if len(b) > 1 else other[None])).sum_to_size(a)
     if input is not None and len(b) <= 2:
         # One GEMM over all the rows, which rounds once.
-        of_other = _MATMUL((_rows(input).mT, _rows(grad))).reshape(b)
+        of_other = _right_gradient(ctx, _rows(input), _rows(grad)).reshape(b)
     elif input is not None:
-        of_other = _MATMUL((input.mT if len(a) > 1 else input[:, None], grad)).sum_to_size(b)
+        of_other = _right_gradient(ctx, input if len(a) > 1 else input[None], grad).sum_to_size(b)
     return of_input, of_other
 
 

@@ -218,7 +218,7 @@ def portable(traits: Traits, target: str) -> Iterator[Variant]:
     if traits.dtype in ("f16", "bf16") and traits.majors == ("K", "K"):
         for rows in FEW_ROWS:
             yield Variant("few_rows", rows, 16)
-    if target == "sm_90a" and traits.any_layout and traits.majors == ("K", "MN"):
+    if target == "sm_90a" and traits.any_layout and traits.majors[1] == "MN":
         yield Variant("skewed", *SKEWED_TILE)
     if target != "sm_90a":
         for tile_m, tile_n in MMA_TILES:

@@ -147,6 +147,7 @@ def _skewed(form: Form, variant: Variant) -> Function:
         "MMA": instruction,
         "TILE_M": variant.tile_m,
         "TILE_N": variant.tile_n,
+        "ALONG_K": int(form.majors[0] == "K"),
         "STAGES": SKEWED_STAGES,
         "SHARED_BYTES": SKEWED_SHARED_BYTES,
     }

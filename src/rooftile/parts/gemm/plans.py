@@ -38,7 +38,7 @@ def needs_copy(work: Work, view: View) -> bool:
 def has_skewed_rows(a: View) -> bool:
     """Whether skewed.cu can read this A in place, and the other kernels cannot."""
     starts_aligned = (a.skew + a.pointer.offset_bytes) % ALIGNMENT == 0
-    return a.strides[2] == 1 and starts_aligned and not a.is_aligned
+    return 1 in a.strides[1:] and starts_aligned and not a.is_aligned
 
 
 def packed_major(work: Work, view: View) -> str:

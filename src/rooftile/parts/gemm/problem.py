@@ -50,12 +50,19 @@ def by_values(batch: int, m: int, n: int, k: int) -> Case:
     return {"batch": batch, "m": m, "n": n, "k": k, **strides}
 
 
-# Attention's two GEMMs, on counts of tokens that leave their rows misaligned.
+def by_gradients(batch: int, m: int, n: int, k: int) -> Case:
+    """The same with an a that lies as K x M, as attention's weights do in the gradient of its values."""
+    return {**by_values(batch, m, n, k), "a_stride0": m * k, "a_stride1": 1, "a_stride2": m}
+
+
+# Attention's GEMMs, on counts of tokens that leave their rows misaligned.
 ODD_ATTENTION: list[Case] = [
     {"batch": 130, "m": 257, "n": 257, "k": 64},
     by_values(300, 76, 128, 76),
     by_values(24, 577, 64, 577),
     by_values(12, 730, 72, 730),
+    by_gradients(24, 577, 64, 577),
+    by_gradients(12, 730, 72, 700),
 ]
 
 

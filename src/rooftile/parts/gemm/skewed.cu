@@ -1,38 +1,14 @@
 // A thin 16-bit GEMM whose A is read where it lies, though its rows start at any even address. A
 // copy of A would triple the bytes that such a GEMM moves.
 //
-// A is K-major and its first element is aligned. B is N-major and aligned. Each row of A comes to
-// shared memory from the aligned address at or before it, and its skew is taken out as fragments
-// are loaded. Rows that are 8 apart have one skew, so 16 of those make a fragment.
+// A's first element is aligned. B is N-major and aligned.
 
-#include <rooftile/mma.cuh>
+#include "skewed_rows.cuh"
 
-#include "variant.cuh"
-
-constexpr int TILE_K = 64;
-constexpr int THREADS = TILE_M;
-constexpr int SKEWS = 8;
-constexpr int FRAGMENTS = SKEWS / (THREADS / 32);
-// A ninth vector holds what the skew pushes out. It also spreads the rows over the banks.
-constexpr int A_PITCH = 144;
-constexpr int A_BYTES = TILE_M * A_PITCH;
+using SkewedA = std::conditional_t<ALONG_K, SkewedAlongK, SkewedAlongM>;
 constexpr int STAGE_BYTES = A_BYTES + TILE_K * 128;
-static_assert(TILE_M == 16 * SKEWS && TILE_N == 64, "as the copies assume");
+static_assert(TILE_N == 64, "as the copies assume");
 static_assert(STAGES * STAGE_BYTES == SHARED_BYTES, "the pipeline is all of shared memory");
-
-// In elements.
-__device__ int skew_of(const uint16_t* row) { return reinterpret_cast<uintptr_t>(row) / 2 % 8; }
-
-// One thread's copies of the same vector of a row of A, in each K tile.
-struct RowCopy {
-  const uint16_t* from;
-  // Elements from there to the row's end. Zeros follow them.
-  int left;
-
-  __device__ void start(uint32_t to, int k) const {
-    cp_async_part(to, from + k, 2 * max(0, min(8, left - k)));
-  }
-};
 
 // Of B's tile, in which each row of K has its 16-byte chunks swizzled.
 __device__ uint32_t b_offset(int k, int chunk) { return A_BYTES + k * 128 + (chunk ^ k % 8) * 16; }
@@ -55,23 +31,11 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   const unsigned batch = blockIdx.x / across / down;
   const int tile_row = blockIdx.x / across % down * TILE_M;
   const int tile_column = blockIdx.x % across * TILE_N;
-  const int warp = threadIdx.x / 32;
   const int lane = threadIdx.x % 32;
   const int chunk = threadIdx.x % 8;
 
-  // A slot is a row of A's tile in shared memory, where each fragment's rows lie together.
-  const auto row_in = [&](int slot) { return tile_row + slot % 16 * SKEWS + slot / 16; };
-  const auto start_of = [&](int slot) {
-    return a.first + batch * a.batch_stride + row_in(slot) * a.line_stride;
-  };
-  const auto copy_of = [&](int slot, int vector) {
-    const int k = 8 * vector - skew_of(start_of(slot));
-    return RowCopy{start_of(slot) + k, row_in(slot) < problem.m ? problem.k - k : 0};
-  };
-  RowCopy copies[SKEWS];
-#pragma unroll
-  for (int i = 0; i < SKEWS; ++i) copies[i] = copy_of(16 * i + threadIdx.x / 8, chunk);
-  const RowCopy ninth = copy_of(threadIdx.x, 8);
+  const SkewedA tile_of_a(a.first + batch * a.batch_stride + tile_row * a.line_stride, a,
+                          problem.m - tile_row, problem.k);
   const uint16_t* b_column = b.first + batch * b.batch_stride + tile_column + 8 * chunk;
   const int b_bytes = 2 * max(0, min(8, problem.n - tile_column - 8 * chunk));
   const uint32_t base = shared_address(shared);
@@ -81,10 +45,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     if (k_tile < k_tiles) {
       const uint32_t stage = base + k_tile % STAGES * STAGE_BYTES;
       const int k = k_tile * TILE_K;
-#pragma unroll
-      for (int i = 0; i < SKEWS; ++i)
-        copies[i].start(stage + (16 * i + threadIdx.x / 8) * A_PITCH + 16 * chunk, k);
-      ninth.start(stage + threadIdx.x * A_PITCH + 128, k);
+      tile_of_a.start(stage, k);
 #pragma unroll
       for (int i = 0; i < TILE_K / 16; ++i) {
         const int row = 16 * i + threadIdx.x / 8;
@@ -93,21 +54,6 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       }
     }
     cp_async_commit();
-  };
-
-  // This lane's first row of one of its warp's fragments.
-  const auto slot_of = [&](int fragment) { return (warp * FRAGMENTS + fragment) * 16 + lane / 4; };
-  int skews[FRAGMENTS];
-#pragma unroll
-  for (int i = 0; i < FRAGMENTS; ++i) skews[i] = skew_of(start_of(slot_of(i)));
-  const auto load_a = [&](uint32_t (&fragment)[4], int stage, int i, int step) {
-    const auto* words = reinterpret_cast<const uint32_t*>(shared + stage + slot_of(i) * A_PITCH);
-    words += skews[i] / 2 + lane % 4 + 8 * step;
-#pragma unroll
-    for (int part = 0; part < 4; ++part) {
-      const uint32_t* pair = words + part % 2 * (8 * A_PITCH / 4) + part / 2 * 4;
-      fragment[part] = __funnelshift_r(pair[0], pair[1], skews[i] % 2 * 16);
-    }
   };
 
   await_inputs();
@@ -124,7 +70,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     for (int step = 0; step < TILE_K / 16; ++step) {
       uint32_t of_a[FRAGMENTS][4];
 #pragma unroll
-      for (int i = 0; i < FRAGMENTS; ++i) load_a(of_a[i], stage, i, step);
+      for (int i = 0; i < FRAGMENTS; ++i) tile_of_a.load(of_a[i], shared + stage, i, step);
 #pragma unroll
       for (int j = 0; j < TILE_N / 8; j += 2) {
         uint32_t of_b[4];
@@ -141,7 +87,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   const auto destination = problem.destination();
 #pragma unroll
   for (int i = 0; i < 2 * FRAGMENTS; ++i) {
-    const int row = row_in(slot_of(i / 2) + i % 2 * 8);
+    const int row = tile_row + SkewedA::row_of(i / 2, i % 2);
 #pragma unroll
     for (int j = 0; j < TILE_N / 8; ++j) {
       const int column = tile_column + 8 * j + lane % 4 * 2;
