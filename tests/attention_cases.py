@@ -91,7 +91,7 @@ CASES = {
     "backward, one tile of keys": ("bwd_bf16", sized(2, 150, 77, 2, 1, 24), "backward", 1),
     "backward short, queries that see no key": (
         "bwd_bf16_causal",
-        sized(1, 200, 40, 2, 2, 64),
+        sized(1, 120, 40, 2, 2, 64),
         "backward",
         1,
     ),
@@ -161,6 +161,13 @@ CASES |= {
         "auto",
         2,
     ),
+    "short in three blocks under a bias": (
+        "fwd_bf16 bf16",
+        sized(1, 144, 144, 2, 2, 32),
+        "auto",
+        2,
+    ),
+    "short and narrow": ("fwd_bf16", sized(2, 100, 50, 2, 1, 64), "auto", 2),
     "short under a mask of keys": (
         "fwd_f16 u8",
         {**sized(2, 150, 150, 1, 1, 64), **OF_KEYS_ALONE},
@@ -173,7 +180,7 @@ CASES |= {
         "auto",
         2,
     ),
-    "backward short": ("bwd_bf16_causal", sized(2, 100, 120, 2, 1, 64), "backward", 2),
+    "backward short": ("bwd_bf16_causal", sized(2, 60, 64, 2, 1, 64), "backward", 2),
     "backward short under a mask of keys": (
         "bwd_f16 u8",
         {**sized(2, 49, 49, 2, 2, 32), **OF_KEYS_ALONE},
@@ -182,7 +189,7 @@ CASES |= {
     ),
     "backward short with everything": (
         f"bwd_bf16_causal f32 {UNPADDED}",
-        {**sized(2, 70, 77, 2, 1, 24), "v_head_size": 56},
+        {**sized(2, 70, 77, 2, 2, 24), "v_head_size": 56},
         "backward",
         2,
     ),

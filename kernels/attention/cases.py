@@ -79,7 +79,7 @@ FORWARD_PROBES = [
     sized(7, 380, 633, 16, 4, 64),
     sized(3, 128, 128, 4, 2, 64),
     sized(5, 49, 49, 3, 3, 32),
-    sized(3, 100, 77, 4, 2, 40),
+    sized(3, 100, 77, 4, 4, 40),
 ]
 # For a problem with a feature: few queries, the largest head, a short head, many waves, and short sequences.
 FEATURE_PROBES = [FORWARD_PROBES[index] for index in (1, 3, 4, 8, 10, 11)]

@@ -39,11 +39,13 @@ HOPPER_TILES = {
     Dims(192, 128): {Tile(128, 128, 1, 2): 1.0},
     Dims(256, 256): {Tile(128, 80, 1, 2): 1.0, Tile(128, 64, 1, 2): 1.0},
 }
-# For sequences that fit in one block of keys, where a persistent block would mostly wait for its own loads.
+# For short sequences, where a persistent block would mostly wait for its own loads. Only the narrow
+# one leaves registers for a mask's values.
 SHORT_TILE = Tile(64, 128, 1, 1)
-# Under a mask, for up to so many tokens. Its narrower blocks leave registers for the mask's values.
-SHORT_MASKED_TILE = Tile(64, 64, 1, 2)
-MOST_SHORT_MASKED_TOKENS = 192
+NARROW_TILE = Tile(64, 64, 1, 2)
+SHORT_BLOCKS_PER_SM = 4
+# Under a mask, the narrow tile is quicker up to so many tokens, and up to the second count in one wave.
+MOST_MASKED_TOKENS = (192, 256)
 # The persistent tiles of 80 keys are quicker on the lengths that need them.
 SUITED_TO_80 = (65, 80)
 # A tile's start and end take as long as this many keys.
@@ -104,21 +106,29 @@ def specialised(work: Work, **switches: bool) -> Plan:
     return launches.specialised(work, tile_of(work), **switches)
 
 
-def _short_tile(form: Form) -> Tile | None:
+def _short_tiles(form: Form) -> tuple[Tile, ...]:
     if form.dims != Dims(64, 64) or form.is_ragged:
-        return None
+        return ()
     if form.mask:
-        return SHORT_MASKED_TILE
-    return None if form.is_general else SHORT_TILE
+        return (NARROW_TILE,)
+    return () if form.is_general else (NARROW_TILE, SHORT_TILE)
 
 
-def _is_short(work: Work) -> bool:
+def _short_tile(work: Work) -> Tile | None:
+    """If the sequences are short enough for one."""
+    if not _short_tiles(work.form):
+        return None
     keys = work.case["keys"]
     tokens = max(work.case["queries"], keys)
     if work.form.mask:
-        return tokens <= MOST_SHORT_MASKED_TOKENS
+        usual, in_one_wave = MOST_MASKED_TOKENS
+        wave = SHORT_BLOCKS_PER_SM * work.hardware.sm_count
+        most_tokens = in_one_wave if work.tiles(NARROW_TILE.queries) <= wave else usual
+        return NARROW_TILE if tokens <= most_tokens else None
     least, most = SUITED_TO_80
-    return tokens <= SHORT_TILE.keys and not least <= keys <= most
+    if tokens > SHORT_TILE.keys or least <= keys <= most:
+        return None
+    return NARROW_TILE if keys <= NARROW_TILE.keys else SHORT_TILE
 
 
 def auto_variants(problem: Forward, form: Form, target: str) -> Iterator[Function]:
@@ -130,8 +140,8 @@ def auto_variants(problem: Forward, form: Form, target: str) -> Iterator[Functio
     if target == "sm_90a" and not isinstance(problem, Decode):
         for tile in tiles_of(form):
             yield from launches.specialised_variants(form, tile)
-        if short_tile := _short_tile(form):
-            yield launches.wgmma_tma_function(form, short_tile)
+        for tile in _short_tiles(form):
+            yield launches.wgmma_tma_function(form, tile)
 
 
 def auto(work: Work) -> Plan:
@@ -140,8 +150,7 @@ def auto(work: Work) -> Plan:
         return decode(work)
     if work.hardware.target != "sm_90a":
         return launches.mma(work)
-    short_tile = _short_tile(work.form)
-    if short_tile and _is_short(work):
+    if short_tile := _short_tile(work):
         return launches.wgmma_tma(work, short_tile)
     return specialised(work)
 

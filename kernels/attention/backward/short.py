@@ -18,16 +18,19 @@ QUERIES = 64
 BLOCKS_PER_SM = {64: 3, 128: 2}
 HEAD_BYTES = 128
 # A block walks its steps alone. With more of them, the other kernel's clusters are quicker.
-MOST_STEPS = 4
+MOST_STEPS = 2
 
 
-def _takes(form: Form) -> bool:
-    return form.dims == DIMS[0] and not form.is_ragged
+def _tiles_keys(form: Form) -> tuple[int, ...]:
+    """Without a mask, the other kernel keeps up where its own tile of 128 keys is over half full."""
+    if form.dims != DIMS[0] or form.is_ragged:
+        return ()
+    return (64, 128) if form.mask else (64,)
 
 
 def suits(work: Work) -> bool:
     steps = work.group * ceil_div(work.case["queries"], QUERIES)
-    return _takes(work.form) and work.case["keys"] <= max(BLOCKS_PER_SM) and steps <= MOST_STEPS
+    return work.case["keys"] <= max(_tiles_keys(work.form), default=0) and steps <= MOST_STEPS
 
 
 @cache
@@ -57,12 +60,11 @@ def _function(form: Form, keys: int) -> Function:
 
 
 def variants(form: Form) -> Iterator[Function]:
-    if _takes(form):
-        yield from (_function(form, keys) for keys in BLOCKS_PER_SM)
+    return (_function(form, keys) for keys in _tiles_keys(form))
 
 
 def plan(work: Work) -> Plan:
-    keys = min(each for each in BLOCKS_PER_SM if each >= work.case["keys"])
+    keys = min(each for each in _tiles_keys(work.form) if each >= work.case["keys"])
     before = Preparation(work, work.form.unlisted, Tiling(QUERIES, keys, keeps_keys=True))
     row_terms = before.allocate(4 * work.batches * work.case["heads"] * work.case["queries"])
     params = Struct(
