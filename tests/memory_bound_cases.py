@@ -62,6 +62,15 @@ CASES = {
         rows(9, 1000),
         Team(32, 2, 2),
     ),
+    "smoothed loss held by a cluster": (
+        "smoothed_cross_entropy_f16",
+        rows(5, 5000),
+        Team(32, 8, 4),
+    ),
+    "smoothed loss on odd rows": ("smoothed_cross_entropy_bf16", rows(12, 1001)),
+    "smoothed loss of pixels": ("smoothed_cross_entropy_f32", rows(2 * 44, 19, inner=44)),
+    "smoothed gradient": ("smoothed_cross_entropy_backward_bf16", rows(21, 1000)),
+    "smoothed gradient of few classes": ("smoothed_cross_entropy_backward_f16", rows(70, 2)),
     "frozen parameters": ("layernorm_backward_bf16_frozen", rows(21, 1001)),
     "strided rows": (
         "rmsnorm_backward_f16",

@@ -28,7 +28,6 @@ OPERATORS = (
         "cross_entropy",
         rows.draw_cross_entropy,
         rows.cross_entropy_arguments,
-        further=rows.smoothing_problems,
     ),
     Operator("rms_norm", rows.draw_rms_norm, rows.rms_norm_arguments),
     Operator("layer_norm", rows.draw_layer_norm, rows.layer_norm_arguments),

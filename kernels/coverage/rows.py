@@ -76,10 +76,6 @@ def draw_cross_entropy(rng: Random, is_backward: bool) -> Sizes:
     return {**sizes, "reduction": reduction, "smoothing": 0.1 if is_smoothed else 0}
 
 
-def smoothing_problems(_dtype: str) -> Sequence[tuple[str, Mapping[str, Any]]]:
-    return ("log_softmax_f32", {}), ("log_softmax_backward_f32", {})
-
-
 def cross_entropy_arguments(sizes: Sizes) -> Arguments:
     shape = (sizes["rows"], sizes["pixels"]) if "pixels" in sizes else (sizes["rows"],)
     return {

@@ -12,7 +12,7 @@ from .cudnn import NORMS, cudnn_baseline
 from .kernels import KERNELS as OURS
 from .liger import CALLS, liger_baseline
 from .mutants import MUTANTS
-from .problems import NormBackward, RowProblem
+from .problems import RowProblem
 
 
 def libraries(problem: RowProblem) -> Iterator[Kernel]:
@@ -34,8 +34,7 @@ def with_rivals(ours: Kernel) -> Iterator[Kernel]:
     problem = ours.problem
     if ours.name != "auto" or not isinstance(problem, RowProblem):
         return
-    # It is only probed, and the rivals give every gradient.
-    if isinstance(problem, NormBackward) and problem.frozen:
+    if not problem.is_timed:
         return
     yield from map(on_timed_inputs, libraries(problem))
     yield copy_limit(problem) if "out" in problem.operation.outputs else read_limit(problem)

@@ -13,6 +13,7 @@ SERVES = (
     "softmax_*",
     "log_softmax_*",
     "cross_entropy_*",
+    "smoothed_cross_entropy_*",
     "rmsnorm_*",
     "layernorm_*",
     "mean_loss_*",

@@ -13,6 +13,7 @@ LOGITS = ("masked", "limits", "special", "outliers", "random")
 NORMS = ("shifted", "constant", "scaled", "nan", "outliers", "random")
 EPS = 2.0**-12
 IGNORE_INDEX = -100
+SMOOTHING = 0.125
 
 
 def datasets_of(operation: Operation) -> tuple[str, ...]:
@@ -52,7 +53,7 @@ def operands(
     names = operation.operands
     rows, length = shape
     dataset = "outliers" if dataset == "spikes" else dataset
-    made: dict[str, Any] = {"eps": EPS, "ignore_index": IGNORE_INDEX}
+    made: dict[str, Any] = {"eps": EPS, "ignore_index": IGNORE_INDEX, "smoothing": SMOOTHING}
     random_shapes = {"grad": shape, "weight": (length,), "bias": (length,), "grad_loss": (rows,)}
     for name, its_shape in random_shapes.items():
         if name in names:

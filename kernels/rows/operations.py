@@ -11,7 +11,7 @@ from rooftile.formats import Array, ArrayModule
 # Each array's kind, by name: a matrix, one element for each column, or a number for each row.
 MATRICES = ("x", "y", "grad", "residual", "out")
 BY_COLUMN = ("weight", "bias", "grad_weight", "grad_bias")
-SCALARS = {"eps": "f32", "ignore_index": "s64"}
+SCALARS = {"eps": "f32", "ignore_index": "s64", "smoothing": "f32"}
 # A fast exponential gives 0 below FP32's least normal number, which is one ulp of this.
 FLUSHED = 2.0**-103
 
@@ -111,6 +111,24 @@ def cross_entropy_and_gradient(
     return {**gradient, **cross_entropy(xp, x, target, ignore_index)}
 
 
+def smoothed_cross_entropy(
+    xp: ArrayModule, x: Array, target: Array, ignore_index: int, smoothing: float
+) -> Results:
+    of_target = cross_entropy(xp, x, target, ignore_index)["loss"].exact
+    of_all = -_mean(log_softmax(xp, x)["out"].exact)
+    loss = xp.where(target == ignore_index, 0.0, (1 - smoothing) * of_target + smoothing * of_all)
+    return {"loss": Result(loss, 1 + loss)}
+
+
+def smoothed_cross_entropy_backward(
+    xp: ArrayModule, x: Array, target: Array, grad_loss: Array, ignore_index: int, smoothing: float
+) -> Results:
+    plain = cross_entropy_backward(xp, x, target, grad_loss, ignore_index)["out"]
+    moved = smoothing * (_is_target(xp, x, target) - 1 / x.shape[1]) * grad_loss
+    moved = xp.where(target == ignore_index, 0.0, moved)
+    return {"out": Result(plain.exact + moved, plain.size + xp.abs(moved))}
+
+
 def rmsnorm(xp: ArrayModule, x: Array, weight: Array, eps: float) -> Results:
     rstd = 1 / xp.sqrt(_mean(x * x) + eps)
     out = x * rstd * weight
@@ -177,6 +195,8 @@ OPERATIONS = (
     Operation(cross_entropy, "softmax", ("loss",), 4),
     Operation(cross_entropy_backward, "softmax", ("out",), 7),
     Operation(cross_entropy_and_gradient, "softmax", ("out", "loss"), 7),
+    Operation(smoothed_cross_entropy, "softmax", ("loss",), 6),
+    Operation(smoothed_cross_entropy_backward, "softmax", ("out",), 8),
     Operation(rmsnorm, "norm", ("out", "rstd"), 4),
     Operation(rmsnorm_residual, "norm", ("out", "rstd"), 5),
     Operation(layernorm, "norm", ("out", "mean", "rstd"), 7),

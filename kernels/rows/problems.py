@@ -73,10 +73,18 @@ class RowProblem(Problem):
     def takes_interleaved(self) -> bool:
         return self.operation.source == "softmax"
 
+    @property
+    def is_timed(self) -> bool:
+        """In BF16. The others are only probed, and have no rivals."""
+        return self.operation.name in MODEL_SIZES
+
     def check_scalars(self, scalars: Mapping[str, float]) -> None:
         index = scalars.get("ignore_index", 0)
         if index % 1:
             raise ValueError(f"{self.name}: ignore_index must be a whole number, not {index}")
+        smoothing = scalars.get("smoothing", 0)
+        if not 0 <= smoothing <= 1:
+            raise ValueError(f"{self.name}: smoothing must be from 0 to 1, not {smoothing}")
 
     def _arrays(self, leading: Shape, length: int) -> dict[str, Tensor]:
         def array(name: str) -> Tensor:
@@ -200,7 +208,7 @@ class RowProblem(Problem):
         ]
 
     def cold_cases(self, preset: str) -> Sequence[Case]:
-        if preset != "full" or self.dtype != "bf16":
+        if preset != "full" or self.dtype != "bf16" or not self.is_timed:
             return ()
         if self.operation.name.startswith("cross_entropy"):
             lengths: Sequence[int] = CROSS_ENTROPY_LENGTHS
@@ -228,8 +236,10 @@ class NormBackward(RowProblem):
     def outputs(self) -> Sequence[str]:
         return ("out",) if self.frozen else super().outputs
 
-    def cold_cases(self, preset: str) -> Sequence[Case]:
-        return () if self.frozen else super().cold_cases(preset)
+    @property
+    def is_timed(self) -> bool:
+        """The rivals give every gradient."""
+        return not self.frozen
 
 
 def _problems() -> Iterator[RowProblem]:

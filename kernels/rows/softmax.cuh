@@ -52,6 +52,27 @@ struct CrossEntropyAndGradientParams {
   ROOFTILE_MEMBERS(x, target, grad_loss, out, loss, ignore_index, sizes)
 };
 
+struct SmoothedCrossEntropyParams {
+  InputMatrix x;
+  const int64_t* target;
+  float* loss;
+  int64_t ignore_index;
+  float smoothing;
+  RowSizes sizes;
+  ROOFTILE_MEMBERS(x, target, loss, ignore_index, smoothing, sizes)
+};
+
+struct SmoothedCrossEntropyBackwardParams {
+  InputMatrix x;
+  const int64_t* target;
+  const float* grad_loss;
+  OutputMatrix out;
+  int64_t ignore_index;
+  float smoothing;
+  RowSizes sizes;
+  ROOFTILE_MEMBERS(x, target, grad_loss, out, ignore_index, smoothing, sizes)
+};
+
 __device__ inline float fast_exp(float x) { return fast_exp2(x * LOG2_E); }
 
 // A row's largest value, and the sum of exp(x - largest).
@@ -130,25 +151,45 @@ __device__ inline void require_target(bool is_valid) {
   ROOFTILE_REQUIRE(is_valid, "cross_entropy: a target is neither a class nor ignore_index");
 }
 
-extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
-    cross_entropy(const __grid_constant__ CrossEntropyParams params) {
+// `gap_of(team, x, largest, logit)` gives how far the wanted logits lie under the row's largest.
+__device__ __forceinline__ void write_loss(const auto& params, auto gap_of) {
   RowTeam team(params.sizes);
   const auto x = team.hold_and_prefetch(params.x);
   const int64_t target = team.is_leader() ? params.target[team.row] : -1;
   const bool is_in_range = 0 <= target && target < params.sizes.length;
   const float logit = is_in_range ? float(params.x.row(team.row)[target]) : NAN;
   const Exponentials row = sum_exponentials(team, x);
+  const float gap = gap_of(team, x, row.largest, logit);
   if (team.is_leader()) {
     const bool is_ignored = target == params.ignore_index;
-    params.loss[team.row] = is_ignored ? 0.f : row.largest - logit + logf(row.sum);
+    params.loss[team.row] = is_ignored ? 0.f : gap + logf(row.sum);
     require_target(is_in_range || is_ignored);
   }
 }
+
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
+    cross_entropy(const __grid_constant__ CrossEntropyParams params) {
+  write_loss(params,
+             [](RowTeam&, const auto&, float largest, float logit) { return largest - logit; });
+}
 ROOFTILE_EXPORT_PARAMS(cross_entropy);
 
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
+    smoothed_cross_entropy(const __grid_constant__ SmoothedCrossEntropyParams params) {
+  write_loss(params, [&](RowTeam& team, const auto& x, float largest, float logit) {
+    const float share = params.smoothing / params.sizes.length;
+    float spread = 0.f;
+    team.each([&](float value) { spread = fmaf(largest - value, share, spread); }, x);
+    return fmaf(largest - logit, 1.f - params.smoothing, team.sum(spread).at[0]);
+  });
+}
+ROOFTILE_EXPORT_PARAMS(smoothed_cross_entropy);
+
 // It finds the softmax again, since a saved log-sum-exp of large logits would have lost the sum.
-// `take_loss` gets each row's number and its loss.
-__device__ __forceinline__ void write_loss_gradient(const auto& params, auto take_loss) {
+// `take_loss` gets each row's number and its loss without smoothing. The probabilities that are
+// wanted are `of_each` for every class, and `of_target` more for the target.
+__device__ __forceinline__ void write_loss_gradient(const auto& params, auto take_loss,
+                                                    float of_each = 0.f, float of_target = 1.f) {
   RowTeam team(params.sizes);
   const auto x = team.hold(params.x);
   const int64_t target = team.has_row() ? params.target[team.row] : -1;
@@ -161,14 +202,12 @@ __device__ __forceinline__ void write_loss_gradient(const auto& params, auto tak
   const Exponentials row = sum_exponentials(team, x);
   if (team.is_leader()) take_loss(team.row, is_ignored ? 0.f : row.largest - logit + logf(row.sum));
   const float scale = 1.f / row.sum;
-  const auto probability = [&](float value) { return fast_exp(value - row.largest) * scale; };
-  const auto grad_x = [&](float value) {
-    return is_ignored ? 0.f : probability(value) * grad_loss;
-  };
+  const auto excess = [&](float value) { return fast_exp(value - row.largest) * scale - of_each; };
+  const auto grad_x = [&](float value) { return is_ignored ? 0.f : excess(value) * grad_loss; };
   team.write(params.out, grad_x, x);
   // Written again, since a comparison for every element would spill registers.
   if (team.owns(target_column))
-    params.out.row(team.row)[target_column] = Element((probability(logit) - 1.f) * grad_loss);
+    params.out.row(team.row)[target_column] = Element((excess(logit) - of_target) * grad_loss);
   if (team.is_leader()) require_target(is_in_range || is_ignored);
 }
 
@@ -177,6 +216,14 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
   write_loss_gradient(params, [](auto, float) {});
 }
 ROOFTILE_EXPORT_PARAMS(cross_entropy_backward);
+
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
+    smoothed_cross_entropy_backward(
+        const __grid_constant__ SmoothedCrossEntropyBackwardParams params) {
+  const float of_each = params.smoothing / params.sizes.length;
+  write_loss_gradient(params, [](auto, float) {}, of_each, 1.f - params.smoothing);
+}
+ROOFTILE_EXPORT_PARAMS(smoothed_cross_entropy_backward);
 
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
     cross_entropy_and_gradient(const __grid_constant__ CrossEntropyAndGradientParams params) {

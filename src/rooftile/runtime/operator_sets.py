@@ -92,7 +92,12 @@ OPERATORS = {
     "rotary_into_cache": OperatorSet(("rotary/auto",), ("rotary_cache_{}",)),
     "softmax": _rows("softmax_{}", gradient="softmax's gradient"),
     "log_softmax": _rows("log_softmax_{}", gradient="log_softmax's gradient"),
-    "cross_entropy": _rows("cross_entropy_{}", "mean_loss_{}", gradient="cross_entropy's gradient"),
+    "cross_entropy": _rows(
+        "cross_entropy_{}",
+        "smoothed_cross_entropy_{}",
+        "mean_loss_{}",
+        gradient="cross_entropy's gradient",
+    ),
     "linear_cross_entropy": OperatorSet(
         (), (), gradient="the loss with its gradient", shares=("linear", "cross_entropy")
     ),
@@ -114,7 +119,9 @@ SETS = OPERATORS | {
     ),
     "softmax's gradient": _rows("softmax_backward_{}"),
     "log_softmax's gradient": _rows("log_softmax_backward_{}"),
-    "cross_entropy's gradient": _rows("cross_entropy_backward_{}"),
+    "cross_entropy's gradient": _rows(
+        "cross_entropy_backward_{}", "smoothed_cross_entropy_backward_{}"
+    ),
     "the loss with its gradient": _rows("cross_entropy_and_gradient_{}"),
     "rms_norm's gradient": _rows("rmsnorm_backward_{}"),
     "rms_norm and its gradient": OperatorSet((), (), shares=("rms_norm", "rms_norm's gradient")),

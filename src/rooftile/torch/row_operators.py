@@ -23,7 +23,7 @@ TYPES = {**DTYPES, torch.float32: "f32"}
 # type. Per-row results, such as `rstd`, are FP32.
 MATRICES = ("x", "y", "grad", "out")
 BY_COLUMN = ("weight", "bias", "grad_weight", "grad_bias")
-SCALAR_TYPES = {"eps": "float", "ignore_index": "int"}
+SCALAR_TYPES = {"eps": "float", "ignore_index": "int", "smoothing": "float"}
 # Softmax and the loss read rows in place from a middle axis of up to this length, if enough lie side by side.
 LONGEST_INTERLEAVED = 256
 LEAST_INTERLEAVED = 16
@@ -190,6 +190,12 @@ CROSS_ENTROPY_FORWARD = RowOperator(
     "cross_entropy", ("x", "target", "ignore_index"), ("loss",), CROSS_ENTROPY_BACKWARD
 )
 CROSS_ENTROPY = CROSS_ENTROPY_FORWARD.operator
+SMOOTHED_CROSS_ENTROPY = RowOperator(
+    "smoothed_cross_entropy",
+    (*CROSS_ENTROPY_FORWARD.operands, "smoothing"),
+    ("loss",),
+    RowOperator("smoothed_cross_entropy_backward", (*CROSS_ENTROPY_BACKWARD.operands, "smoothing")),
+).operator
 
 
 def _norm(name: str, parameters: tuple[str, ...], statistics: tuple[str, ...]) -> Operator:

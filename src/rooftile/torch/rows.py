@@ -13,6 +13,7 @@ from rooftile.torch.row_operators import (
     LAYERNORM,
     LOG_SOFTMAX,
     RMSNORM,
+    SMOOTHED_CROSS_ENTROPY,
     SOFTMAX,
 )
 from rooftile.torch.scalars import as_float, as_int
@@ -62,7 +63,7 @@ def cross_entropy(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> torch.Tensor:
-    """As PyTorch's. Without smoothing or a target of probabilities, it reads the logits once and stores none."""
+    """As PyTorch's. With labels as the target it stores no logits, unless it has both weights and smoothing."""
     if size_average is not None or reduce is not None or reduction not in ("none", "mean", "sum"):
         raise ValueError("rooftile.torch.cross_entropy: give only reduction, as none, mean or sum")
     ignore_index = as_int("ignore_index", ignore_index)
@@ -87,8 +88,11 @@ def cross_entropy(
         smoothed = probabilities * (1 - label_smoothing) + label_smoothing / x.shape[-1]
         losses = _soft_losses(x, weight, smoothed)
         shares = None
+    elif weight is None:
+        losses = SMOOTHED_CROSS_ENTROPY((x, target), ignore_index, label_smoothing)
+        shares = target != ignore_index if reduction == "mean" else None
     else:
-        losses, shares = _losses_of_labels(x, target, weight, ignore_index, label_smoothing)
+        losses, shares = _weighted_losses(x, target, weight, ignore_index, label_smoothing)
     if reduction == "sum":
         losses = losses.sum()
     elif reduction == "mean":
@@ -131,10 +135,10 @@ def _check_cross_entropy(
         )
 
 
-def _losses_of_labels(
+def _weighted_losses(
     x: torch.Tensor,
     target: torch.Tensor,
-    weight: torch.Tensor | None,
+    weight: torch.Tensor,
     ignore_index: int,
     label_smoothing: float,
 ) -> tuple[torch.Tensor, torch.Tensor]:
@@ -143,12 +147,9 @@ def _losses_of_labels(
     An ignored row is left out by selection, since zero times its NaN or infinity would be NaN.
     """
     is_counted = target != ignore_index
-    losses = CROSS_ENTROPY((x, target), ignore_index)
-    shares = is_counted
-    if weight is not None:
-        labels = torch.where(is_counted, target, 0)
-        shares = torch.where(is_counted, weight.float()[labels], 0)
-        losses = losses * shares
+    labels = torch.where(is_counted, target, 0)
+    shares = torch.where(is_counted, weight.float()[labels], 0)
+    losses = CROSS_ENTROPY((x, target), ignore_index) * shares
     if not label_smoothing:
         return torch.where(is_counted, losses, 0), shares
     is_ignored = ~is_counted
@@ -156,9 +157,7 @@ def _losses_of_labels(
     if logits.requires_grad:
         # Selected before the softmax too, whose gradient would be NaN in a row that holds one.
         logits.masked_fill_(is_ignored[..., None], 0)
-    logarithms = LOG_SOFTMAX((logits,))
-    if weight is not None:
-        logarithms = logarithms * weight.float()
+    logarithms = LOG_SOFTMAX((logits,)) * weight.float()
     # On small inputs each launch counts, so the scaling is part of the addition.
     alpha = -label_smoothing / x.shape[-1]
     losses = torch.add(losses * (1 - label_smoothing), logarithms.sum(-1), alpha=alpha)
