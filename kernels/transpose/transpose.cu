@@ -8,6 +8,7 @@
 // also loads the squares just above its tile, and stores such a row from there.
 
 #include <rooftile/element.cuh>
+#include <rooftile/grid.cuh>
 #include <rooftile/params.cuh>
 
 using namespace rooftile;
@@ -39,6 +40,8 @@ extern "C" __global__ void __launch_bounds__((DOWN + SKEW) * ACROSS)
     transpose(const __grid_constant__ Params params) {
   // The padding puts the lanes of a store in different banks.
   __shared__ Vector<ELEMENT, WIDTH> transposed[SQUARES][WIDTH][ACROSS][DOWN + 1];
+  // A convolution that follows can then start up meanwhile.
+  rooftile::grid_launch_dependents();
 
   // A strip is one column of tiles in one band.
   const unsigned strip = blockIdx.x / params.tiles_down_band;
