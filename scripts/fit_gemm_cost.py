@@ -29,7 +29,7 @@ from rooftile.formats import Array, storage
 from rooftile.gpu.device import Device, backend, usable_gpus
 from rooftile.measure.check.checker import CaseChecker, GuardedWorkspace
 from rooftile.measure.timing.clock import EFFORTS, Timer, medians
-from rooftile.parts.gemm import choices, cost, plans, ranking, rule, views
+from rooftile.parts.gemm import choices, cost, plans, ranking, rule, variants, views
 from rooftile.parts.gemm.problem import Gemm
 from rooftile.runtime.binding import Runtime
 from rooftile.settings.config import build_caches, load_settings
@@ -38,9 +38,17 @@ from rooftile.spec import Call, Case, Hardware, Plan, Unsupported, case_label, p
 from rooftile.workflow.planning import BUILD
 
 # The shapes take these in turn, so most are BF16.
-PROBLEMS = ("gemm_bf16",) * 5 + ("gemm_f16_f32", "gemm_e4m3_fast")
+PROBLEMS = ("gemm_bf16",) * 7 + ("gemm_f16_f32", "gemm_e4m3_fast", "gemm_bf16_nn", "gemm_bf16_tn")
+# The powers of two that M, N and K lie between. The shapes take these in turn too: any GEMM, twice; one of a
+# wave or two, where the choice matters most; and one with a short side, as adapters and routers have.
+RANGES = (
+    ((0, 8.5, 8.5), (13, 15, 14.5)),
+    ((5, 8.5, 8.5), (13, 15, 14.5)),
+    ((6, 9, 9), (10.5, 13, 13)),
+    ((7, 3, 3), (15, 12, 15)),
+)
 SEED = 1
-SHAPES = 630
+SHAPES = 990
 ROUNDS = 5
 # Larger GEMMs teach nothing new, and take long to check.
 MOST_MULTIPLY_ADDS = 2**37
@@ -71,6 +79,11 @@ def gemm_named(name: str) -> Gemm:
     return problem
 
 
+def _rounded(side: int, step: int) -> int:
+    """A side that is shorter than a step is still whole vectors."""
+    return side // step * step or views.round_up(side, 16)
+
+
 def random_cases(count: int) -> Iterator[tuple[Gemm, Case]]:
     """Sides are spread in their logarithms. Two in three have N and K in multiples of 128, as layers do."""
     rng = np.random.default_rng(SEED)
@@ -79,10 +92,11 @@ def random_cases(count: int) -> Iterator[tuple[Gemm, Case]]:
         sides = [MOST_MULTIPLY_ADDS] * 3
         step = 16 // storage(problem.dtype).itemsize if number % 3 == 2 else 128
         while math.prod(sides) > MOST_MULTIPLY_ADDS:
-            least_m = 5 if number % 2 else 0
-            sides = [int(2**bits) for bits in rng.uniform((least_m, 8.5, 8.5), (13, 15, 14.5))]
+            sides = [int(2**bits) for bits in rng.uniform(*RANGES[number % len(RANGES)])]
         m, n, k = sides
-        yield problem, {"m": m, "n": n // step * step, "k": k // step * step}
+        if problem.majors[0] == "MN":
+            m = _rounded(m, step)
+        yield problem, {"m": m, "n": _rounded(n, step), "k": _rounded(k, step)}
 
 
 def _varied(ranked: Sequence[rule.Timed]) -> list[plans.Strategy]:
@@ -105,15 +119,25 @@ def _varied(ranked: Sequence[rule.Timed]) -> list[plans.Strategy]:
     return whole + tails
 
 
+def _best_of_the_rule(
+    ranked: Sequence[rule.Timed], sizes: cost.Sizes, hardware: Hardware
+) -> list[plans.Strategy]:
+    """Those that its closed set of variants allows."""
+    allowed = variants.variants_of(sizes.traits, hardware.target)
+    its_own = [each for _, each in ranked if (each.tail or each.main).variant in allowed]
+    return its_own[: rule.MOST_PREDICTED]
+
+
 def candidates(
     problem: Gemm, case: Case, hardware: Hardware, timed: Collection[str] = ()
 ) -> dict[str, Plan]:
     work = views.Work.of(problem, case)
     constants = cost.constants_of(hardware.label)
-    ranked = ranking.ranked(
-        cost.Sizes.of(work), hardware, constants, count=REVISITED if timed else 400
-    )
+    sizes = cost.Sizes.of(work)
+    ranked = ranking.ranked(sizes, hardware, constants, count=REVISITED if timed else 400)
     wanted = [each for _, each in ranked[:REVISITED]] if timed else _varied(ranked)
+    if not timed:
+        wanted += _best_of_the_rule(ranked, sizes, hardware)
     named = {json.dumps(each): each for each in wanted}
     return {name: plans.plan_of(work, named[name], hardware) for name in named if name not in timed}
 

@@ -1,63 +1,63 @@
 # The values of cost.Constants, by GPU. scripts/fit_gemm_cost.py rewrites this file.
 h100_sxm:
-  origin: fitted to 630 random shapes
-  launch: 0.926
-  dram_rate: 3340000.0
-  multiply: 0.000484
-  row_load: 0.000756
+  origin: fitted to 990 random shapes
+  launch: 0.774
+  dram_rate: 3390000.0
+  multiply: 0.000493
+  row_load: 0.000887
   received_row: 0.000679
-  load_drag: 0.000275
+  load_drag: 0.000268
   multicast_drag: 0.00123
-  k_tile: 0.175
+  k_tile: 0.158
   persistent_k_tile: 0.118
-  shared_k_tile: 0.122
-  idle_refund: 0.00997
-  tma_setup: 2.13
-  wave: 0.984
-  loop_code: 0.551
-  cluster_launch: 0.307
-  store_rate: 1580000.0
-  block: 1.16
-  shared_rate: 34200.0
-  cluster_sum: 0.552
-  cluster_rate: 60500.0
-  next_kernel: 2.07
-  l2_rate: 3740000.0
-  sm_rate: 59400.0
-  latency: 1.31
-  term: 0.0002
+  shared_k_tile: 0.149
+  idle_refund: 0.00916
+  tma_setup: 2.37
+  wave: 1.09
+  loop_code: 0.915
+  cluster_launch: 0.0927
+  store_rate: 1920000.0
+  block: 1.34
+  shared_rate: 24800.0
+  cluster_sum: 0.39
+  cluster_rate: 52600.0
+  next_kernel: 1.98
+  l2_rate: 6710000.0
+  sm_rate: 53100.0
+  latency: 1.26
+  term: 0.000225
   mma_slowdown: 1.6
-  across_lines: 1.13
-  across_sectors: 2.3
-  dram_straddle: 0.0109
-  l2_straddle: 0.00564
-  drift: 0.169
-  l2_row: 1.74e-05
-  l2_merged: 0.233
-  odd_band: 0.269
-  paired_readers: 0.0147
-  near_readers: 0.0303
-  far_readers: 1.03
-  first_readers: 0.201
+  across_lines: 0.721
+  across_sectors: 1.78
+  dram_straddle: 0.0132
+  l2_straddle: 0.00346
+  drift: 0.297
+  l2_row: 1.78e-05
+  l2_merged: 0.145
+  odd_band: 0.232
+  paired_readers: 0.0294
+  near_readers: 0.0142
+  far_readers: 1.48
+  first_readers: 0.0512
   loaded_latency: 0.3
-  shared_latency: 1.25
-  stage: 0.000544
-  rounded_rate: 40300.0
-  column: 0.00314
-  persistent_column: 0.0108
-  row: 0.00736
-  persistent_row: 0.00982
-  ramp: 0.0145
-  plain_dram: 0.893
-  scatter: 0.602
-  small_setup: 1.75
-  warp_sum: 0.00171
-  few_row: 0.0267
-  block_turn: 1.28
-  part: 0.0605
-  epilogue_setup: 0.0246
-  out_share: 0.0748
-  tail_overlap: 0.757
+  shared_latency: 1.32
+  stage: 0.000303
+  rounded_rate: 43300.0
+  column: 0.00291
+  persistent_column: 0.0146
+  row: 0.00618
+  persistent_row: 0.00714
+  ramp: 0.00489
+  plain_dram: 0.93
+  scatter: 0.61
+  small_setup: 2.2
+  warp_sum: 0.00154
+  few_row: 0.0136
+  block_turn: 1.11
+  part: 0.1
+  epilogue_setup: 0.0237
+  out_share: 0.0281
+  tail_overlap: 1.46
 h200:
   origin: fitted to 630 random shapes
   launch: 0.412
