@@ -102,6 +102,18 @@ CASES = {
         by_gradients(2, 141, 72, 331),
         strategy("skewed", 128, 64),
     ),
+    "skewed and wide": ("f16_batched", by_values(2, 141, 136, 203), strategy("skewed", 128, 128)),
+    "skewed, transposed and wide": (
+        "bf16_batched",
+        by_gradients(1, 141, 120, 203),
+        strategy("skewed", 128, 128),
+    ),
+    "weighted sum": ("bf16_batched", by_values(3, 2, 72, 301), strategy("weighted_sum", 1, 64)),
+    "weighted sum of a transposed A": (
+        "f16_batched",
+        by_gradients(2, 3, 8, 5),
+        strategy("weighted_sum", 1, 64),
+    ),
     "skewed, padded and shared, with a copy of B": (
         "f16_batched",
         by_values(2, 37, 45, 70) | {"shared_a": 1, "a_stride0": 74, "out_offset": 1},

@@ -97,6 +97,7 @@ def test_only_a_thin_product_reads_odd_rows_in_place():
 
     thin = by_values(48, 1025, 64, 1025)
     assert launched(thin) == ["skewed"]
+    assert launched(by_values(568, 1, 64, 36)) == ["weighted_sum"]
     assert launched(by_gradients(48, 1500, 128, 1500)) == ["skewed"]
     assert launched(by_values(48, 1025, 2048, 1025))[0] == "pack"
     # Its first vector would start before the array.

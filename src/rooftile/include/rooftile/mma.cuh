@@ -52,6 +52,16 @@ __device__ inline void cp_async_part(uint32_t to, const void* from, int bytes) {
                : "memory");
 }
 
+// The same, from an array that stops at `end`. Compute Sanitizer takes a partial copy for a read of
+// all 16 bytes, so the array's last elements come by ordinary loads.
+__device__ inline void cp_async_part(uint32_t to, const uint16_t* from, int bytes,
+                                     const uint16_t* end) {
+  if (bytes == 0 || from + 8 <= end) return cp_async_part(to, from, bytes);
+  auto* elements = static_cast<uint16_t*>(__cvta_shared_to_generic(to));
+#pragma unroll 1
+  for (int i = 0; i < 8; ++i) elements[i] = 2 * i < bytes ? from[i] : 0;
+}
+
 __device__ inline void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 template <int Pending>

@@ -44,11 +44,15 @@ MMA_TILES = {
     (64, 128): (32, 32, 4),
     (64, 64): (32, 32, 4),
 }
-# skewed.cu's one tile, its stages, and the blocks that an SM then holds.
-SKEWED_TILE = (128, 64)
-SKEWED_STAGES = 4
-SKEWED_SHARED_BYTES = SKEWED_STAGES * (SKEWED_TILE[0] * (LINE_BYTES + 16) + 64 * LINE_BYTES)
-SKEWED_PER_SM = SHARED_BYTES // SKEWED_SHARED_BYTES
+# skewed.cu's tiles, each with the stages that leave room for two blocks on an SM.
+SKEWED_TILES = {(128, 64): 4, (128, 128): 3}
+SKEWED_PER_SM = 2
+# weighted_sum.cu's tile, the rows of B that a block has in flight, and the blocks that an SM holds.
+WEIGHTED_SUM_TILE = (1, 64)
+WEIGHTED_SUM_ROWS = 128
+WEIGHTED_SUM_PER_SM = 5
+# These read A where it lies, so it is not copied for them.
+READ_A_IN_PLACE = ("skewed", "weighted_sum")
 TECHNIQUES = ("fine_tiles", "swap", "split_k", "few_rows", "tail", "dependent_launch")
 
 
@@ -219,7 +223,8 @@ def portable(traits: Traits, target: str) -> Iterator[Variant]:
         for rows in FEW_ROWS:
             yield Variant("few_rows", rows, 16)
     if target == "sm_90a" and traits.any_layout and traits.majors[1] == "MN":
-        yield Variant("skewed", *SKEWED_TILE)
+        yield from (Variant("skewed", *tile) for tile in SKEWED_TILES)
+        yield Variant("weighted_sum", *WEIGHTED_SUM_TILE)
     if target != "sm_90a":
         for tile_m, tile_n in MMA_TILES:
             yield Variant("mma", tile_m, tile_n)

@@ -18,8 +18,11 @@ import numpy as np
 from rooftile.formats import Array
 from rooftile.parts.gemm.choices import (
     BAND_ROWS,
+    FEW_ROWS,
     GPC_BLOCKS,
     SKEWED_PER_SM,
+    WEIGHTED_SUM_PER_SM,
+    WEIGHTED_SUM_ROWS,
     Choice,
     Traits,
     pipeline,
@@ -39,8 +42,11 @@ MOST_WAVES = 4
 # At this length of K, half of Constants.drift is lost.
 LONG_K_BYTES = 16384
 LARGE_SIDE = 1024
-# For a K tile of skewed.cu, which is bound by shared memory. It is counted from the SASS, not fitted.
-SKEWED_CYCLES = 1000
+# A block of skewed.cu is bound by its own instructions. For a K tile it takes this many microseconds, and
+# more for each column. Two blocks on an SM take so much longer. These were measured on an H100, not fitted.
+SKEWED_K_TILE = 0.75
+SKEWED_COLUMN = 0.011
+SKEWED_PAIR = 1.25
 # What the model needs of NumPy, for plain numbers. On one choice, that is ten times as quick.
 _ON_NUMBERS = SimpleNamespace(
     ceil=math.ceil,
@@ -129,7 +135,7 @@ class Sizes(NamedTuple):
     """All of a GEMM that its time depends on. `n` counts the accumulators' columns.
 
     `straddles` say whether A's and B's rows cross nothing (0), lines (1) or sectors (2).
-    `copied_bytes` and `copies` are for packing the operands. With `skewed_a`, one kernel needs no copy of A.
+    `copied_bytes` and `copies` are for packing the operands. With `skewed_a`, skewed.cu can read A in place.
     """
 
     traits: Traits
@@ -144,6 +150,7 @@ class Sizes(NamedTuple):
     copied_bytes: int
     copies: int
     fits_tma: bool
+    copies_a: bool = False
     skewed_a: bool = False
 
     @classmethod
@@ -186,6 +193,7 @@ class Sizes(NamedTuple):
             (copied[0] * distinct[0] * m + copied[1] * distinct[1] * n) * work.k * work.a.size,
             sum(copied),
             fits_tma(work.out),
+            copied[0],
             has_skewed_rows(work.a),
         )
 
@@ -319,17 +327,33 @@ def _few_rows(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
     return xp.where((sizes.m <= table.tile_m) & fits, time, math.inf)
 
 
+def _copy_of_a(sizes: Sizes, c: Constants) -> float:
+    """Every kernel is charged for it, so one that reads A in place takes it off."""
+    copied_bytes = sizes.distinct[0] * sizes.m * sizes.k_bytes
+    return sizes.copies_a * (c.next_kernel + 2 * copied_bytes / c.dram_rate)
+
+
 def _skewed(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
     xp = table.xp
     blocks = sizes.batches * xp.ceil(sizes.m / table.tile_m) * xp.ceil(sizes.n / table.tile_n)
     turns = xp.ceil(blocks / sms)
     waves = xp.ceil(turns / SKEWED_PER_SM)
-    own = turns * ceil_div(sizes.k_bytes, 128) * SKEWED_CYCLES * c.multiply
+    alone = ceil_div(sizes.k_bytes, 128) * (SKEWED_K_TILE + table.tile_n * SKEWED_COLUMN)
+    own = alone * (turns // SKEWED_PER_SM * SKEWED_PAIR + turns % SKEWED_PER_SM)
     time = overlapped(own, sizes.dram_bytes / c.dram_rate)
     time += c.small_setup + waves * (c.latency + c.block)
-    # Every kernel is charged for A's copy, which this one does not make.
-    spared = c.next_kernel + 2 * sizes.distinct[0] * sizes.m * sizes.k_bytes / c.dram_rate
-    return xp.where(sizes.skewed_a & (blocks < 2**31), time - spared, math.inf)
+    return xp.where(sizes.skewed_a & (blocks < 2**31), time - _copy_of_a(sizes, c), math.inf)
+
+
+def _weighted_sum(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
+    xp = table.xp
+    turns = xp.ceil(sizes.batches * sizes.m * xp.ceil(sizes.n / table.tile_n) / sms)
+    waits = xp.ceil(turns / WEIGHTED_SUM_PER_SM) * ceil_div(sizes.k, WEIGHTED_SUM_ROWS) * c.latency
+    loading = turns * table.tile_n * sizes.k_bytes / c.sm_rate
+    time = c.small_setup + overlapped(overlapped(waits, loading), sizes.dram_bytes / c.dram_rate)
+    # A ragged last vector could lie past the end of B.
+    fits = sizes.m <= FEW_ROWS[0] and sizes.n % 8 == 0 and sizes.batches <= MOST_GRID_ROWS
+    return xp.where(fits, time - _copy_of_a(sizes, c), math.inf)
 
 
 def k_tile_time(table: Table, asked: Array, received: Array, c: Constants) -> tuple[Array, Array]:
@@ -491,6 +515,7 @@ _KERNELS = {
     "few_rows": _few_rows,
     "persistent": _persistent,
     "skewed": _skewed,
+    "weighted_sum": _weighted_sum,
     "split_k": _one_tile_a_block,
     "mma": _one_tile_a_block,
 }

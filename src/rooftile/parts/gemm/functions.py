@@ -8,8 +8,8 @@ from rooftile.parts.gemm import hopper
 from rooftile.parts.gemm.choices import (
     FEW_ROWS_WARPS,
     MMA_TILES,
-    SKEWED_SHARED_BYTES,
-    SKEWED_STAGES,
+    SKEWED_TILES,
+    WEIGHTED_SUM_ROWS,
     Variant,
     occupancy,
 )
@@ -141,6 +141,12 @@ def _mma(form: Form, variant: Variant) -> Function:
     return _portable("mma", form, defines, opcode)
 
 
+def skewed_shared_bytes(variant: Variant) -> int:
+    """Each row of A has a vector more than its line."""
+    stage_bytes = variant.tile_m * (hopper.LINE_BYTES + 16) + variant.tile_n * hopper.LINE_BYTES
+    return SKEWED_TILES[variant.tile_m, variant.tile_n] * stage_bytes
+
+
 def _skewed(form: Form, variant: Variant) -> Function:
     instruction, opcode = MMA[form.dtype]
     defines: Defines = {
@@ -148,10 +154,20 @@ def _skewed(form: Form, variant: Variant) -> Function:
         "TILE_M": variant.tile_m,
         "TILE_N": variant.tile_n,
         "ALONG_K": int(form.majors[0] == "K"),
-        "STAGES": SKEWED_STAGES,
-        "SHARED_BYTES": SKEWED_SHARED_BYTES,
+        "STAGES": SKEWED_TILES[variant.tile_m, variant.tile_n],
+        "SHARED_BYTES": skewed_shared_bytes(variant),
     }
     return _portable("skewed", form, defines, opcode)
+
+
+def _weighted_sum(form: Form, variant: Variant) -> Function:
+    defines: Defines = {
+        "ELEMENT": ELEMENTS[form.dtype],
+        "THREADS": THREADS,
+        "TILE_N": variant.tile_n,
+        "LOADS": WEIGHTED_SUM_ROWS * variant.tile_n // 8 // THREADS,
+    }
+    return _portable("weighted_sum", form, defines)
 
 
 def _gate_group(form: Form, variant: Variant) -> int:
@@ -237,6 +253,8 @@ def function_of(form: Form, variant: Variant) -> Function:
             return _few_rows(form, variant)
         case "mma":
             return _mma(form, variant)
+        case "weighted_sum":
+            return _weighted_sum(form, variant)
         case "skewed":
             return _skewed(form, variant)
     return _hopper(form, variant)

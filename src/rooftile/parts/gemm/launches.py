@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from rooftile.parts.gemm import hopper
-from rooftile.parts.gemm.choices import BAND_ROWS, GPC_BLOCKS, SKEWED_SHARED_BYTES, Choice
+from rooftile.parts.gemm.choices import BAND_ROWS, GPC_BLOCKS, Choice
 from rooftile.parts.gemm.functions import (
     PACKED_PER_THREAD,
     PACKED_VECTORS_PER_THREAD,
@@ -15,6 +15,7 @@ from rooftile.parts.gemm.functions import (
     function_of,
     mma_block,
     pack_function,
+    skewed_shared_bytes,
     sum_slices_function,
 )
 from rooftile.parts.gemm.hopper import GATE_GROUP, GemmConfig
@@ -133,7 +134,16 @@ def skewed(work: Work, choice: Choice, _: Hardware) -> Launch:
     batches, m, n = work.out.shape
     tiles = batches * ceil_div(m, choice.tile_m) * ceil_div(n, choice.tile_n)
     params = Struct(a=_strided(work.a), b=_strided(work.b), problem=_problem(work))
-    return Launch(function, (tiles,), (choice.tile_m,), (params,), SKEWED_SHARED_BYTES)
+    return Launch(
+        function, (tiles,), (choice.tile_m,), (params,), skewed_shared_bytes(choice.variant)
+    )
+
+
+def weighted_sum(work: Work, choice: Choice, _: Hardware) -> Launch:
+    function = function_of(Form.of(work), choice.variant)
+    batches, m, n = work.out.shape
+    params = Struct(a=_strided(work.a), b=_strided(work.b), problem=_problem(work))
+    return Launch(function, (ceil_div(n, choice.tile_n), batches, m), (THREADS,), (params,))
 
 
 def _lines(work: Work, view: View) -> int:
@@ -227,6 +237,11 @@ def _cluster_tiles(work: Work, choice: Choice) -> int:
     return batches * tiles
 
 
+def _is_narrow(down: int, across: int) -> bool:
+    """Then tiles go row by row. A GPC gets the same ones, and DRAM is quicker if a line's readers are neighbours."""
+    return across <= BAND_ROWS and across < down
+
+
 def persistent(work: Work, choice: Choice, hardware: Hardware) -> Launch:
     tiles = _cluster_tiles(work, choice)
     room = hardware.sm_count // choice.group
@@ -234,12 +249,14 @@ def persistent(work: Work, choice: Choice, hardware: Hardware) -> Launch:
     form = Form.of(work)
     config = config_of(form, choice.variant)
     function = function_of(form, choice.variant)
+    down = ceil_div(work.out.shape[1], choice.tile_m)
+    across = ceil_div(accumulator_columns(work), choice.tile_n)
     is_paced = counter_bytes(work, choice, hardware) > 0
     params = Struct(
         operands=_operands(work, choice, config),
         c=work.out.tensor_map(config.c_box, _map_kind(config)),
         promotion_interval=_promotion_interval(work),
-        band_rows=config.band_rows,
+        band_rows=1 if _is_narrow(down, across) else config.band_rows,
         arrivals=Pointer(WORKSPACE) if is_paced else None,
         problem=_problem(work),
     )
@@ -248,8 +265,7 @@ def persistent(work: Work, choice: Choice, hardware: Hardware) -> Launch:
 
 def _band_rows(down: int, across: int, waves: int) -> int:
     """A last band of one row would share only A. Over several waves, B must not be read from DRAM again."""
-    if across <= BAND_ROWS and across < down:
-        # A GPC gets the same tiles either way, and DRAM is quicker if a line's readers are neighbours.
+    if _is_narrow(down, across):
         return 1
     if waves > 1 and down < across:
         return min(down, GPC_BLOCKS)
@@ -360,4 +376,7 @@ def pack(source: View, destination: View, *, fills_padding: bool = False) -> Lau
     return Launch(pack_function(source.size), (blocks,), (THREADS,), (params,))
 
 
-LAUNCHES = {each.__name__: each for each in (direct, few_rows, mma, persistent, skewed, split_k)}
+LAUNCHES = {
+    each.__name__: each
+    for each in (direct, few_rows, mma, persistent, skewed, split_k, weighted_sum)
+}

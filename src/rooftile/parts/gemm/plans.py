@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from rooftile.parts.gemm import launches
-from rooftile.parts.gemm.choices import Choice
+from rooftile.parts.gemm.choices import READ_A_IN_PLACE, Choice
 from rooftile.parts.gemm.epilogues import Epilogue
 from rooftile.parts.gemm.functions import Form
 from rooftile.parts.gemm.hopper import GATE_GROUP, LINE_BYTES
@@ -95,7 +95,7 @@ class _Builder:
         return copy
 
     def with_readable_operands(self, work: Work, choice: Choice) -> Work:
-        a = work.a if choice.kernel == "skewed" else self.readable(work, work.a)
+        a = work.a if choice.kernel in READ_A_IN_PLACE else self.readable(work, work.a)
         b = self.readable(work, work.b)
         if b is work.b:
             return replace(work, a=a)

@@ -61,6 +61,8 @@ ODD_ATTENTION: list[Case] = [
     by_values(300, 76, 128, 76),
     by_values(24, 577, 64, 577),
     by_values(12, 730, 72, 730),
+    by_values(64, 914, 128, 914),
+    by_values(64, 1, 72, 100),
     by_gradients(24, 577, 64, 577),
     by_gradients(12, 730, 72, 700),
 ]

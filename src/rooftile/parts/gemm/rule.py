@@ -6,7 +6,7 @@ from functools import cache
 from operator import itemgetter
 
 from rooftile.formats import Array
-from rooftile.parts.gemm.choices import FEW_ROWS, Choice, Traits, Variant, choices
+from rooftile.parts.gemm.choices import FEW_ROWS, SKEWED_TILES, Choice, Traits, Variant, choices
 from rooftile.parts.gemm.cost import Constants, Sizes, Table, constants_of, least_time, microseconds
 from rooftile.parts.gemm.hopper import LONGEST, cluster_tiles
 from rooftile.parts.gemm.plans import Strategy, plan_of
@@ -70,7 +70,7 @@ def _fastest(
 
 def parts_of(sizes: Sizes, axis: int, cut: int) -> tuple[Sizes, Sizes]:
     """The main part and the tail. The main part pays for the copies."""
-    rest = sizes._replace(copied_bytes=0, copies=0)
+    rest = sizes._replace(copied_bytes=0, copies=0, copies_a=False)
     if axis == 1:
         return sizes._replace(m=cut), rest._replace(m=sizes.m - cut)
     columns = cut * (2 if sizes.traits.gated else 1)
@@ -114,7 +114,9 @@ def _untiled(sizes: Sizes, tables: dict[str, Table]) -> Iterator[Table]:
     """The choices that no shortlist has."""
     yield tables["direct"].row(0)
     if "skewed" in tables and sizes.skewed_a:
-        yield tables["skewed"].row(0)
+        yield from map(tables["skewed"].row, range(len(SKEWED_TILES)))
+    if "weighted_sum" in tables and sizes.m <= FEW_ROWS[0]:
+        yield tables["weighted_sum"].row(0)
     if "few_rows" in tables and sizes.m <= FEW_ROWS[-1]:
         tile_m = next(count for count in FEW_ROWS if sizes.m <= count)
         for index, choice in enumerate(tables["few_rows"].choices):

@@ -6,12 +6,15 @@
 #include "skewed_rows.cuh"
 
 using SkewedA = std::conditional_t<ALONG_K, SkewedAlongK, SkewedAlongM>;
-constexpr int STAGE_BYTES = A_BYTES + TILE_K * 128;
-static_assert(TILE_N == 64, "as the copies assume");
+// Of a row of B's tile, in vectors of 16 bytes.
+constexpr int CHUNKS = TILE_N / 8;
+constexpr int STAGE_BYTES = A_BYTES + TILE_K * CHUNKS * 16;
 static_assert(STAGES * STAGE_BYTES == SHARED_BYTES, "the pipeline is all of shared memory");
 
 // Of B's tile, in which each row of K has its 16-byte chunks swizzled.
-__device__ uint32_t b_offset(int k, int chunk) { return A_BYTES + k * 128 + (chunk ^ k % 8) * 16; }
+__device__ uint32_t b_offset(int k, int chunk) {
+  return A_BYTES + k * CHUNKS * 16 + (chunk ^ k % 8) * 16;
+}
 
 struct Params {
   Strided<uint16_t> a;
@@ -32,12 +35,14 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   const int tile_row = blockIdx.x / across % down * TILE_M;
   const int tile_column = blockIdx.x % across * TILE_N;
   const int lane = threadIdx.x % 32;
-  const int chunk = threadIdx.x % 8;
+  const int chunk = threadIdx.x % CHUNKS;
 
   const SkewedA tile_of_a(a.first + batch * a.batch_stride + tile_row * a.line_stride, a,
                           problem.m - tile_row, problem.k);
   const uint16_t* b_column = b.first + batch * b.batch_stride + tile_column + 8 * chunk;
   const int b_bytes = 2 * max(0, min(8, problem.n - tile_column - 8 * chunk));
+  const uint16_t* a_end = a.end(problem.batches, problem.m, problem.k);
+  const uint16_t* b_end = b.end(problem.batches, problem.n, problem.k);
   const uint32_t base = shared_address(shared);
   const int k_tiles = (problem.k - 1) / TILE_K + 1;
 
@@ -45,12 +50,12 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     if (k_tile < k_tiles) {
       const uint32_t stage = base + k_tile % STAGES * STAGE_BYTES;
       const int k = k_tile * TILE_K;
-      tile_of_a.start(stage, k);
+      tile_of_a.start(stage, k, a_end);
 #pragma unroll
-      for (int i = 0; i < TILE_K / 16; ++i) {
-        const int row = 16 * i + threadIdx.x / 8;
+      for (int first = 0; first < TILE_K; first += THREADS / CHUNKS) {
+        const int row = first + threadIdx.x / CHUNKS;
         cp_async_part(stage + b_offset(row, chunk), b_column + (k + row) * b.k_stride,
-                      k + row < problem.k ? b_bytes : 0);
+                      k + row < problem.k ? b_bytes : 0, b_end);
       }
     }
     cp_async_commit();

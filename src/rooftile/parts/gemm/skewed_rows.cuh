@@ -33,12 +33,19 @@ struct VectorCopy {
     return {start + offset, length > 0 ? length - offset : 0};
   }
 
-  __device__ void along_row(uint32_t to, int offset) const {
-    cp_async_part(to, from + offset, 2 * max(0, min(8, left - offset)));
+  // The one after a tile's own vectors, which holds what the skew pushes out.
+  __device__ static VectorCopy spill_of(const uint16_t* start, int length, int vector) {
+    return of(start, skew_of(start) ? length : 0, vector);
   }
 
-  __device__ void in_later_row(uint32_t to, int64_t offset, bool has_row) const {
-    cp_async_part(to, from + offset, has_row ? 2 * max(0, min(8, left)) : 0);
+  // `end` is that of the whole array.
+  __device__ void along_row(uint32_t to, int offset, const uint16_t* end) const {
+    cp_async_part(to, from + offset, 2 * max(0, min(8, left - offset)), end);
+  }
+
+  __device__ void in_later_row(uint32_t to, int64_t offset, bool has_row,
+                               const uint16_t* end) const {
+    cp_async_part(to, from + offset, has_row ? 2 * max(0, min(8, left)) : 0, end);
   }
 };
 
@@ -48,21 +55,23 @@ class SkewedAlongK {
   // `first` is the tile's first element, and `rows` are those from there on.
   __device__ SkewedAlongK(const uint16_t* first, const Strided<uint16_t>& a, int rows, int depth) {
     const auto start_of = [&](int slot) { return first + row_in(slot) * a.line_stride; };
-    const auto copy_of = [&](int slot, int vector) {
-      return VectorCopy::of(start_of(slot), row_in(slot) < rows ? depth : 0, vector);
-    };
+    const auto length_of = [&](int slot) { return row_in(slot) < rows ? depth : 0; };
 #pragma unroll
-    for (int i = 0; i < SKEWS; ++i) copies_[i] = copy_of(16 * i + threadIdx.x / 8, threadIdx.x % 8);
-    last_ = copy_of(threadIdx.x, 8);
+    for (int i = 0; i < SKEWS; ++i) {
+      const int slot = 16 * i + threadIdx.x / 8;
+      copies_[i] = VectorCopy::of(start_of(slot), length_of(slot), threadIdx.x % 8);
+    }
+    last_ = VectorCopy::spill_of(start_of(threadIdx.x), length_of(threadIdx.x), 8);
 #pragma unroll
     for (int i = 0; i < FRAGMENTS; ++i) skews_[i] = skew_of(start_of(slot_of(i)));
   }
 
-  __device__ void start(uint32_t stage, int k) const {
+  __device__ void start(uint32_t stage, int k, const uint16_t* end) const {
 #pragma unroll
     for (int i = 0; i < SKEWS; ++i)
-      copies_[i].along_row(stage + (16 * i + threadIdx.x / 8) * PITCH + threadIdx.x % 8 * 16, k);
-    last_.along_row(stage + threadIdx.x * PITCH + 128, k);
+      copies_[i].along_row(stage + (16 * i + threadIdx.x / 8) * PITCH + threadIdx.x % 8 * 16, k,
+                           end);
+    last_.along_row(stage + threadIdx.x * PITCH + 128, k, end);
   }
 
   __device__ void load(uint32_t (&fragment)[4], const uint8_t* stage, int i, int step) const {
@@ -81,7 +90,7 @@ class SkewedAlongK {
   }
 
  private:
-  // A ninth vector holds what the skew pushes out. It also spreads the rows over the banks.
+  // The ninth vector also spreads the rows over the banks.
   static constexpr int PITCH = 144;
 
   // A slot is a row in shared memory, where each fragment's rows lie together.
@@ -103,7 +112,7 @@ class SkewedAlongM {
       : pitch_(a.k_stride),
         depth_(depth),
         copy_(VectorCopy::of(first + own_k() * pitch_, rows, threadIdx.x % 16)),
-        last_(VectorCopy::of(first + threadIdx.x * pitch_, rows, 16)) {
+        last_(VectorCopy::spill_of(first + threadIdx.x * pitch_, rows, 16)) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const int k = threadIdx.x % 4 * 2 + i;
@@ -111,14 +120,14 @@ class SkewedAlongM {
     }
   }
 
-  __device__ void start(uint32_t stage, int k) const {
+  __device__ void start(uint32_t stage, int k, const uint16_t* end) const {
 #pragma unroll
     for (int later = 0; later < TILE_K; later += SKEWS)
       copy_.in_later_row(stage + (own_k() + later) * PITCH + threadIdx.x % 16 * 16,
-                         (k + later) * pitch_, own_k() + later < depth_ - k);
+                         (k + later) * pitch_, own_k() + later < depth_ - k, end);
     if (threadIdx.x < TILE_K)
       last_.in_later_row(stage + threadIdx.x * PITCH + 256, k * pitch_,
-                         int(threadIdx.x) < depth_ - k);
+                         int(threadIdx.x) < depth_ - k, end);
   }
 
   __device__ void load(uint32_t (&fragment)[4], const uint8_t* stage, int i, int step) const {
@@ -136,7 +145,7 @@ class SkewedAlongM {
   }
 
  private:
-  // A seventeenth vector holds what the skew pushes out. It also spreads the rows over the banks.
+  // The seventeenth vector also spreads the rows over the banks.
   static constexpr int PITCH = 272;
   static_assert(TILE_K * PITCH <= A_BYTES);
 

@@ -57,6 +57,12 @@ struct Strided {
   ROOFTILE_MEMBERS(first, batch_stride, line_stride, k_stride)
 
   __device__ Strided piece(int&) const { return *this; }
+
+  // Past the last element of an operand of these sizes.
+  __device__ const T* end(int batches, int lines, int k) const {
+    return first + (batches - 1) * batch_stride + (lines - 1) * line_stride + (k - 1) * k_stride +
+           1;
+  }
 };
 
 // Several matrices, as if each one's lines followed the last one's. The later ones start at
