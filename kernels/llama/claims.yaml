@@ -17,6 +17,28 @@ llama_decoding:
   at_least: 0.89
   gpus: *h100
 
+llama_inference:
+  says: In inference on six models, our compile backend is on average at least 1.08 times as fast as Inductor.
+  of:
+    table: whole_models
+    where: { call: inference, contestant: ours }
+    rows: 6
+    column: speedup
+    take: geometric_mean
+  at_least: 1.08
+  gpus: *h100
+
+llama_never_slower:
+  says: On no model, in inference or in training, has our compile backend less than 0.99 of Inductor's speed.
+  of:
+    table: whole_models
+    where: { rival: Inductor }
+    rows: 8
+    column: speedup
+    take: min
+  at_least: 0.99
+  gpus: *h100
+
 llama_training_memory:
   says: A training step of Llama 3.2 1B's shape on 8,192 tokens takes at most 18.2 GB.
   of:
