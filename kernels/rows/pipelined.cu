@@ -5,12 +5,8 @@
 // last row, arrives as zeros and adds nothing, so only the stores have conditions. The weights, and
 // the row between its two passes, stay in registers as FP32.
 //
-// In a cluster, a row's sums take long to reach the other blocks. So the row waits in the ring, and
-// its second pass follows the next row's first.
-//
 // A block leaves one row of partial sums for each parameter's gradient.
 
-#include "cluster_sums.cuh"
 #include "norm_backward_params.cuh"
 
 using Floats = Vector<float, WIDTH>;
@@ -72,12 +68,6 @@ class StatisticsAhead {
   int turn_ = 0;
 };
 
-// A thread's part of a row: the normalised x, and grad times the weight.
-struct Terms {
-  Floats normalised[HELD];
-  Floats weighted[HELD];
-};
-
 // Where a thread's vectors lie in any row. Its vector `j` is `step` elements past the one before.
 struct Columns {
   int first;
@@ -121,9 +111,6 @@ __device__ inline void store_sums(const Floats (&sums)[HELD], const Columns& col
 // LayerNorm is `Centred`. Without that, `means` and `grad_bias` are null.
 template <bool Centred, typename Params>
 __device__ void backward(const Params& params, const float* means, float* grad_bias) {
-#if CLUSTERED
-  ClusterSums cluster_sums(params.sizes.parts);
-#endif
   Team team(params.sizes);
   const Columns columns(params.sizes);
   const int lane = thread_in_block() % 32;
@@ -165,96 +152,56 @@ __device__ void backward(const Params& params, const float* means, float* grad_b
   const float inverse_length = 1.f / params.sizes.length;
   Floats weight_sums[HELD] = {};
   Floats bias_sums[HELD] = {};
+  int place = 0;
+#pragma unroll 1
+  while (team.block_has_row()) {
+    Stage& stage = ring[place];
+    place = place + 1 == STAGES ? 0 : place + 1;
+    const auto [mean, rstd] = statistics.next();
+    cp_async_wait<STAGES - 1>();
 
-  // `visit` gets each element's place in the terms, and its grad.
-  const auto terms_of = [&](const Stage& stage, Statistics row, auto visit) {
-    Terms terms;
+    // The normalised x, grad times the weight, and the row's sums of the second and of their
+    // product.
+    Floats normalised[HELD];
+    Floats weighted[HELD];
+    float total = 0.f;
+    float dot = 0.f;
 #pragma unroll
     for (int j = 0; j < HELD; ++j) {
       const Elements values = stage.x[j][lane];
       const Elements grads = stage.grad[j][lane];
       // Past the row's end a huge mean could give an infinity, which zero would not cancel.
-      const float shift = Centred && columns.has(j) ? row.mean : 0.f;
+      const float shift = Centred && columns.has(j) ? mean : 0.f;
 #pragma unroll
       for (int i = 0; i < WIDTH; ++i) {
         const float grad = grads.number(i);
-        terms.normalised[j].at[i] = (values.number(i) - shift) * row.rstd;
-        terms.weighted[j].at[i] = grad * weights[j].at[i];
-        visit(terms, j, i, grad);
+        normalised[j].at[i] = (values.number(i) - shift) * rstd;
+        weighted[j].at[i] = grad * weights[j].at[i];
+        dot += weighted[j].at[i] * normalised[j].at[i];
+        weight_sums[j].at[i] += grad * normalised[j].at[i];
+        if (Centred) {
+          total += weighted[j].at[i];
+          bias_sums[j].at[i] += grad;
+        }
       }
     }
-    return terms;
-  };
-  // It adds the terms' products to `dot`, and their weighted gradients to `total`.
-  const auto first_pass = [&](const Stage& stage, Statistics row, float& dot, float& total) {
-    return terms_of(stage, row, [&](const Terms& terms, int j, int i, float grad) {
-      dot += terms.weighted[j].at[i] * terms.normalised[j].at[i];
-      weight_sums[j].at[i] += grad * terms.normalised[j].at[i];
-      if (Centred) {
-        total += terms.weighted[j].at[i];
-        bias_sums[j].at[i] += grad;
-      }
-    });
-  };
-  const auto second_pass = [&](const Terms& terms, float rstd, Pair sums) {
+    fetch_next(stage);
+
+    const Pair sums = team.sum(dot, total);
     const float slope = -(sums.at[0] * inverse_length) * rstd;
     const float offset = Centred ? -(sums.at[1] * inverse_length) * rstd : 0.f;
 #pragma unroll
     for (int j = 0; j < HELD; ++j) {
       Floats results;
 #pragma unroll
-      for (int i = 0; i < WIDTH; ++i) {
-        const float direct = fmaf(terms.weighted[j].at[i], rstd, offset);
-        results.at[i] = fmaf(terms.normalised[j].at[i], slope, direct);
-      }
-      if ((CLUSTERED || team.has_row()) && columns.has(j))
+      for (int i = 0; i < WIDTH; ++i)
+        results.at[i] = fmaf(normalised[j].at[i], slope, fmaf(weighted[j].at[i], rstd, offset));
+      if (team.has_row() && columns.has(j))
         store_vector(out_to + j * columns.step, rounded<Output::DTYPE>(results));
     }
-  };
-
-  int place = 0;
-#if CLUSTERED
-  cluster_sums.wait_for_blocks();
-  // The place of the row that waits, if one does.
-  int waiting = -1;
-  Statistics of_waiting;
-#pragma unroll 1
-  while (team.has_row() || waiting >= 0) {
-    const Statistics row = statistics.next();
-    if (team.has_row()) {
-      cp_async_wait<STAGES - 2>();
-      float total = 0.f;
-      float dot = 0.f;
-      first_pass(ring[place], row, dot, total);
-      cluster_sums.send({dot, total});
-    }
-    if (waiting >= 0) {
-      const Terms terms = terms_of(ring[waiting], of_waiting, [](auto&&...) {});
-      fetch_next(ring[waiting]);
-      second_pass(terms, of_waiting.rstd, cluster_sums.receive());
-      out_to += teams * params.out.pitch;
-    }
-    waiting = team.has_row() ? place : -1;
-    of_waiting = row;
-    place = place + 1 == STAGES ? 0 : place + 1;
-    team.row += teams;
-  }
-#else
-#pragma unroll 1
-  while (team.block_has_row()) {
-    Stage& stage = ring[place];
-    place = place + 1 == STAGES ? 0 : place + 1;
-    const Statistics row = statistics.next();
-    cp_async_wait<STAGES - 1>();
-    float total = 0.f;
-    float dot = 0.f;
-    const Terms terms = first_pass(stage, row, dot, total);
-    fetch_next(stage);
-    second_pass(terms, row.rstd, team.sum(dot, total));
     team.row += teams;
     out_to += teams * params.out.pitch;
   }
-#endif
 
   // The last copies are of zeros, and they too must land before their memory is used again.
   cp_async_wait<0>();

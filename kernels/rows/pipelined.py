@@ -41,11 +41,6 @@ HELD = (2, 4)
 LEAST_ROWS_PER_SM = 4
 
 
-def _ring_stages(stages: int, *, is_cluster: bool) -> int:
-    """A cluster's ring also holds the row that waits for its sums."""
-    return stages + 1 if is_cluster else stages
-
-
 def _function(problem: RowProblem, held: int, stages: int, *, is_cluster: bool) -> Function:
     return variant(
         problem.operation.name,
@@ -55,7 +50,7 @@ def _function(problem: RowProblem, held: int, stages: int, *, is_cluster: bool) 
         DTYPE=problem.dtype.upper(),
         WIDTH=vector_widths(problem.dtype)[0],
         HELD=held,
-        STAGES=_ring_stages(stages, is_cluster=is_cluster),
+        STAGES=stages,
         CLUSTERED=int(is_cluster),
         MOST_THREADS=VECTORS_PER_SM // held,
         MOST_PARTS=MOST_PARTS,
@@ -92,7 +87,6 @@ def _sums_launch(
 
 def _ring_bytes(team: Team, stages: int) -> int:
     """For each thread and stage, its vectors of x and of grad."""
-    stages = _ring_stages(stages, is_cluster=team.is_cluster)
     return team.block_threads * stages * 2 * team.held * VECTOR_BYTES
 
 
@@ -159,7 +153,7 @@ def variants(problem: RowProblem, _target: str, *, held: int, stages: int) -> It
 
 
 def _is_preferred(problem: RowProblem, case: Case) -> bool:
-    """With a cluster to a row it has passed only on the emulator, so the general kernel keeps those."""
+    """With a cluster to a row it is slower than the general kernel."""
     return case["length"] <= VECTORS_PER_SM * vector_widths(problem.dtype)[0]
 
 

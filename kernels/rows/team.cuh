@@ -229,15 +229,6 @@ class Team {
                         [](Pair a, Pair b) { return Pair{a.at[0] + b.at[0], a.at[1] + b.at[1]}; });
   }
 
-  // An all-reduce over each group of `lanes` lanes.
-  template <typename T>
-  __device__ static T among_lanes(T own, int lanes, auto join) {
-#pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2)
-      if (distance < lanes) own = join(own, reducers::shuffle_xor(own, distance));
-    return own;
-  }
-
  private:
   // `reduce` alternates between two areas of shared memory, so that one barrier a call keeps a warp
   // from overwriting what another still reads.
@@ -253,6 +244,14 @@ class Team {
   __device__ static uint32_t arrival_barrier(int exchange) {
     __shared__ uint64_t barriers[EXCHANGES];
     return shared_address(barriers + exchange);
+  }
+
+  template <typename T>
+  __device__ static T among_lanes(T own, int lanes, auto join) {
+#pragma unroll
+    for (int distance = 1; distance < 32; distance *= 2)
+      if (distance < lanes) own = join(own, reducers::shuffle_xor(own, distance));
+    return own;
   }
 
   int64_t rows_;
