@@ -1,8 +1,6 @@
 """The cases of softmax, cross entropy and the norms."""
 
-from collections.abc import Mapping, Sequence
 from random import Random
-from typing import Any
 
 from . import models
 from .drawing import MOST_ELEMENTS, Arguments, Sizes, count, one_of
