@@ -89,10 +89,11 @@ def random_cases(count: int) -> Iterator[tuple[Gemm, Case]]:
     rng = np.random.default_rng(SEED)
     for number in range(count):
         problem = gemm_named(PROBLEMS[number % len(PROBLEMS)])
+        least, most = RANGES[number % len(RANGES)]
         sides = [MOST_MULTIPLY_ADDS] * 3
         step = 16 // storage(problem.dtype).itemsize if number % 3 == 2 else 128
         while math.prod(sides) > MOST_MULTIPLY_ADDS:
-            sides = [int(2**bits) for bits in rng.uniform(*RANGES[number % len(RANGES)])]
+            sides = [int(2**bits) for bits in rng.uniform(least, most)]
         m, n, k = sides
         if problem.majors[0] == "MN":
             m = _rounded(m, step)
@@ -221,6 +222,12 @@ def sweep(table: Path, shapes: int = SHAPES) -> None:
             )
 
 
+def _regret(predicted: Array, measured: Array) -> Array:
+    """For each row of predictions, what a choice that trusts them within DOUBT loses. All are logarithms."""
+    chances = np.exp((predicted.min(1, keepdims=True) - predicted) / DOUBT)
+    return chances @ (measured - measured.min()) / chances.sum(1)
+
+
 class Shape:
     """One shape's measured times."""
 
@@ -263,8 +270,8 @@ class Shape:
         """For each row of constants: each prediction's, and last what a choice that trusted them would lose."""
         predicted = np.log(self.predicted(constants))
         measured = np.log(self.measured)
-        chances = np.exp((predicted.min(1, keepdims=True) - predicted) / DOUBT)
-        regret = chances @ (measured - measured.min()) / chances.sum(1)
+        # Doubt costs something even if every prediction is right, and a fit must not exaggerate to avoid that.
+        regret = np.maximum(0, _regret(predicted, measured) - _regret(measured[None], measured))
         errors = predicted - measured
         errors -= (1 - SHARED_ERROR_WEIGHT) * errors.mean(1, keepdims=True)
         return np.c_[errors / math.sqrt(len(measured)), np.sqrt(REGRET_WEIGHT * regret + 1e-6)]

@@ -1,63 +1,63 @@
 # The values of cost.Constants, by GPU. scripts/fit_gemm_cost.py rewrites this file.
 h100_sxm:
   origin: fitted to 990 random shapes
-  launch: 0.774
-  dram_rate: 3390000.0
+  launch: 0.707
+  dram_rate: 3330000.0
   multiply: 0.000493
   row_load: 0.000887
   received_row: 0.000679
-  load_drag: 0.000268
-  multicast_drag: 0.00123
+  load_drag: 0.000266
+  multicast_drag: 0.00127
   k_tile: 0.158
-  persistent_k_tile: 0.118
-  shared_k_tile: 0.149
-  idle_refund: 0.00916
-  tma_setup: 2.37
-  wave: 1.09
-  loop_code: 0.915
-  cluster_launch: 0.0927
-  store_rate: 1920000.0
-  block: 1.34
-  shared_rate: 24800.0
-  cluster_sum: 0.39
-  cluster_rate: 52600.0
-  next_kernel: 1.98
-  l2_rate: 6710000.0
-  sm_rate: 53100.0
-  latency: 1.26
-  term: 0.000225
+  persistent_k_tile: 0.117
+  shared_k_tile: 0.147
+  idle_refund: 0.0096
+  tma_setup: 2.6
+  wave: 1.03
+  loop_code: 0.817
+  cluster_launch: 0.114
+  store_rate: 2280000.0
+  block: 1.22
+  shared_rate: 25200.0
+  cluster_sum: 0.378
+  cluster_rate: 57100.0
+  next_kernel: 1.94
+  l2_rate: 7640000.0
+  sm_rate: 56500.0
+  latency: 1.25
+  term: 0.00022
   mma_slowdown: 1.6
-  across_lines: 0.721
-  across_sectors: 1.78
-  dram_straddle: 0.0132
-  l2_straddle: 0.00346
-  drift: 0.297
-  l2_row: 1.78e-05
-  l2_merged: 0.145
+  across_lines: 0.903
+  across_sectors: 1.74
+  dram_straddle: 0.0229
+  l2_straddle: 0.00241
+  drift: 0.268
+  l2_row: 1.77e-05
+  l2_merged: 0.143
   odd_band: 0.232
-  paired_readers: 0.0294
-  near_readers: 0.0142
-  far_readers: 1.48
-  first_readers: 0.0512
+  paired_readers: 0.107
+  near_readers: 0.00871
+  far_readers: 1.4
+  first_readers: 0.0332
   loaded_latency: 0.3
-  shared_latency: 1.32
-  stage: 0.000303
-  rounded_rate: 43300.0
-  column: 0.00291
-  persistent_column: 0.0146
-  row: 0.00618
-  persistent_row: 0.00714
-  ramp: 0.00489
-  plain_dram: 0.93
-  scatter: 0.61
-  small_setup: 2.2
-  warp_sum: 0.00154
-  few_row: 0.0136
-  block_turn: 1.11
-  part: 0.1
-  epilogue_setup: 0.0237
-  out_share: 0.0281
-  tail_overlap: 1.46
+  shared_latency: 1.24
+  stage: 0.000258
+  rounded_rate: 46200.0
+  column: 0.00273
+  persistent_column: 0.0139
+  row: 0.00617
+  persistent_row: 0.0067
+  ramp: 0.0037
+  plain_dram: 0.955
+  scatter: 0.483
+  small_setup: 2.4
+  warp_sum: 0.00151
+  few_row: 0.0138
+  block_turn: 1.05
+  part: 0.0967
+  epilogue_setup: 0.0251
+  out_share: 0.0311
+  tail_overlap: 1.81
 h200:
   origin: fitted to 630 random shapes
   launch: 0.412
