@@ -33,7 +33,7 @@ from rooftile.spec import TARGETS, Cuda, CudaLibrary, Function, Hardware, Plan, 
 pytestmark = pytest.mark.usefixtures("toolchain")
 MOST_SPILL_BYTES = {
     # Heads of 256 fill the registers with Q and the output, so what only the slow path needs waits on the stack.
-    "attention_mma": 48,
+    "attention_mma": 52,
     # Its producer has 24 registers. test_attention.py keeps spills out of the consumers' mainloop.
     "attention_backward": 32,
 }

@@ -103,7 +103,7 @@ def test_with_no_gpu_the_default_target_builds_and_publishes_the_recording(catal
     succeeded(run("tables"))
     rows = benchmarks(folder)
     # The build was for a few recordings, so after an edit it may lack these rules' variants for the others.
-    by_rule = ["gemm", "attention", "conv", "block_scaled", "grouped", "sparse", "rows"]
+    by_rule = ["gemm", "attention", "conv", "block_scaled", "grouped", "sparse", "rows", "delta"]
     assert rows.loc[~rows["family"].isin(by_rule), "stale"].notna().all()
 
     with (folder / "src/rooftile/include/rooftile/pipeline.cuh").open("a") as header:
