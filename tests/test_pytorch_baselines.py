@@ -1,11 +1,14 @@
 """PyTorch's own operators are honest kernels that we did not write, so the check must pass them."""
 
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
+from filelock import FileLock, Timeout
 from memory_bound_cases import CATALOGUE, FAMILIES
 from standin import StandIn
 
+from rooftile.baselines import pytorch
 from rooftile.catalogue.families import Entrant
 from rooftile.measure.probe import CaseRunner
 from rooftile.runtime.binding import Runtime
@@ -37,3 +40,17 @@ def test_pytorch_passes(name):
     )
     (row,) = contest.probe()["it"]
     assert row["status"] == "ok", row["reason"]
+
+
+def test_a_worker_waits_only_for_one_that_tunes_the_same_kernel_and_key(monkeypatch, tmp_path):
+    monkeypatch.setattr(pytorch, "_lock", lambda name: FileLock(tmp_path / name, timeout=0))
+    tune = pytorch._once_for_all(lambda autotuner, key, meanwhile: meanwhile())
+    kernel, other = (SimpleNamespace(base_fn=function) for function in (min, max))
+
+    def while_tuning(second_kernel, key):
+        return tune(kernel, (128, "bf16"), lambda: tune(second_kernel, key, lambda: "tuned"))
+
+    assert while_tuning(kernel, (64, "bf16")) == "tuned"
+    assert while_tuning(other, (128, "bf16")) == "tuned"
+    with pytest.raises(Timeout):
+        while_tuning(kernel, (128, "bf16"))
