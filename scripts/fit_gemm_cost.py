@@ -39,14 +39,15 @@ from rooftile.workflow.planning import BUILD
 
 # The shapes take these in turn, so most are BF16.
 PROBLEMS = ("gemm_bf16",) * 7 + ("gemm_f16_f32", "gemm_e4m3_fast", "gemm_bf16_nn", "gemm_bf16_tn")
-# The powers of two that M, N and K lie between. The shapes take these in turn too: any GEMM, twice; one of a
-# wave or two, where the choice matters most; and one with a short side, as adapters and routers have.
-RANGES = (
-    ((0, 8.5, 8.5), (13, 15, 14.5)),
-    ((5, 8.5, 8.5), (13, 15, 14.5)),
-    ((6, 9, 9), (10.5, 13, 13)),
-    ((7, 3, 3), (15, 12, 15)),
-)
+# Each has the least powers of two for M, N and K, and then the greatest.
+ANY_SIDES = ((0, 8.5, 8.5), (13, 15, 14.5))
+MANY_ROWS = ((5, 8.5, 8.5), (13, 15, 14.5))
+# Here the choice matters most.
+FEW_WAVES = ((6, 9, 9), (10.5, 13, 13))
+# As adapters and routers have.
+SHORT_SIDES = ((7, 3, 3), (15, 12, 15))
+# The shapes take these in turn too.
+RANGES = (ANY_SIDES, MANY_ROWS, FEW_WAVES, SHORT_SIDES)
 SEED = 1
 SHAPES = 990
 ROUNDS = 5
@@ -81,7 +82,9 @@ def gemm_named(name: str) -> Gemm:
 
 def _rounded(side: int, step: int) -> int:
     """A side that is shorter than a step is still whole vectors."""
-    return side // step * step or views.round_up(side, 16)
+    if side < step:
+        return views.round_up(side, 16)
+    return side // step * step
 
 
 def random_cases(count: int) -> Iterator[tuple[Gemm, Case]]:
@@ -136,9 +139,10 @@ def candidates(
     constants = cost.constants_of(hardware.label)
     sizes = cost.Sizes.of(work)
     ranked = ranking.ranked(sizes, hardware, constants, count=REVISITED if timed else 400)
-    wanted = [each for _, each in ranked[:REVISITED]] if timed else _varied(ranked)
-    if not timed:
-        wanted += _best_of_the_rule(ranked, sizes, hardware)
+    if timed:
+        wanted = [each for _, each in ranked[:REVISITED]]
+    else:
+        wanted = _varied(ranked) + _best_of_the_rule(ranked, sizes, hardware)
     named = {json.dumps(each): each for each in wanted}
     return {name: plans.plan_of(work, named[name], hardware) for name in named if name not in timed}
 

@@ -8,7 +8,7 @@ from filelock import FileLock, Timeout
 from memory_bound_cases import CATALOGUE, FAMILIES
 from standin import StandIn
 
-from rooftile.baselines import pytorch
+from rooftile.baselines import autotuning
 from rooftile.catalogue.families import Entrant
 from rooftile.measure.probe import CaseRunner
 from rooftile.runtime.binding import Runtime
@@ -43,8 +43,8 @@ def test_pytorch_passes(name):
 
 
 def test_a_worker_waits_only_for_one_that_tunes_the_same_kernel_and_key(monkeypatch, tmp_path):
-    monkeypatch.setattr(pytorch, "_lock", lambda name: FileLock(tmp_path / name, timeout=0))
-    tune = pytorch._once_for_all(lambda autotuner, key, meanwhile: meanwhile())
+    monkeypatch.setattr(autotuning, "_lock", lambda name: FileLock(tmp_path / name, timeout=0))
+    tune = autotuning._once_for_all(lambda autotuner, key, meanwhile: meanwhile())
     kernel, other = (SimpleNamespace(base_fn=function) for function in (min, max))
 
     def while_tuning(second_kernel, key):

@@ -44,8 +44,9 @@ HOPPER_TILES = {
 SHORT_TILE = Tile(64, 128, 1, 1)
 NARROW_TILE = Tile(64, 64, 1, 2)
 SHORT_BLOCKS_PER_SM = 4
-# Under a mask, the narrow tile is quicker up to so many tokens, and up to the second count in one wave.
-MOST_MASKED_TOKENS = (192, 256)
+# Under a mask, the narrow tile is quicker up to so many tokens.
+MOST_MASKED_TOKENS = 192
+MOST_MASKED_TOKENS_IN_ONE_WAVE = 256
 # The persistent tiles of 80 keys are quicker on the lengths that need them.
 SUITED_TO_80 = (65, 80)
 # A tile's start and end take as long as this many keys.
@@ -121,9 +122,9 @@ def _short_tile(work: Work) -> Tile | None:
     keys = work.case["keys"]
     tokens = max(work.case["queries"], keys)
     if work.form.mask:
-        usual, in_one_wave = MOST_MASKED_TOKENS
         wave = SHORT_BLOCKS_PER_SM * work.hardware.sm_count
-        most_tokens = in_one_wave if work.tiles(NARROW_TILE.queries) <= wave else usual
+        is_one_wave = work.tiles(NARROW_TILE.queries) <= wave
+        most_tokens = MOST_MASKED_TOKENS_IN_ONE_WAVE if is_one_wave else MOST_MASKED_TOKENS
         return NARROW_TILE if tokens <= most_tokens else None
     least, most = SUITED_TO_80
     if tokens > SHORT_TILE.keys or least <= keys <= most:

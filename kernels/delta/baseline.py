@@ -7,7 +7,7 @@ from importlib import metadata
 from importlib.util import find_spec
 from typing import Any
 
-from rooftile.baselines.pytorch import triton_autotuning_in_turns
+from rooftile.baselines.autotuning import triton_autotuning_in_turns
 from rooftile.errors import install_hint
 from rooftile.formats import public_name
 from rooftile.spec import (

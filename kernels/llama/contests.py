@@ -13,7 +13,7 @@ from typing import Any
 import torch
 import transformers
 
-from rooftile.baselines.pytorch import autotuning_in_turns
+from rooftile.baselines.autotuning import autotuning_in_turns
 from rooftile.spec import Observation
 from rooftile.torch.generation.steps import Steps
 from rooftile.torch.llama import convert

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from rooftile.baselines.pytorch import autotuning_in_turns
+from rooftile.baselines.autotuning import autotuning_in_turns
 from rooftile.spec import Observation
 
 from . import contests, workloads

@@ -310,4 +310,6 @@ def backward(work: Work, *, deterministic: bool = False) -> Plan | Unsupported:
         return Unsupported("the backward pass needs at least one query and one key")
     if work.batches * work.case["heads"] * work.case["queries"] > LONGEST:
         return Unsupported(f"the backward pass takes at most {LONGEST:,} queries in all heads")
-    return short.plan(work) if short.suits(work) else _Backward(work, deterministic).plan()
+    if short.suits(work):
+        return short.plan(work)
+    return _Backward(work, deterministic).plan()

@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from rooftile.baselines.pytorch import MOST_COMPILED_SHAPES, autotuning_in_turns
+from rooftile.baselines.autotuning import autotuning_in_turns
+from rooftile.baselines.pytorch import MOST_COMPILED_SHAPES
 from rooftile.formats import public_name
 from rooftile.spec import OUTPUT, Case, Kernel, inputs_of
 

@@ -1,16 +1,10 @@
 """PyTorch as a baseline, eager and compiled, where it can be imported."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
-from unittest.mock import patch
-from zlib import crc32
-
-from filelock import FileLock
+from typing import TYPE_CHECKING, TypeAlias
 
 from rooftile.errors import install_hint
 from rooftile.spec import Case, Kernel, Problem, outputs_of, python_kernel, targets_from
@@ -23,59 +17,6 @@ if TYPE_CHECKING:
 
 # Past PyTorch's own limit of 8, further shapes would not be compiled.
 MOST_COMPILED_SHAPES = 1024
-
-
-def _lock(name: str) -> FileLock:
-    from torch._inductor.runtime.cache_dir_utils import cache_dir
-
-    return FileLock(Path(cache_dir()) / f"rooftile_{name}.lock")
-
-
-def _in_turns(bench: Callable[..., object]) -> Callable[..., object]:
-    """Several workers compile at once, and an autotuner must have the GPU alone while it times a candidate."""
-    lock = _lock("autotuning")
-
-    def bench_alone(
-        candidate: Callable[[], object], *arguments: object, **options: object
-    ) -> object:
-        # Its first call may compile, which the workers can do side by side.
-        candidate()
-        with lock:
-            return bench(candidate, *arguments, **options)
-
-    return bench_alone
-
-
-@contextmanager
-def autotuning_in_turns() -> Iterator[None]:
-    """For Inductor."""
-    from torch._inductor.runtime.benchmarking import benchmarker
-
-    with patch.object(benchmarker, "benchmark_gpu", _in_turns(benchmarker.benchmark_gpu)):
-        yield
-
-
-def _once_for_all(tune: Callable[..., object]) -> Callable[..., object]:
-    """Triton stores its choice on disk. Workers that need the same one wait for it, and time nothing again."""
-
-    def tune_or_wait(autotuner: Any, key: object, *arguments: object) -> object:
-        with _lock(f"{autotuner.base_fn.__name__}_{crc32(repr(key).encode())}"):
-            return tune(autotuner, key, *arguments)
-
-    return tune_or_wait
-
-
-@contextmanager
-def triton_autotuning_in_turns() -> Iterator[None]:
-    """For a library whose kernels use Triton's own autotuner."""
-    from triton import testing
-    from triton.runtime import Autotuner
-
-    with (
-        patch.object(testing, "do_bench", _in_turns(testing.do_bench)),
-        patch.object(Autotuner, "check_disk_cache", _once_for_all(Autotuner.check_disk_cache)),
-    ):
-        yield
 
 
 def pytorch_baselines(

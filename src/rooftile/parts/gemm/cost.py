@@ -329,8 +329,10 @@ def _few_rows(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
 
 def _copy_of_a(sizes: Sizes, c: Constants) -> float:
     """Every kernel is charged for it, so one that reads A in place takes it off."""
+    if not sizes.copies_a:
+        return 0
     copied_bytes = sizes.distinct[0] * sizes.m * sizes.k_bytes
-    return sizes.copies_a * (c.next_kernel + 2 * copied_bytes / c.dram_rate)
+    return c.next_kernel + 2 * copied_bytes / c.dram_rate
 
 
 def _skewed(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
@@ -339,7 +341,8 @@ def _skewed(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
     turns = xp.ceil(blocks / sms)
     waves = xp.ceil(turns / SKEWED_PER_SM)
     alone = ceil_div(sizes.k_bytes, 128) * (SKEWED_K_TILE + table.tile_n * SKEWED_COLUMN)
-    own = alone * (turns // SKEWED_PER_SM * SKEWED_PAIR + turns % SKEWED_PER_SM)
+    pairs, lone_blocks = divmod(turns, SKEWED_PER_SM)
+    own = alone * (pairs * SKEWED_PAIR + lone_blocks)
     time = overlapped(own, sizes.dram_bytes / c.dram_rate)
     time += c.small_setup + waves * (c.latency + c.block)
     return xp.where(sizes.skewed_a & (blocks < 2**31), time - _copy_of_a(sizes, c), math.inf)
