@@ -1,5 +1,6 @@
 """The experiments that time whole models, on models that are small enough for the CPU."""
 
+import math
 from types import SimpleNamespace
 
 import pytest
@@ -79,32 +80,48 @@ def test_a_compiled_model_is_timed_and_held_to_fp32(family, contests, monkeypatc
 
 
 @ON_THE_CPU
-def test_both_learners_start_from_the_same_weights_and_learn(family, contests, monkeypatch):
-    # Under a small frozen head the adapters' loss soon levels off, so the first steps must be slow.
+def test_both_learners_start_alike_and_a_run_that_ends_on_the_plateau_is_refused(
+    family, contests, monkeypatch
+):
     for name, value in {"STEPS": 30, "BATCH": 2, "TOKENS": 16, "WARM_UP_STEPS": 20}.items():
         monkeypatch.setattr(family.learning, name, value)
     monkeypatch.setattr(family.learning, "LEARNING_RATES", {False: 3e-3, True: 2e-3})
-    monkeypatch.setattr(family.workloads, "CHAIN_STATES", 8)
+    monkeypatch.setattr(family.learning, "CHAIN_STATES", 8)
     monkeypatch.setattr(family.losses, "LEARNER", "small")
     monkeypatch.setattr(torch, "compile", lambda function, backend: function)
     lab = SimpleNamespace(in_turns=lambda tasks: [list(task())[-1] for task in tasks])
-    rows = list(family.losses._loss_rows(lab))
+    stored = family.losses._loss_rows(lab)
+    rows = [next(stored) for _ in range(60)]
     assert [row["trained"] for row in rows] == ["all weights"] * 30 + ["LoRA adapters"] * 30
     assert all(row["loss"] == row["stock_loss"] for row in rows)
+    for first, last in ((rows[0], rows[29]), (rows[30], rows[59])):
+        assert last["loss"] < 0.95 * first["loss"]
+    with pytest.raises(InvalidResult, match="how common each token is"):
+        next(stored)
 
 
 @pytest.mark.parametrize(
     ("last", "stock_last", "fault"),
-    [(5.2, 5, "up to 4.0% from"), (float("nan"), 5, "up to nan"), (9, 9, "did not fall")],
+    [(5.2, 5, "up to 4.0% from"), (float("nan"), 5, "up to nan"), (7, 7, "how common each")],
 )
 def test_a_loss_that_parts_from_stocks_is_wrong(family, last, stock_last, fault):
-    rows = [{"loss": 9, "stock_loss": 9}] * 10 + [{"loss": last, "stock_loss": stock_last}] * 10
+    rows = [{"loss": 9, "stock_loss": 9}] * 10
+    rows += [{"loss": last, "stock_loss": stock_last, "plateau": 7}] * 10
     with pytest.raises(WrongResult, match=fault):
         family.losses._check_losses("all weights", rows)
 
 
+def test_the_plateau_is_the_entropy_of_the_tokens_frequencies(family):
+    tokens = torch.tensor([[9, 9], [2, 5]])
+    assert family.learning.plateau_of(tokens) == pytest.approx(1.5 * math.log(2))
+
+
 def test_a_spike_in_the_stock_loss_spoils_the_comparison(family):
-    rows = [{"loss": each, "stock_loss": each} for each in (9, 7, 7.2, 5) for _ in range(10)]
+    rows = [
+        {"loss": 1.1 * each, "stock_loss": each, "plateau": 7}
+        for each in (9, 7, 7.2, 5)
+        for _ in range(10)
+    ]
     with pytest.raises(InvalidResult, match="has a spike"):
         family.losses._check_losses("all weights", rows)
 

@@ -17,6 +17,29 @@ WARM_UP_STEPS = 20
 # At their highest, by whether only adapters are trained.
 LEARNING_RATES = {False: 1e-4, True: 3e-4}
 MOST_GRADIENT_NORM = 1.0
+CHAIN_STATES = 256
+SUCCESSORS = 4
+
+
+def learnable_tokens(vocabulary: int) -> torch.Tensor:
+    """A batch for each step, from a Markov chain in which a token has a few successors.
+
+    They are drawn by Zipf's law, as words are. The common tokens' successors are then learnt early,
+    where equally common tokens would hold the loss on a plateau for most of the steps.
+    """
+    states = torch.randperm(vocabulary)[:CHAIN_STATES]
+    weights = 1 / torch.arange(1, CHAIN_STATES + 1)
+    successors = torch.multinomial(weights.expand(CHAIN_STATES, -1), SUCCESSORS)
+    walk = [torch.randint(CHAIN_STATES, (STEPS, BATCH))]
+    for choice in torch.randint(SUCCESSORS, (TOKENS - 1, STEPS, BATCH)):
+        walk.append(successors[walk[-1], choice])
+    return states[torch.stack(walk, -1)]
+
+
+def plateau_of(tokens: torch.Tensor) -> float:
+    """The least loss of a model that knows only how common each token is."""
+    shares = torch.bincount(tokens.flatten()) / tokens.numel()
+    return float(torch.special.entr(shares).sum())
 
 
 def _share_of_rate(step: int) -> float:
@@ -31,7 +54,7 @@ def learning(name: str, has_adapters: bool) -> Iterator[list[Observation] | None
         model = workloads.decoder(workloads.DECODERS[name]()).train()
         if has_adapters:
             workloads.with_adapters(model)
-        batches = workloads.learnable_tokens(STEPS, BATCH, TOKENS, model.config.vocab_size)
+        batches = learnable_tokens(model.config.vocab_size)
     trained = [each for each in model.parameters() if each.requires_grad]
     initial = [each.detach().clone() for each in trained]
 
@@ -64,7 +87,8 @@ def learning(name: str, has_adapters: bool) -> Iterator[list[Observation] | None
             function(batches[0].clone()).backward()
     torch.cuda.empty_cache()
     yield None
+    plateau = plateau_of(batches)
     yield [
-        {"step": step, "loss": loss, "stock_loss": stock_loss}
+        {"step": step, "loss": loss, "stock_loss": stock_loss, "plateau": plateau}
         for step, (loss, stock_loss) in enumerate(zip(losses(ours), losses(stock), strict=True))
     ]

@@ -15,8 +15,8 @@ LEARNER = "Llama 3.2 1B"
 # Our loss may be this far from the stock model's, as a share of it, in the mean of any run of so many steps.
 MOST_LOSS_GAP = 0.02
 AVERAGED_STEPS = 10
-# Two models that learn nothing would agree too.
-MOST_FINAL_LOSS_SHARE = 0.95
+# Of the final loss. Two models that learn only how common each token is would agree with wrong layers too.
+MOST_SHARE_OF_PLATEAU = 0.75
 # From one such mean to the next. A spike magnifies any difference in rounding.
 MOST_RISE = 1.01
 
@@ -32,16 +32,16 @@ def _check_losses(trained: str, rows: Sequence[Observation]) -> None:
         np.array([row[name] for row in rows], float).reshape(-1, AVERAGED_STEPS).mean(axis=1)
         for name in ("loss", "stock_loss")
     )
-    if not stock[-1] <= MOST_FINAL_LOSS_SHARE * stock[0]:
-        raise InvalidResult(f"with {trained} trained, the stock model's loss did not fall")
+    if not stock[-1] <= MOST_SHARE_OF_PLATEAU * np.float64(rows[-1]["plateau"]):
+        raise InvalidResult(
+            f"with {trained} trained, the stock model learnt little but how common each token is"
+        )
+    gap = np.abs(ours / stock - 1).max()
+    if gap <= MOST_LOSS_GAP:
+        return
     if (stock[1:] > MOST_RISE * stock[:-1]).any():
         raise InvalidResult(f"with {trained} trained, the stock model's loss has a spike")
-    gap = np.abs(ours / stock - 1).max()
-    # Written so that NaN fails.
-    if not gap <= MOST_LOSS_GAP:
-        raise WrongResult(
-            f"with {trained} trained, our loss is up to {gap:.1%} from the stock model's"
-        )
+    raise WrongResult(f"with {trained} trained, our loss is up to {gap:.1%} from the stock model's")
 
 
 def _loss_rows(lab: Lab) -> Iterator[Observation]:

@@ -46,7 +46,6 @@ DECODERS: dict[str, Callable[[], Any]] = {
 }
 # So many of a prefill's last tokens have their logits made. With one, an error would be that of one routing.
 KEPT_LOGITS = 64
-CHAIN_STATES = 2048
 BRANCH_SCALE = 0.1
 
 
@@ -171,20 +170,6 @@ def with_adapters(model: nn.Module) -> nn.Module:
             if name.endswith("_proj"):
                 parent.register_module(name, Adapted(child))
     return model
-
-
-def learnable_tokens(steps: int, batch: int, length: int, vocabulary: int) -> torch.Tensor:
-    """A batch for each step, from a Markov chain in which a token has four successors.
-
-    No batch repeats, and the loss can fall from log(vocabulary) to log(4).
-    """
-    states = torch.randperm(vocabulary)[:CHAIN_STATES]
-    successors = torch.randint(len(states), (len(states), 4))
-    choices = torch.randint(4, (length, steps, batch))
-    walk = [torch.randint(len(states), (steps, batch))]
-    for choice in choices[1:]:
-        walk.append(successors[walk[-1], choice])
-    return states[torch.stack(walk, -1)]
 
 
 def scale_as_if_trained(model: Any) -> None:
