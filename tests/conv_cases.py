@@ -36,6 +36,8 @@ CASES = {
     "stem": ("bf16", layer(2, 5, 3, 8, 7, 2), rule.auto),
     "odd channels": ("f16_bias", Sizes(2, 9, 7, 5, 67, 2, 3, **UNEQUAL).case, plans.gather),
     "sliding": ("bf16_bias_relu", Sizes(9, 11, 9, 88, 72, 2, 3, **UNEQUAL).case, hopper.sliding),
+    "sliding, with a K tile that starts early": ("bf16", layer(3, 7, 80, 72, 3), hopper.sliding),
+    "sliding, with three steps in such a tile": ("f16", layer(2, 6, 176, 16, 3), hopper.sliding),
     "sliding in groups": ("f16", layer(2, 5, 128, 128, 3, groups=2), hopper.sliding),
     "explicit": ("bf16", Sizes(1, 3, 2, 8, 5, 2, 3, **UNEQUAL).case, plans.explicit),
     "pointwise": ("bf16", layer(1, 3, 24, 10, 1), rule.auto),

@@ -108,6 +108,18 @@ CASES = {
         by_gradients(1, 141, 120, 203),
         strategy("skewed", 128, 128),
     ),
+    "shallow": ("bf16_bias", sized(77, 136, 24), strategy("shallow", 64, 32)),
+    "shallow, with a ragged K and B along N": (
+        "f16_batched",
+        by_values(3, 41, 72, 11),
+        strategy("shallow", 64, 32),
+    ),
+    "narrow": ("bf16_batched", by_gradients(3, 200, 16, 75), strategy("narrow", 64, 16)),
+    "narrow, in the wider tile": (
+        "f16_batched",
+        by_gradients(2, 72, 24, 40),
+        strategy("narrow", 64, 32),
+    ),
     "weighted sum": ("bf16_batched", by_values(3, 2, 72, 301), strategy("weighted_sum", 1, 64)),
     "weighted sum of a transposed A": (
         "f16_batched",

@@ -18,6 +18,7 @@ from standin import HARDWARE
 from rooftile import numerics
 from rooftile.formats import decode, encode, storage
 from rooftile.measure.check.grading import grade
+from rooftile.parts.gemm.problem import THIN
 from rooftile.spec import WORKSPACE, Plan, Tensor, TensorMap, case_label
 
 SIDES = st.integers(1, 300) | st.integers(1, 50_000)
@@ -78,7 +79,7 @@ def test_the_probes_reach_every_kernel():
     kernel = KERNELS["f16"]
     plans = [kernel.plan(case, HARDWARE) for case in kernel.problem.probe_cases("full")]
     reached = {symbol for plan in plans for symbol in symbols(plan)}
-    products = {"direct", "few_rows", "split_k", "persistent"}
+    products = {"direct", "shallow", "few_rows", "split_k", "persistent"}
     assert reached == products | {"sum_slices", "pack"}
     assert any(symbols(plan)[-2:] == ["persistent", "split_k"] for plan in plans)
     chosen = (
@@ -104,6 +105,20 @@ def test_only_a_thin_product_reads_odd_rows_in_place():
     assert launched(thin | {"a_offset": 1})[0] == "pack"
     assert "skewed" not in launched(by_values(48, 1024, 64, 1024))
     assert ["skewed"] in [launched(case) for case in kernel.problem.probe_cases("full")]
+
+
+def test_a_short_k_or_a_few_columns_take_a_kernel_with_no_pipeline():
+    kernel = KERNELS["f16_batched"]
+
+    def launched(case):
+        return symbols(kernel.plan(case, HARDWARE))
+
+    assert symbols(KERNELS["bf16"].plan(sized(8192, 1152, 8), HARDWARE)) == ["shallow"]
+    # Rows of two elements are misaligned, and need no copy.
+    assert launched(by_values(1, 4096, 1024, 2)) == ["shallow"]
+    assert launched(by_gradients(8, 12544, 16, 64)) == ["narrow"]
+    assert "narrow" not in launched(by_gradients(8, 12540, 16, 64))
+    assert [launched(case) for case in THIN] == [["shallow"], ["narrow"], ["narrow"]]
 
 
 def test_a_tall_thin_product_needs_no_padded_copy():

@@ -173,7 +173,7 @@ def _best_width(work: Work) -> tuple[float, int]:
         # Shared memory moves a line of 128 bytes a clock, in or out. Each tap reads its operands once.
         a_tap = TAP_CLOCKS + max(2 * width, 2 * 64 + width + width / s.filter_w)
         waves = ceil_div(_tiles(work, width), work.hardware.sm_count)
-        return waves * s.taps * ceil_div(s.group_channels, 32) / 2 * a_tap + LAST_STORE_CLOCKS
+        return waves * s.taps * ceil_div(s.group_channels, 16) / 4 * a_tap + LAST_STORE_CLOCKS
 
     return min(((clocks(width), width) for width in WIDTHS), key=lambda each: each[0])
 
@@ -221,7 +221,7 @@ def sliding(work: Work, width: int = 0) -> Plan | Unsupported:
     width = width or _best_width(work)[1]
     _, shared_bytes = _sliding_pipeline(width)
     tiles = _tiles(work, width)
-    function = _sliding_function(work.problem, width, is_ragged=0 < s.group_channels % 64 <= 32)
+    function = _sliding_function(work.problem, width, is_ragged=0 < s.group_channels % 64 <= 48)
     params = _filters(work, 64) | Struct(
         x=pixel_map(work, width + s.reach[1], 0),
         epilogue=work.epilogue,

@@ -44,6 +44,13 @@ struct Tiles {
   __device__ unsigned position(int tile) const { return tile / across * TILE_N; }
   __device__ int filter(int tile) const { return tile % across * TILE_M; }
   __device__ int steps() const { return conv.filter_h * ((depth + TILE_K - 1) / TILE_K); }
+
+  // TMA is slow to fill a row with zeros. So a ragged last K tile starts this many channels early,
+  // if they make whole steps of wgmma, which are then skipped.
+  __device__ int overlap(int channels_left) const {
+    const bool overlaps = RAGGED && depth > TILE_K && depth % 16 == 0;
+    return overlaps ? max(0, TILE_K - channels_left) : 0;
+  }
 };
 
 template <PipelineConfig P>
@@ -70,7 +77,8 @@ __device__ inline void produce(const TensorMap& x, const TensorMap& weight, cons
     const int own_filters = min(TILE_M, conv.filters - int(filter));
     const TensorMap& own = own_filters < TILE_M ? edge : weight;
 #pragma unroll 1
-    for (int channel = 0; channel < tiles.depth; channel += TILE_K)
+    for (int left_over = tiles.depth; left_over > 0; left_over -= TILE_K) {
+      const int channel = tiles.depth - left_over - tiles.overlap(left_over);
 #pragma unroll 1
       for (int down = 0, k = channel; down < conv.filter_h; ++down) {
         pixels.producer_acquire(pixel_bytes);
@@ -83,6 +91,7 @@ __device__ inline void produce(const TensorMap& x, const TensorMap& weight, cons
           tma_load(filters.buffer(), own, filter, k, filters.full());
         }
       }
+    }
   }
 }
 
@@ -108,19 +117,21 @@ struct Consumer {
       if (read_pixels) PixelStages::consumer_release(read_pixels);
     };
 #pragma unroll 1
-    for (int channels = tiles.depth; channels > 0; channels -= TILE_K)
+    for (int channels = tiles.depth; channels > 0; channels -= TILE_K) {
+      const int skipped = tiles.overlap(channels) / 16;
 #pragma unroll 1
       for (int rows = conv.filter_h; rows; --rows, pixels.advance()) {
         pixels.consumer_wait();
 #pragma unroll 1
         for (int tap = 0; tap < conv.filter_w; ++tap, filters.advance()) {
-          const uint64_t a = Filters::descriptor(filters.buffer());
-          const uint64_t b = Pixels::descriptor(pixels.buffer(), tap * conv.dilation_w);
+          const uint64_t a = Filters::descriptor(filters.buffer()) + skipped * Filters::K_STEP;
+          const uint64_t b =
+              Pixels::descriptor(pixels.buffer(), tap * conv.dilation_w) + skipped * Pixels::K_STEP;
           filters.consumer_wait();
           wgmma_fence();
 #pragma unroll
           for (int step = 0; step < Filters::K_STEPS; ++step)
-            if (!RAGGED || step < 2 || channels > TILE_K / 2)
+            if (!RAGGED || step == 0 || 16 * step < channels)
               wgmma<WgmmaForm{Input::OUTPUT}>(accumulators, a + step * Filters::K_STEP,
                                               b + step * Pixels::K_STEP, step || read_filters);
           wgmma_commit();
@@ -130,6 +141,7 @@ struct Consumer {
           read_pixels = tap + 1 < conv.filter_w ? 0 : pixels.empty();
         }
       }
+    }
     if (has_successor) named_arrive(TURN_BARRIER + 1 - number, 256);
     wgmma_wait<0>();
     release();
@@ -187,7 +199,7 @@ struct Params {
   ROOFTILE_MEMBERS(x, weight, edge, epilogue, out, count, conv)
 };
 
-// If RAGGED, the last K tile of a tap is half empty.
+// If RAGGED, a tap's last K tile has fewer steps than the others.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     sliding(const __grid_constant__ Params params) {
   const TensorMap& x = params.x;

@@ -185,6 +185,10 @@ __device__ void backward(const Params& params, const float* means, float* grad_b
         }
       }
     }
+    // A cluster's own copies keep DRAM busy only beside a prefetch. L2 has room for x a row further
+    // ahead, and LayerNorm's longer turn gains from grad's too.
+    if (CLUSTERED) team.prefetch(params.x, fetched_row + teams);
+    if (CLUSTERED && Centred) team.prefetch(params.grad, fetched_row);
     fetch_next(stage);
 
     const Pair sums = team.sum(dot, total);

@@ -51,7 +51,16 @@ SKEWED_PER_SM = 2
 WEIGHTED_SUM_TILE = (1, 64)
 WEIGHTED_SUM_ROWS = 128
 WEIGHTED_SUM_PER_SM = 5
-# These read A where it lies, so it is not copied for them.
+# The tile of one of shallow.cu's warps, and its longest K.
+SHALLOW_TILE = (64, 32)
+SHALLOW_K = 32
+# The tiles of one of narrow.cu's warps, and the elements of B that it has in flight.
+NARROW_TILES = ((64, 16), (64, 32))
+NARROW_B_IN_FLIGHT = 1024
+NARROW_THREADS = 128
+NARROW_PER_SM = 3
+# These read both operands where they lie, and the next only A. So no copy is made for them.
+READ_IN_PLACE = ("direct", "shallow")
 READ_A_IN_PLACE = ("skewed", "weighted_sum")
 TECHNIQUES = ("fine_tiles", "swap", "split_k", "few_rows", "tail", "dependent_launch")
 
@@ -131,6 +140,7 @@ class Traits(NamedTuple):
 
     Multicast is worth its cluster only if an operand `straddles`: its rows cross 128-byte lines. If B is
     several matrices, its boxes must divide `seam_step`. `any_layout` is the problem's, and `is_rare` the Work's.
+    `is_plain` is the Form's.
     """
 
     dtype: str
@@ -142,6 +152,7 @@ class Traits(NamedTuple):
     is_batch: bool = False
     any_layout: bool = False
     is_rare: bool = False
+    is_plain: bool = False
 
 
 def occupancy(tile: Choice | Variant) -> tuple[int, int]:
@@ -222,6 +233,10 @@ def portable(traits: Traits, target: str) -> Iterator[Variant]:
     if traits.dtype in ("f16", "bf16") and traits.majors == ("K", "K"):
         for rows in FEW_ROWS:
             yield Variant("few_rows", rows, 16)
+    if target == "sm_90a" and traits.is_plain:
+        yield Variant("shallow", *SHALLOW_TILE)
+        if traits.any_layout and traits.majors[0] == "MN":
+            yield from (Variant("narrow", *tile) for tile in NARROW_TILES)
     if target == "sm_90a" and traits.any_layout and traits.majors[1] == "MN":
         yield from (Variant("skewed", *tile) for tile in SKEWED_TILES)
         yield Variant("weighted_sum", *WEIGHTED_SUM_TILE)

@@ -20,6 +20,10 @@ from rooftile.parts.gemm.choices import (
     BAND_ROWS,
     FEW_ROWS,
     GPC_BLOCKS,
+    NARROW_B_IN_FLIGHT,
+    NARROW_PER_SM,
+    NARROW_THREADS,
+    SHALLOW_K,
     SKEWED_PER_SM,
     WEIGHTED_SUM_PER_SM,
     WEIGHTED_SUM_ROWS,
@@ -27,6 +31,7 @@ from rooftile.parts.gemm.choices import (
     Traits,
     pipeline,
 )
+from rooftile.parts.gemm.functions import Form
 from rooftile.parts.gemm.hopper import cluster_tiles
 from rooftile.parts.gemm.launches import MOST_GRID_ROWS, direct_lanes
 from rooftile.parts.gemm.plans import fits_tma, has_skewed_rows, needs_copy, packed_major
@@ -44,9 +49,12 @@ LONG_K_BYTES = 16384
 LARGE_SIDE = 1024
 # A block of skewed.cu is bound by its own instructions. For a K tile it takes this many microseconds, and
 # more for each column. Two blocks on an SM take so much longer. These were measured on an H100, not fitted.
-SKEWED_K_TILE = 0.75
-SKEWED_COLUMN = 0.011
-SKEWED_PAIR = 1.25
+SKEWED_K_TILE = 0.45
+SKEWED_COLUMN = 0.0057
+SKEWED_PAIR = 1.7
+SKEWED_SETUP_COLUMN = 0.04
+# In bytes a microsecond, which shallow.cu was measured to write.
+SHALLOW_RATE = 3e6
 # What the model needs of NumPy, for plain numbers. On one choice, that is ten times as quick.
 _ON_NUMBERS = SimpleNamespace(
     ceil=math.ceil,
@@ -152,6 +160,7 @@ class Sizes(NamedTuple):
     fits_tma: bool
     copies_a: bool = False
     skewed_a: bool = False
+    whole_vectors_along_m: bool = False
 
     @classmethod
     def of(cls, work: Work) -> "Sizes":
@@ -181,6 +190,7 @@ class Sizes(NamedTuple):
                 is_batch=batches > 1,
                 any_layout=work.majors is None,
                 is_rare=work.is_rare or (copied[1] and has_special_b),
+                is_plain=Form.of(work).is_plain,
             ),
             batches,
             m,
@@ -195,6 +205,7 @@ class Sizes(NamedTuple):
             fits_tma(work.out),
             copied[0],
             has_skewed_rows(work.a),
+            work.a.major == "MN" and work.out.shape[1] % 8 == 0,
         )
 
     @property
@@ -344,7 +355,7 @@ def _skewed(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
     pairs, lone_blocks = divmod(turns, SKEWED_PER_SM)
     own = alone * (pairs * SKEWED_PAIR + lone_blocks)
     time = overlapped(own, sizes.dram_bytes / c.dram_rate)
-    time += c.small_setup + waves * (c.latency + c.block)
+    time += c.small_setup + table.tile_n * SKEWED_SETUP_COLUMN + waves * (c.latency + c.block)
     return xp.where(sizes.skewed_a & (blocks < 2**31), time - _copy_of_a(sizes, c), math.inf)
 
 
@@ -357,6 +368,24 @@ def _weighted_sum(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
     # A ragged last vector could lie past the end of B.
     fits = sizes.m <= FEW_ROWS[0] and sizes.n % 8 == 0 and sizes.batches <= MOST_GRID_ROWS
     return xp.where(fits, time - _copy_of_a(sizes, c), math.inf)
+
+
+def _shallow(table: Table, sizes: Sizes, _sms: int, c: Constants) -> Array:
+    xp = table.xp
+    tiles = sizes.batches * xp.ceil(sizes.m / table.tile_m) * xp.ceil(sizes.n / table.tile_n)
+    time = c.small_setup + c.latency + sizes.dram_bytes / SHALLOW_RATE
+    fits = sizes.k <= SHALLOW_K and sizes.fits_tma
+    return xp.where(fits & (tiles < 2**31), time - packing_time(sizes, c), math.inf)
+
+
+def _narrow(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
+    xp = table.xp
+    tiles = sizes.batches * xp.ceil(sizes.m / table.tile_m)
+    waves = xp.ceil(tiles * 32 / (sms * NARROW_PER_SM * NARROW_THREADS))
+    waits = waves * xp.ceil(sizes.k * table.tile_n / NARROW_B_IN_FLIGHT) * c.latency
+    time = c.small_setup + c.latency + overlapped(waits, sizes.dram_bytes / c.dram_rate)
+    fits = sizes.whole_vectors_along_m and sizes.fits_tma
+    return xp.where(fits & (sizes.n <= table.tile_n) & (tiles < 2**31), time, math.inf)
 
 
 def k_tile_time(table: Table, asked: Array, received: Array, c: Constants) -> tuple[Array, Array]:
@@ -516,7 +545,9 @@ def _one_tile_a_block(table: Table, sizes: Sizes, sms: int, c: Constants) -> Arr
 
 _KERNELS = {
     "few_rows": _few_rows,
+    "narrow": _narrow,
     "persistent": _persistent,
+    "shallow": _shallow,
     "skewed": _skewed,
     "weighted_sum": _weighted_sum,
     "split_k": _one_tile_a_block,

@@ -8,6 +8,9 @@ from rooftile.parts.gemm import hopper
 from rooftile.parts.gemm.choices import (
     FEW_ROWS_WARPS,
     MMA_TILES,
+    NARROW_PER_SM,
+    NARROW_THREADS,
+    NARROW_B_IN_FLIGHT,
     SKEWED_TILES,
     WEIGHTED_SUM_ROWS,
     Variant,
@@ -71,11 +74,16 @@ class Form(NamedTuple):
         )
 
     @property
+    def is_plain(self) -> bool:
+        """In one 16-bit type, with an ordinary B, and with no epilogue but a bias."""
+        is_16_bit = self.dtype in MMA and self.out_dtype == self.dtype
+        has_ordinary_b = self.pieces == 1 and not self.constant_b
+        return is_16_bit and has_ordinary_b and self.epilogue.steps in ((), (BIAS,))
+
+    @property
     def is_linear_layer(self) -> bool:
         """Its kernels take the bias as an argument, so a layer with one and a layer without share them."""
-        is_16_bit = self.dtype in MMA and self.out_dtype == self.dtype
-        is_plain = self.majors == ("K", "K") and self.pieces == 1 and not self.constant_b
-        return is_16_bit and is_plain and self.epilogue.steps in ((), (BIAS,))
+        return self.is_plain and self.majors == ("K", "K")
 
     @property
     def partial_sums(self) -> "Form":
@@ -170,6 +178,30 @@ def _weighted_sum(form: Form, variant: Variant) -> Function:
     return _portable("weighted_sum", form, defines)
 
 
+def _shallow(form: Form, variant: Variant) -> Function:
+    instruction, opcode = MMA[form.dtype]
+    defines: Defines = {
+        "MMA": instruction,
+        "THREADS": THREADS,
+        "TILE_M": variant.tile_m,
+        "TILE_N": variant.tile_n,
+    }
+    return _portable("shallow", form, defines, opcode)
+
+
+def _narrow(form: Form, variant: Variant) -> Function:
+    instruction, opcode = MMA[form.dtype]
+    defines: Defines = {
+        "MMA": instruction,
+        "THREADS": NARROW_THREADS,
+        "BLOCKS_PER_SM": NARROW_PER_SM,
+        "TILE_M": variant.tile_m,
+        "TILE_N": variant.tile_n,
+        "TILE_K": NARROW_B_IN_FLIGHT // variant.tile_n,
+    }
+    return _portable("narrow", form, defines, opcode)
+
+
 def _gate_group(form: Form, variant: Variant) -> int:
     """Gates that lie apart from their values take a TMA box for each group, so the groups are large."""
     if not form.gates_apart:
@@ -255,6 +287,10 @@ def function_of(form: Form, variant: Variant) -> Function:
             return _mma(form, variant)
         case "weighted_sum":
             return _weighted_sum(form, variant)
+        case "narrow":
+            return _narrow(form, variant)
+        case "shallow":
+            return _shallow(form, variant)
         case "skewed":
             return _skewed(form, variant)
     return _hopper(form, variant)

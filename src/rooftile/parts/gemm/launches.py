@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from rooftile.parts.gemm import hopper
-from rooftile.parts.gemm.choices import BAND_ROWS, GPC_BLOCKS, Choice
+from rooftile.parts.gemm.choices import BAND_ROWS, GPC_BLOCKS, NARROW_THREADS, Choice
 from rooftile.parts.gemm.functions import (
     PACKED_PER_THREAD,
     PACKED_VECTORS_PER_THREAD,
@@ -144,6 +144,27 @@ def weighted_sum(work: Work, choice: Choice, _: Hardware) -> Launch:
     batches, m, n = work.out.shape
     params = Struct(a=_strided(work.a), b=_strided(work.b), problem=_problem(work))
     return Launch(function, (ceil_div(n, choice.tile_n), batches, m), (THREADS,), (params,))
+
+
+def _tile_a_warp(work: Work, choice: Choice, threads: int, **more: int) -> Launch:
+    function = function_of(Form.of(work), choice.variant)
+    batches, m, n = work.out.shape
+    tiles = batches * ceil_div(m, choice.tile_m) * ceil_div(n, choice.tile_n)
+    params = Struct(a=_strided(work.a), b=_strided(work.b), **more, problem=_problem(work))
+    return Launch(function, (ceil_div(tiles, threads // 32),), (threads,), (params,))
+
+
+def shallow(work: Work, choice: Choice, _: Hardware) -> Launch:
+    def has_vectors(view: View) -> int:
+        return int(view.major == "K" and view.is_aligned and work.k % 8 == 0)
+
+    return _tile_a_warp(
+        work, choice, THREADS, a_has_vectors=has_vectors(work.a), b_has_vectors=has_vectors(work.b)
+    )
+
+
+def narrow(work: Work, choice: Choice, _: Hardware) -> Launch:
+    return _tile_a_warp(work, choice, NARROW_THREADS)
 
 
 def _lines(work: Work, view: View) -> int:
@@ -378,5 +399,5 @@ def pack(source: View, destination: View, *, fills_padding: bool = False) -> Lau
 
 LAUNCHES = {
     each.__name__: each
-    for each in (direct, few_rows, mma, persistent, skewed, split_k, weighted_sum)
+    for each in (direct, few_rows, mma, narrow, persistent, shallow, skewed, split_k, weighted_sum)
 }

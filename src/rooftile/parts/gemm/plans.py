@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from rooftile.parts.gemm import launches
-from rooftile.parts.gemm.choices import READ_A_IN_PLACE, Choice
+from rooftile.parts.gemm.choices import READ_A_IN_PLACE, READ_IN_PLACE, Choice
 from rooftile.parts.gemm.epilogues import Epilogue
 from rooftile.parts.gemm.functions import Form
 from rooftile.parts.gemm.hopper import GATE_GROUP, LINE_BYTES
@@ -125,7 +125,7 @@ class _Builder:
 
 
 def _can_write(choice: Choice, out: View) -> bool:
-    if choice.kernel == "persistent":
+    if choice.kernel in ("persistent", "shallow", "narrow"):
         return fits_tma(out)
     return out.strides[2] == 1 or out.shape[2] == 1
 
@@ -137,7 +137,7 @@ def plan_of(work: Work, strategy: Strategy, hardware: Hardware, *, dependent: bo
     out = work.out
     workspace = Workspace(launches.counter_bytes(main_part(work), strategy.main, hardware))
     builder = _Builder(hardware, workspace)
-    if strategy.main.kernel != "direct":
+    if strategy.main.kernel not in READ_IN_PLACE:
         work = builder.with_readable_operands(work, strategy.main)
     if not _can_write(strategy.main, out):
         work = replace(work, out=workspace.temporary(out))

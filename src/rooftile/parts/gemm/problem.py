@@ -55,6 +55,12 @@ def by_gradients(batch: int, m: int, n: int, k: int) -> Case:
     return {**by_values(batch, m, n, k), "a_stride0": m * k, "a_stride1": 1, "a_stride2": m}
 
 
+# For shallow.cu with a ragged K, and for each tile of narrow.cu.
+THIN: list[Case] = [
+    by_values(3, 1031, 520, 11),
+    by_gradients(5, 12552, 16, 75),
+    by_gradients(7, 3144, 24, 136),
+]
 # Attention's GEMMs, on counts of tokens that leave their rows misaligned.
 ODD_ATTENTION: list[Case] = [
     {"batch": 130, "m": 257, "n": 257, "k": 64},
@@ -333,10 +339,11 @@ class Gemm(Problem):
             return self.cases.probe.get(preset, ())
         if preset == "quick":
             return ()
-        # Each kernel in turn: tiny, few rows, swapped, split, sliced, multicast, one wave, and many with a tail.
+        # Each kernel in turn: tiny, shallow, few rows, swapped, split, sliced, multicast, one wave, and many with a tail.
         cases = shapes(
             (1, 1, 1),
             (5, 9, 0),
+            (1031, 528, 16),
             (3, 1048, 2064),
             (13, 2056, 528),
             (72, 2560, 4112),
@@ -360,7 +367,7 @@ class Gemm(Problem):
                     {"batch": 3, **case, **more} for case in shapes((7, 520, 264), (840, 1304, 328))
                 ]
         if self.any_layout:
-            cases += ODD_ATTENTION
+            cases += [*ODD_ATTENTION, *THIN]
         # The answer of a huge case repeats, which a bias's or a padded matrix's would not.
         if self.epilogue == Epilogue() and not (self.padded or self.batched):
             return [*cases, *HUGE]

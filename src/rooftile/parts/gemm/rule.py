@@ -6,7 +6,16 @@ from functools import cache
 from operator import itemgetter
 
 from rooftile.formats import Array
-from rooftile.parts.gemm.choices import FEW_ROWS, SKEWED_TILES, Choice, Traits, Variant, choices
+from rooftile.parts.gemm.choices import (
+    FEW_ROWS,
+    NARROW_TILES,
+    SHALLOW_K,
+    SKEWED_TILES,
+    Choice,
+    Traits,
+    Variant,
+    choices,
+)
 from rooftile.parts.gemm.cost import Constants, Sizes, Table, constants_of, least_time, microseconds
 from rooftile.parts.gemm.hopper import LONGEST, cluster_tiles
 from rooftile.parts.gemm.plans import Strategy, plan_of
@@ -115,6 +124,10 @@ def _untiled(sizes: Sizes, tables: dict[str, Table]) -> Iterator[Table]:
     yield tables["direct"].row(0)
     if "skewed" in tables and sizes.skewed_a:
         yield from map(tables["skewed"].row, range(len(SKEWED_TILES)))
+    if "shallow" in tables and sizes.k <= SHALLOW_K:
+        yield tables["shallow"].row(0)
+    if "narrow" in tables and sizes.n <= NARROW_TILES[-1][1]:
+        yield from map(tables["narrow"].row, range(len(NARROW_TILES)))
     if "weighted_sum" in tables and sizes.m <= FEW_ROWS[0]:
         yield tables["weighted_sum"].row(0)
     if "few_rows" in tables and sizes.m <= FEW_ROWS[-1]:

@@ -23,7 +23,7 @@ struct Params {
   ROOFTILE_MEMBERS(a, b, problem)
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
     gemm_skewed(const __grid_constant__ Params params) {
   const auto& a = params.a;
   const auto& b = params.b;
@@ -39,25 +39,31 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 
   const SkewedA tile_of_a(a.first + batch * a.batch_stride + tile_row * a.line_stride, a,
                           problem.m - tile_row, problem.k);
-  const uint16_t* b_column = b.first + batch * b.batch_stride + tile_column + 8 * chunk;
-  const int b_bytes = 2 * max(0, min(8, problem.n - tile_column - 8 * chunk));
+  const int b_column = tile_column + 8 * chunk;
+  const VectorCopy b_copy{b.first + batch * b.batch_stride + b_column, problem.n - b_column};
   const uint16_t* a_end = a.end(problem.batches, problem.m, problem.k);
   const uint16_t* b_end = b.end(problem.batches, problem.n, problem.k);
   const uint32_t base = shared_address(shared);
   const int k_tiles = (problem.k - 1) / TILE_K + 1;
 
-  const auto fill = [&](int k_tile) {
-    if (k_tile < k_tiles) {
-      const uint32_t stage = base + k_tile % STAGES * STAGE_BYTES;
-      const int k = k_tile * TILE_K;
-      tile_of_a.start(stage, k, a_end);
+  const auto start = [&](int k_tile, auto is_inner) {
+    constexpr bool Inner = decltype(is_inner)::value;
+    const uint32_t stage = base + k_tile % STAGES * STAGE_BYTES;
+    const int k = k_tile * TILE_K;
+    tile_of_a.start<Inner>(stage, k, a_end);
 #pragma unroll
-      for (int first = 0; first < TILE_K; first += THREADS / CHUNKS) {
-        const int row = first + threadIdx.x / CHUNKS;
-        cp_async_part(stage + b_offset(row, chunk), b_column + (k + row) * b.k_stride,
-                      k + row < problem.k ? b_bytes : 0, b_end);
-      }
+    for (int first = 0; first < TILE_K; first += THREADS / CHUNKS) {
+      const int row = first + threadIdx.x / CHUNKS;
+      b_copy.in_later_row<Inner>(stage + b_offset(row, chunk), (k + row) * b.k_stride,
+                                 k + row < problem.k, b_end);
     }
+  };
+  const int inner_tiles = (problem.k - SKEWS) / TILE_K;
+  const auto fill = [&](int k_tile) {
+    if (k_tile < inner_tiles)
+      start(k_tile, std::true_type{});
+    else if (k_tile < k_tiles)
+      start(k_tile, std::false_type{});
     cp_async_commit();
   };
 
@@ -90,17 +96,27 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   }
 
   const auto destination = problem.destination();
+  const auto each_pair = [&](auto store) {
 #pragma unroll
-  for (int i = 0; i < 2 * FRAGMENTS; ++i) {
-    const int row = tile_row + SkewedA::row_of(i / 2, i % 2);
+    for (int i = 0; i < 2 * FRAGMENTS; ++i) {
+      const int row = tile_row + SkewedA::row_of(i / 2, i % 2);
 #pragma unroll
-    for (int j = 0; j < TILE_N / 8; ++j) {
-      const int column = tile_column + 8 * j + lane % 4 * 2;
-      const float* pair = sums[i / 2][j] + i % 2 * 2;
-      if (row < problem.m && column < problem.n)
-        destination.store<2>(batch, row, column,
-                             [&](int) { return Vector<float, 2>{pair[0], pair[1]}; });
+      for (int j = 0; j < TILE_N / 8; ++j) {
+        const int column = tile_column + 8 * j + lane % 4 * 2;
+        const float* pair = sums[i / 2][j] + i % 2 * 2;
+        if (row < problem.m && column < problem.n)
+          store(row, column, [&](int) { return Vector<float, 2>{pair[0], pair[1]}; });
+      }
     }
-  }
+  };
+  // The usual case has its code apart, since a block runs it once and must fetch all of it.
+  if (destination.has_vectors<2>())
+    each_pair([&](int row, int column, auto pair) {
+      store_vector(destination.locate(batch, row, column),
+                   destination.finish<2>(row, column, pair));
+    });
+  else
+    each_pair(
+        [&](int row, int column, auto pair) { destination.store<2>(batch, row, column, pair); });
 }
 ROOFTILE_EXPORT_PARAMS(gemm_skewed);

@@ -21,7 +21,8 @@ __device__ inline int skew_of(const uint16_t* row) {
   return reinterpret_cast<uintptr_t>(row) / 2 % SKEWS;
 }
 
-// One thread's copies of a vector, at the same place in each K tile.
+// One thread's copies of a vector, at the same place in each K tile. An inner K tile has a whole
+// vector of K after it, so its copies need no test for the end of K or of the array.
 struct VectorCopy {
   const uint16_t* from;
   // Elements from there to the row's end. Zeros follow them.
@@ -39,13 +40,22 @@ struct VectorCopy {
   }
 
   // `end` is that of the whole array.
+  template <bool Inner>
   __device__ void along_row(uint32_t to, int offset, const uint16_t* end) const {
-    cp_async_part(to, from + offset, 2 * max(0, min(8, left - offset)), end);
+    if constexpr (Inner)
+      cp_async_part(to, from + offset, left > 0 ? 16 : 0);
+    else
+      cp_async_part(to, from + offset, 2 * max(0, min(8, left - offset)), end);
   }
 
+  template <bool Inner>
   __device__ void in_later_row(uint32_t to, int64_t offset, bool has_row,
                                const uint16_t* end) const {
-    cp_async_part(to, from + offset, has_row ? 2 * max(0, min(8, left)) : 0, end);
+    const int bytes = 2 * max(0, min(8, left));
+    if constexpr (Inner)
+      cp_async_part(to, from + offset, bytes);
+    else
+      cp_async_part(to, from + offset, has_row ? bytes : 0, end);
   }
 };
 
@@ -66,12 +76,13 @@ class SkewedAlongK {
     for (int i = 0; i < FRAGMENTS; ++i) skews_[i] = skew_of(start_of(slot_of(i)));
   }
 
+  template <bool Inner>
   __device__ void start(uint32_t stage, int k, const uint16_t* end) const {
 #pragma unroll
     for (int i = 0; i < SKEWS; ++i)
-      copies_[i].along_row(stage + (16 * i + threadIdx.x / 8) * PITCH + threadIdx.x % 8 * 16, k,
-                           end);
-    last_.along_row(stage + threadIdx.x * PITCH + 128, k, end);
+      copies_[i].along_row<Inner>(stage + (16 * i + threadIdx.x / 8) * PITCH + threadIdx.x % 8 * 16,
+                                  k, end);
+    last_.along_row<Inner>(stage + threadIdx.x * PITCH + 128, k, end);
   }
 
   __device__ void load(uint32_t (&fragment)[4], const uint8_t* stage, int i, int step) const {
@@ -120,14 +131,15 @@ class SkewedAlongM {
     }
   }
 
+  template <bool Inner>
   __device__ void start(uint32_t stage, int k, const uint16_t* end) const {
 #pragma unroll
     for (int later = 0; later < TILE_K; later += SKEWS)
-      copy_.in_later_row(stage + (own_k() + later) * PITCH + threadIdx.x % 16 * 16,
-                         (k + later) * pitch_, own_k() + later < depth_ - k, end);
+      copy_.in_later_row<Inner>(stage + (own_k() + later) * PITCH + threadIdx.x % 16 * 16,
+                                (k + later) * pitch_, own_k() + later < depth_ - k, end);
     if (threadIdx.x < TILE_K)
-      last_.in_later_row(stage + threadIdx.x * PITCH + 256, k * pitch_,
-                         int(threadIdx.x) < depth_ - k, end);
+      last_.in_later_row<Inner>(stage + threadIdx.x * PITCH + 256, k * pitch_,
+                                int(threadIdx.x) < depth_ - k, end);
   }
 
   __device__ void load(uint32_t (&fragment)[4], const uint8_t* stage, int i, int step) const {

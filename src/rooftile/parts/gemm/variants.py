@@ -106,6 +106,7 @@ def functions_of(problem: Gemm, target: str) -> Iterator[Function]:
             is_batch=form.is_batch,
             any_layout=problem.any_layout,
             is_rare=is_rare,
+            is_plain=form.is_plain,
         )
         for variant in variants_of(traits, target):
             if variant.sliced:

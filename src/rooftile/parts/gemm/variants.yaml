@@ -43,7 +43,6 @@ nt:
   - persistent 128x176 one_tile # 1.0049
   - split_k 128x96 swapped # 1.0047
   - split_k 128x192 swapped # 1.0045
-  - split_k 192x176 swapped # 1.0043
 nn:
   - persistent 128x256 # 17.7026
   - persistent 128x256 multicast # 2.3809
@@ -92,6 +91,8 @@ tn:
   - split_k 64x192 swapped # 1.0073
   - split_k 192x192 swapped # 1.0056
   - split_k 64x128 sliced # 1.0043
+  - split_k 128x192 sliced
+  - split_k 192x192 swapped sliced
 tt:
   - persistent 128x256 # 29.1605
   - persistent 128x256 multicast # 1.5226
