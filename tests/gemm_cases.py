@@ -108,6 +108,16 @@ CASES = {
         by_gradients(1, 141, 120, 203),
         strategy("skewed", 128, 128),
     ),
+    "skewed, with the operands exchanged": (
+        "bf16_batched",
+        by_values(2, 5, 141, 139),
+        strategy("skewed", 128, 64),
+    ),
+    "skewed, exchanged, with one row and B along K": (
+        "f16_batched",
+        sized(1, 141, 75, batch=2, shared_b=1, a_stride0=80, out_stride0=150),
+        strategy("skewed", 128, 64),
+    ),
     "shallow": ("bf16_bias", sized(77, 136, 24), strategy("shallow", 64, 32)),
     "shallow, with a ragged K and B along N": (
         "f16_batched",
@@ -282,6 +292,8 @@ def planned(name, hardware):
     """A case's problem, sizes and plan."""
     problem, case, how = CASES[name]
     work = views.Work.of(GEMMS[problem], case)
+    if "exchanged" in name:
+        work = work.exchanged
     # The ladder's problems have neither views nor batches.
     graded = KERNELS[problem].problem if len(case) == 3 else GEMMS[problem]
     return graded, case, plans.plan_of(work, how, hardware)

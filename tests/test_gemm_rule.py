@@ -118,7 +118,14 @@ def test_a_short_k_or_a_few_columns_take_a_kernel_with_no_pipeline():
     assert launched(by_values(1, 4096, 1024, 2)) == ["shallow"]
     assert launched(by_gradients(8, 12544, 16, 64)) == ["narrow"]
     assert "narrow" not in launched(by_gradients(8, 12540, 16, 64))
-    assert [launched(case) for case in THIN] == [["shallow"], ["narrow"], ["narrow"]]
+    assert "narrow" not in launched(by_gradients(512, 12544, 16, 1))
+    assert [launched(case) for case in THIN[:3]] == [["shallow"], ["narrow"], ["narrow"]]
+
+
+def test_a_few_rows_times_a_large_misaligned_b_copy_only_the_rows_and_the_output():
+    plan = KERNELS["f16_batched"].plan(THIN[3], HARDWARE)
+    assert symbols(plan) == ["pack", "skewed", "pack"]
+    assert plan.workspace_bytes < 2**20
 
 
 def test_a_tall_thin_product_needs_no_padded_copy():

@@ -115,7 +115,7 @@ PROBES = [
     # An image smaller than its filter, and tiles that cross many images.
     layer(70, 2, 16, 24, 5),
     layer(9, 13, 72, 136, 3),
-    # A last K tile of whole steps, which sliding.cu starts early.
+    # Pixels of whole half lines, for sliding.cu's shorter K tile.
     layer(21, 29, 96, 104, 3),
     # Nothing is the same along the two axes.
     Sizes(5, 19, 31, 64, 328, 2, 5, 1, 3, 2, 1, 4, 2, 3).case,

@@ -8,7 +8,7 @@ from rooftile.parts.gemm.hopper import MOST_SHARED_BYTES, OPCODES
 from rooftile.parts.gemm.launches import pack
 from rooftile.parts.gemm.plans import Workspace
 from rooftile.parts.gemm.tiling import TILINGS, Tiling
-from rooftile.parts.gemm.views import View
+from rooftile.parts.gemm.views import View, round_up
 from rooftile.spec import (
     OUTPUT,
     Function,
@@ -31,7 +31,11 @@ MOST_STRIDE = 8
 # For sliding.cu: the positions of a tile, and how many more its last tap may need.
 WIDTHS = (256, 240, 224, 208, 192, 128)
 MOST_REACH = 8
-PIXEL_STAGES = 3
+# By the channels of its K tile.
+PIXEL_STAGES = {64: 3, 32: 6}
+MOST_SHORT_TILE_CHANNELS = 160
+# Where a pixel is not whole lines of 128 bytes.
+RAGGED_SLOWDOWN = 1.15
 # In clocks: a tap's barriers; the store of its last tile, which nothing hides; and a second launch.
 TAP_CLOCKS = 12
 LAST_STORE_CLOCKS = 2500
@@ -64,21 +68,20 @@ def objection(work: Work) -> str | None:
     return None
 
 
-def pixel_map(work: Work, count: int, upper_w: int) -> Im2colMap:
+def pixel_map(work: Work, count: int, upper_w: int, tile_k: int = 64) -> Im2colMap:
     s = work.sizes
     corners = (-s.padding_h, -s.padding_w), (s.padding_h - s.reach[0], upper_w)
-    return Im2colMap("x", work.problem.dtype, s[:4], count, 64, *corners, (s.stride_h, s.stride_w))
+    steps = s.stride_h, s.stride_w
+    return Im2colMap("x", work.problem.dtype, s[:4], count, tile_k, *corners, steps, 2 * tile_k)
 
 
-def _filters(work: Work, count: int) -> Struct:
+def _filters(work: Work, count: int, tile_k: int = 64) -> Struct:
     """The weights' map, and that of its last box."""
     s = work.sizes
     shape = (s.filters, s.taps * s.group_channels)
     last_count = s.filters % count or count
-    return Struct(
-        weight=TensorMap("weight", work.problem.dtype, shape, (count, 64)),
-        edge=TensorMap("weight", work.problem.dtype, shape, (last_count, 64)),
-    )
+    map_of = partial(TensorMap, "weight", work.problem.dtype, shape, swizzle_bytes=2 * tile_k)
+    return Struct(weight=map_of((count, tile_k)), edge=map_of((last_count, tile_k)))
 
 
 def _tilings(work: Work, pixels: int) -> list[tuple[float, Tiling]]:
@@ -166,28 +169,41 @@ def _tiles(work: Work, width: int) -> int:
     return ceil_div(s.batch * s.out_h * (s.width + s.padding_w), width) * ceil_div(s.filters, 64)
 
 
+def _sliding_tile_k(work: Work) -> int:
+    """The shorter pays where it saves many empty channels, and its rows are whole sectors."""
+    channels = work.sizes.group_channels
+    return 32 if channels % 64 in (16, 32) and channels <= MOST_SHORT_TILE_CHANNELS else 64
+
+
 def _best_width(work: Work) -> tuple[float, int]:
     s = work.sizes
+
+    tile_k = _sliding_tile_k(work)
+    # In tiles of 64 channels.
+    k_tiles = ceil_div(s.group_channels, tile_k) * tile_k / 64
+    if s.group_channels % 64:
+        k_tiles *= RAGGED_SLOWDOWN
 
     def clocks(width: int) -> float:
         # Shared memory moves a line of 128 bytes a clock, in or out. Each tap reads its operands once.
         a_tap = TAP_CLOCKS + max(2 * width, 2 * 64 + width + width / s.filter_w)
         waves = ceil_div(_tiles(work, width), work.hardware.sm_count)
-        return waves * s.taps * ceil_div(s.group_channels, 16) / 4 * a_tap + LAST_STORE_CLOCKS
+        return waves * s.taps * k_tiles * a_tap + LAST_STORE_CLOCKS
 
     return min(((clocks(width), width) for width in WIDTHS), key=lambda each: each[0])
 
 
-def _sliding_pipeline(width: int) -> tuple[int, int]:
+def _sliding_pipeline(width: int, tile_k: int) -> tuple[int, int]:
     """The stages for filters, and the bytes of shared memory."""
-    fixed = PIXEL_STAGES * (128 * (width + MOST_REACH) + 16) + 128 * width
-    stage = 64 * 128 + 16
+    pixel_bytes = round_up(2 * tile_k * (width + MOST_REACH), 1024)
+    fixed = PIXEL_STAGES[tile_k] * (pixel_bytes + 16) + 128 * width
+    stage = 64 * 2 * tile_k + 16
     stages = (MOST_SHARED_BYTES - fixed) // stage
     return stages, fixed + stages * stage
 
 
-def _sliding_function(problem: Convolution, width: int, *, is_ragged: bool) -> Function:
-    stages, shared_bytes = _sliding_pipeline(width)
+def _sliding_function(problem: Convolution, width: int, tile_k: int) -> Function:
+    stages, shared_bytes = _sliding_pipeline(width, tile_k)
     return function_of(
         problem,
         "sliding",
@@ -195,8 +211,8 @@ def _sliding_function(problem: Convolution, width: int, *, is_ragged: bool) -> F
         ("sm_90a",),
         TILE_N=width,
         MOST_REACH=MOST_REACH,
-        RAGGED=int(is_ragged),
-        PIXEL_STAGES=PIXEL_STAGES,
+        TILE_K=tile_k,
+        PIXEL_STAGES=PIXEL_STAGES[tile_k],
         FILTER_STAGES=stages,
         SHARED_BYTES=shared_bytes,
     )
@@ -205,11 +221,11 @@ def _sliding_function(problem: Convolution, width: int, *, is_ragged: bool) -> F
 def variants(problem: Convolution) -> Iterator[Function]:
     yield from (_implicit_function(problem, tiling) for tiling in TILINGS)
     for width in WIDTHS:
-        for is_ragged in (False, True):
-            yield _sliding_function(problem, width, is_ragged=is_ragged)
+        for tile_k in PIXEL_STAGES:
+            yield _sliding_function(problem, width, tile_k)
 
 
-def sliding(work: Work, width: int = 0) -> Plan | Unsupported:
+def sliding(work: Work, width: int = 0, tile_k: int = 0) -> Plan | Unsupported:
     if reason := objection(work):
         return Unsupported(reason)
     if not _slides(work):
@@ -219,11 +235,12 @@ def sliding(work: Work, width: int = 0) -> Plan | Unsupported:
         )
     s = work.sizes
     width = width or _best_width(work)[1]
-    _, shared_bytes = _sliding_pipeline(width)
+    tile_k = tile_k or _sliding_tile_k(work)
+    _, shared_bytes = _sliding_pipeline(width, tile_k)
     tiles = _tiles(work, width)
-    function = _sliding_function(work.problem, width, is_ragged=0 < s.group_channels % 64 <= 48)
-    params = _filters(work, 64) | Struct(
-        x=pixel_map(work, width + s.reach[1], 0),
+    function = _sliding_function(work.problem, width, tile_k)
+    params = _filters(work, 64, tile_k) | Struct(
+        x=pixel_map(work, width + s.reach[1], 0, tile_k),
         epilogue=work.epilogue,
         out=Pointer(OUTPUT),
         count=tiles,

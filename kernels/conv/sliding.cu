@@ -6,33 +6,47 @@
 // is the same tile, one position further on. The accumulators of a position that is no pixel are
 // dropped.
 //
+// TMA is slow on a row that crosses a line of 128 bytes. So where a pixel is not whole lines,
+// TILE_K may be 32 channels in place of 64.
+//
 // Two consumers take tiles in turn (ping-pong), so one stores while the other multiplies.
 
 #include <rooftile/pipeline.cuh>
-#include <rooftile/shared_tile.cuh>
 #include <rooftile/tma.cuh>
+#include <rooftile/wgmma.cuh>
 
 #include "convolution.cuh"
 
 constexpr int THREADS = 384;
 constexpr int TILE_M = 64;
-constexpr int TILE_K = 64;
-using Filters = SharedTile<Input::OUTPUT, TILE_M, SmemMajor::K>;
-using Pixels = SharedTile<Input::OUTPUT, TILE_N + MOST_REACH, SmemMajor::K>;
+constexpr int ROW_BYTES = 2 * TILE_K;
+static_assert(ROW_BYTES == 128 || ROW_BYTES == 64, "a row is as long as its swizzle");
+constexpr int FILTER_BYTES = TILE_M * ROW_BYTES;
+constexpr int PIXEL_BYTES = ((TILE_N + MOST_REACH) * ROW_BYTES + 1023) / 1024 * 1024;
 // A consumer stores its tile in two halves, each of which passes through its staging buffer.
 constexpr int HALF = TILE_N / 2;
 constexpr int STAGING_BYTES = HALF * 128;
-constexpr int FILTERS = PIXEL_STAGES * Pixels::BYTES;
-constexpr int STAGING = FILTERS + FILTER_STAGES * Filters::BYTES;
+constexpr int FILTERS = PIXEL_STAGES * PIXEL_BYTES;
+constexpr int STAGING = FILTERS + FILTER_STAGES * FILTER_BYTES;
 constexpr int BARRIERS = STAGING + 2 * STAGING_BYTES;
 static_assert(BARRIERS + 16 * (PIXEL_STAGES + FILTER_STAGES) == SHARED_BYTES,
               "hopper.py has another layout");
-using PixelStages = Pipeline<PipelineConfig{PIXEL_STAGES, Pixels::BYTES, BARRIERS, 1, 1, 0, true}>;
-using FilterStages = Pipeline<PipelineConfig{FILTER_STAGES, Filters::BYTES,
+using PixelStages = Pipeline<PipelineConfig{PIXEL_STAGES, PIXEL_BYTES, BARRIERS, 1, 1, 0, true}>;
+using FilterStages = Pipeline<PipelineConfig{FILTER_STAGES, FILTER_BYTES,
                                              BARRIERS + 16 * PIXEL_STAGES, 1, 1, FILTERS, true}>;
 // Each consumer has one of each.
 constexpr int TURN_BARRIER = 1;
 constexpr int STAGING_BARRIER = 3;
+
+// What a step of 16 channels adds to a descriptor, which counts in 16 bytes.
+constexpr int K_STEP = 2;
+
+// As swizzled_descriptor, for either length of row.
+__device__ inline uint64_t descriptor(uint32_t address) {
+  constexpr uint64_t eight_rows = 8 * ROW_BYTES;
+  constexpr uint64_t swizzle = ROW_BYTES == 128 ? 1 : 2;
+  return (address & 0x3FFFF) >> 4 | eight_rows >> 4 << 32 | swizzle << 62;
+}
 
 // Neighbouring tiles have the same positions, so that they find them in L2.
 struct Tiles {
@@ -44,13 +58,6 @@ struct Tiles {
   __device__ unsigned position(int tile) const { return tile / across * TILE_N; }
   __device__ int filter(int tile) const { return tile % across * TILE_M; }
   __device__ int steps() const { return conv.filter_h * ((depth + TILE_K - 1) / TILE_K); }
-
-  // TMA is slow to fill a row with zeros. So a ragged last K tile starts this many channels early,
-  // if they make whole steps of wgmma, which are then skipped.
-  __device__ int overlap(int channels_left) const {
-    const bool overlaps = RAGGED && depth > TILE_K && depth % 16 == 0;
-    return overlaps ? max(0, TILE_K - channels_left) : 0;
-  }
 };
 
 template <PipelineConfig P>
@@ -63,7 +70,7 @@ __device__ void skip(Pipeline<P>& pipeline, unsigned stages) {
 __device__ inline void produce(const TensorMap& x, const TensorMap& weight, const TensorMap& edge,
                                const Tiles& tiles, int count) {
   const Convolution& conv = tiles.conv;
-  const int pixel_bytes = 128 * (TILE_N + (conv.filter_w - 1) * conv.dilation_w);
+  const int pixel_bytes = ROW_BYTES * (TILE_N + (conv.filter_w - 1) * conv.dilation_w);
   PixelStages pixels;
   FilterStages filters;
 #pragma unroll 1
@@ -77,8 +84,7 @@ __device__ inline void produce(const TensorMap& x, const TensorMap& weight, cons
     const int own_filters = min(TILE_M, conv.filters - int(filter));
     const TensorMap& own = own_filters < TILE_M ? edge : weight;
 #pragma unroll 1
-    for (int left_over = tiles.depth; left_over > 0; left_over -= TILE_K) {
-      const int channel = tiles.depth - left_over - tiles.overlap(left_over);
+    for (int channel = 0; channel < tiles.depth; channel += TILE_K)
 #pragma unroll 1
       for (int down = 0, k = channel; down < conv.filter_h; ++down) {
         pixels.producer_acquire(pixel_bytes);
@@ -87,11 +93,10 @@ __device__ inline void produce(const TensorMap& x, const TensorMap& weight, cons
         pixels.advance();
 #pragma unroll 1
         for (int taps = conv.filter_w; taps; --taps, k += tiles.depth, filters.advance()) {
-          filters.producer_acquire(128 * own_filters);
+          filters.producer_acquire(ROW_BYTES * own_filters);
           tma_load(filters.buffer(), own, filter, k, filters.full());
         }
       }
-    }
   }
 }
 
@@ -117,23 +122,20 @@ struct Consumer {
       if (read_pixels) PixelStages::consumer_release(read_pixels);
     };
 #pragma unroll 1
-    for (int channels = tiles.depth; channels > 0; channels -= TILE_K) {
-      const int skipped = tiles.overlap(channels) / 16;
+    for (int channels = tiles.depth; channels > 0; channels -= TILE_K)
 #pragma unroll 1
       for (int rows = conv.filter_h; rows; --rows, pixels.advance()) {
         pixels.consumer_wait();
 #pragma unroll 1
         for (int tap = 0; tap < conv.filter_w; ++tap, filters.advance()) {
-          const uint64_t a = Filters::descriptor(filters.buffer()) + skipped * Filters::K_STEP;
-          const uint64_t b =
-              Pixels::descriptor(pixels.buffer(), tap * conv.dilation_w) + skipped * Pixels::K_STEP;
+          const uint64_t a = descriptor(filters.buffer());
+          const uint64_t b = descriptor(pixels.buffer() + tap * conv.dilation_w * ROW_BYTES);
           filters.consumer_wait();
           wgmma_fence();
 #pragma unroll
-          for (int step = 0; step < Filters::K_STEPS; ++step)
-            if (!RAGGED || step == 0 || 16 * step < channels)
-              wgmma<WgmmaForm{Input::OUTPUT}>(accumulators, a + step * Filters::K_STEP,
-                                              b + step * Pixels::K_STEP, step || read_filters);
+          for (int step = 0; step < TILE_K / 16; ++step)
+            wgmma<WgmmaForm{Input::OUTPUT}>(accumulators, a + step * K_STEP, b + step * K_STEP,
+                                            step || read_filters);
           wgmma_commit();
           wgmma_wait<1>();
           release();
@@ -141,7 +143,6 @@ struct Consumer {
           read_pixels = tap + 1 < conv.filter_w ? 0 : pixels.empty();
         }
       }
-    }
     if (has_successor) named_arrive(TURN_BARRIER + 1 - number, 256);
     wgmma_wait<0>();
     release();
@@ -199,7 +200,6 @@ struct Params {
   ROOFTILE_MEMBERS(x, weight, edge, epilogue, out, count, conv)
 };
 
-// If RAGGED, a tap's last K tile has fewer steps than the others.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     sliding(const __grid_constant__ Params params) {
   const TensorMap& x = params.x;

@@ -152,16 +152,11 @@ def variants(problem: RowProblem, _target: str, *, held: int, stages: int) -> It
     yield _sums_function(problem)
 
 
-def _is_preferred(problem: RowProblem, case: Case) -> bool:
-    """With a cluster to a row it is slower than the general kernel."""
-    return case["length"] <= VECTORS_PER_SM * vector_widths(problem.dtype)[0]
-
-
 PIPELINED = Specialist(
     "pipelined",
     serves=lambda problem: bool(plans.summed_outputs(problem)),
     plan=plan,
     variants=variants,
     ranges={"held": (0, *HELD), "stages": (2, 3, 4, 6)},
-    is_preferred=_is_preferred,
+    is_preferred=lambda _problem, _case: True,
 )

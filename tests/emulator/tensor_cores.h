@@ -1,4 +1,4 @@
-// wgmma with the 128-byte swizzle, mma.sync m16n8, ldmatrix and stmatrix.
+// wgmma with a swizzle, mma.sync m16n8, ldmatrix and stmatrix.
 //
 // Each instruction's products are summed exactly. Only FP8's short accumulator is modelled.
 #pragma once
@@ -45,7 +45,9 @@ class Decoder {
 // A or B in shared memory, which stays in use until the wgmma is waited for.
 inline Matrix from_descriptor(Thread& thread, uint64_t descriptor, const Decoder& decode, int rows,
                               int depth, bool mn_major) {
-  require(descriptor >> 62 == 1, "only the 128-byte swizzle is emulated");
+  const uint32_t row_bytes = descriptor >> 62 == 1 ? 128 : 64;
+  require(descriptor >> 62 == 1 || (descriptor >> 62 == 2 && !mn_major),
+          "only the 128-byte swizzle is emulated, and the 64-byte one along K");
   const auto field = [&](int bit) { return uint32_t((descriptor >> bit) & 0x3FFF) * 16; };
   const uint32_t start = field(0);
   const uint32_t leading_offset = field(16);
@@ -55,7 +57,7 @@ inline Matrix from_descriptor(Thread& thread, uint64_t descriptor, const Decoder
   Matrix matrix(rows, depth);
 
   const auto read_chunk = [&](uint32_t offset) {
-    const uint32_t address = swizzled(start + offset, 128);
+    const uint32_t address = swizzled(start + offset, row_bytes);
     thread.wgmmas.open.push_back(thread.block->begin_async_read({address, 16}));
     return &thread.block->shared[address];
   };
@@ -73,7 +75,7 @@ inline Matrix from_descriptor(Thread& thread, uint64_t descriptor, const Decoder
   }
   for (int row = 0; row < rows; ++row) {
     for (int k = 0; k < depth; k += per_chunk) {
-      const uint8_t* chunk = read_chunk(row / 8 * stride_offset + row % 8 * 128 + k * size);
+      const uint8_t* chunk = read_chunk(row / 8 * stride_offset + row % 8 * row_bytes + k * size);
       for (int i = 0; i < per_chunk; ++i) {
         matrix.at(row, k + i) = decode(read_bits(chunk + i * size, size));
       }

@@ -57,6 +57,8 @@ SHALLOW_K = 32
 # The tiles of one of narrow.cu's warps, and the elements of B that it has in flight.
 NARROW_TILES = ((64, 16), (64, 32))
 NARROW_B_IN_FLIGHT = 1024
+# With a longer K, it was slower than the kernels that have a pipeline.
+NARROW_K = 160
 NARROW_THREADS = 128
 NARROW_PER_SM = 3
 # These read both operands where they lie, and the next only A. So no copy is made for them.

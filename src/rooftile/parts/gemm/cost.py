@@ -21,6 +21,7 @@ from rooftile.parts.gemm.choices import (
     FEW_ROWS,
     GPC_BLOCKS,
     NARROW_B_IN_FLIGHT,
+    NARROW_K,
     NARROW_PER_SM,
     NARROW_THREADS,
     SHALLOW_K,
@@ -48,13 +49,18 @@ MOST_WAVES = 4
 LONG_K_BYTES = 16384
 LARGE_SIDE = 1024
 # A block of skewed.cu is bound by its own instructions. For a K tile it takes this many microseconds, and
-# more for each column. Two blocks on an SM take so much longer. These were measured on an H100, not fitted.
+# more for each column. Two blocks on an SM take so much longer, and each column adds to the launch.
+# These were fitted to twelve shapes on an H200, and hold on an H100.
 SKEWED_K_TILE = 0.45
 SKEWED_COLUMN = 0.0057
 SKEWED_PAIR = 1.7
-SKEWED_SETUP_COLUMN = 0.04
+SKEWED_SETUP_COLUMN = 0.056
+# The microseconds for which a request keeps a line of L2 that every block wants.
+CROWDED_REQUEST = 0.0011
 # In bytes a microsecond, which shallow.cu was measured to write.
 SHALLOW_RATE = 3e6
+# It takes this much longer if it loads A an element at a time.
+SHALLOW_BY_ELEMENTS = 1.35
 # What the model needs of NumPy, for plain numbers. On one choice, that is ten times as quick.
 _ON_NUMBERS = SimpleNamespace(
     ceil=math.ceil,
@@ -373,7 +379,9 @@ def _weighted_sum(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
 def _shallow(table: Table, sizes: Sizes, _sms: int, c: Constants) -> Array:
     xp = table.xp
     tiles = sizes.batches * xp.ceil(sizes.m / table.tile_m) * xp.ceil(sizes.n / table.tile_n)
+    has_vectors = sizes.traits.majors[0] == "K" and sizes.k % 8 == 0
     time = c.small_setup + c.latency + sizes.dram_bytes / SHALLOW_RATE
+    time *= 1 if has_vectors else SHALLOW_BY_ELEMENTS
     fits = sizes.k <= SHALLOW_K and sizes.fits_tma
     return xp.where(fits & (tiles < 2**31), time - packing_time(sizes, c), math.inf)
 
@@ -384,7 +392,7 @@ def _narrow(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
     waves = xp.ceil(tiles * 32 / (sms * NARROW_PER_SM * NARROW_THREADS))
     waits = waves * xp.ceil(sizes.k * table.tile_n / NARROW_B_IN_FLIGHT) * c.latency
     time = c.small_setup + c.latency + overlapped(waits, sizes.dram_bytes / c.dram_rate)
-    fits = sizes.whole_vectors_along_m and sizes.fits_tma
+    fits = sizes.whole_vectors_along_m and sizes.fits_tma and sizes.k <= NARROW_K
     return xp.where(fits & (sizes.n <= table.tile_n) & (tiles < 2**31), time, math.inf)
 
 
@@ -399,6 +407,20 @@ def k_tile_time(table: Table, asked: Array, received: Array, c: Constants) -> tu
     least = xp.maximum(least, latency / (table.stages - 1))
     loading = xp.maximum(asked * c.row_load, received * c.received_row)
     return overlapped(xp.maximum(loading, multiply + received * c.load_drag), least), multiply
+
+
+def _crowding(table: Table, sizes: Sizes, sharers: tuple[Array, Array]) -> Array:
+    """A narrow operand that lies along M or N has several stored rows in a line, and each is a request for it."""
+    is_wide = sizes.n > sizes.m
+    narrow_side = min(sizes.m, sizes.n)
+    if sizes.traits.majors[not is_wide] == "K" or narrow_side >= 64:
+        return 0 * table.group
+    xp = table.xp
+    readers = xp.ceil(sizes.n / table.columns if is_wide else sizes.m / table.rows)
+    parts = table.slices if table.kernel == "persistent" else table.group * table.slices
+    rows_a_line = 64 / round_up(narrow_side, 8)
+    k_tiles = ceil_div(sizes.k_bytes, 128) / parts
+    return readers / sharers[not is_wide] * k_tiles * rows_a_line * CROWDED_REQUEST
 
 
 def _mainloop(
@@ -429,6 +451,7 @@ def _mainloop(
         own = own * (1 + c.drift * length * (1 - table.multicasts))
     whole_lines = rows / sharers[0] + columns / sharers[1]
     from_l2 = total * (whole_lines + (asked - whole_lines) * c.l2_straddle) * c.l2_row * unmerged
+    from_l2 = xp.maximum(from_l2, _crowding(table, sizes, sharers))
     # The blocks that read each line of the larger operand. Tiles are numbered along wgmma's M first.
     is_wide = sizes.n > sizes.m
     readers = xp.ceil(sizes.m / table.rows if is_wide else sizes.n / table.columns)

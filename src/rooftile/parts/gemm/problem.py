@@ -55,11 +55,12 @@ def by_gradients(batch: int, m: int, n: int, k: int) -> Case:
     return {**by_values(batch, m, n, k), "a_stride0": m * k, "a_stride1": 1, "a_stride2": m}
 
 
-# For shallow.cu with a ragged K, and for each tile of narrow.cu.
+# For shallow.cu with a ragged K, for each tile of narrow.cu, and for skewed.cu on a misaligned B.
 THIN: list[Case] = [
     by_values(3, 1031, 520, 11),
     by_gradients(5, 12552, 16, 75),
-    by_gradients(7, 3144, 24, 136),
+    by_gradients(31, 3144, 24, 104),
+    by_values(1, 5, 30522, 776),
 ]
 # Attention's GEMMs, on counts of tokens that leave their rows misaligned.
 ODD_ATTENTION: list[Case] = [

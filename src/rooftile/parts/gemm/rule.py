@@ -18,7 +18,7 @@ from rooftile.parts.gemm.choices import (
 )
 from rooftile.parts.gemm.cost import Constants, Sizes, Table, constants_of, least_time, microseconds
 from rooftile.parts.gemm.hopper import LONGEST, cluster_tiles
-from rooftile.parts.gemm.plans import Strategy, plan_of
+from rooftile.parts.gemm.plans import Strategy, has_skewed_rows, plan_of
 from rooftile.parts.gemm.problem import Gemm
 from rooftile.parts.gemm.shortlist import Shortlist, likeness
 from rooftile.parts.gemm.variants import targets_of, variants_of
@@ -163,6 +163,26 @@ def _strategy(sizes: Sizes, hardware: Hardware, without: str) -> Strategy:
     return strategy
 
 
+@cached_choice(MOST_REMEMBERED)
+def _with_b_in_place(sizes: Sizes, exchanged: Sizes, hardware: Hardware) -> Strategy | None:
+    """For the exchanged GEMM, if skewed.cu would take less time than a copy of B costs."""
+    c = constants_of(hardware.label)
+    timed = {
+        choice: microseconds(_row(choice, hardware), exchanged, hardware, c)
+        for choice in (Choice("skewed", *tile) for tile in SKEWED_TILES)
+    }
+    best = min(timed, key=timed.__getitem__)
+    usual_time, _ = choose(sizes, hardware, "")
+    # One more launch transposes the output.
+    transposing = c.next_kernel + 2 * sizes.out_bytes / c.dram_rate
+    return Strategy(best) if timed[best] + transposing < usual_time else None
+
+
+def _may_exchange(work: Work, hardware: Hardware) -> bool:
+    takes_any_layout = work.majors is None and not work.epilogue.steps
+    return hardware.target == "sm_90a" and takes_any_layout and has_skewed_rows(work.b)
+
+
 def plan(problem: Gemm, case: Case, hardware: Hardware, without: str = "") -> Plan | Unsupported:
     if hardware.target not in targets_of(problem):
         return Unsupported(f"needs {' or '.join(targets_of(problem))}, not {hardware.target}")
@@ -178,5 +198,10 @@ def plan(problem: Gemm, case: Case, hardware: Hardware, without: str = "") -> Pl
         return Unsupported(f"M, N, K and the batch must be at most {LONGEST:,}")
     if not all(work.out.shape):
         return Plan(())
-    strategy = _strategy(Sizes.of(work), hardware, without)
+    sizes = Sizes.of(work)
+    if _may_exchange(work, hardware):
+        exchanged = work.exchanged
+        if in_place := _with_b_in_place(sizes, Sizes.of(exchanged), hardware):
+            return plan_of(exchanged, in_place, hardware)
+    strategy = _strategy(sizes, hardware, without)
     return plan_of(work, strategy, hardware, dependent=without != "dependent_launch")

@@ -96,27 +96,17 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   }
 
   const auto destination = problem.destination();
-  const auto each_pair = [&](auto store) {
 #pragma unroll
-    for (int i = 0; i < 2 * FRAGMENTS; ++i) {
-      const int row = tile_row + SkewedA::row_of(i / 2, i % 2);
+  for (int i = 0; i < 2 * FRAGMENTS; ++i) {
+    const int row = tile_row + SkewedA::row_of(i / 2, i % 2);
 #pragma unroll
-      for (int j = 0; j < TILE_N / 8; ++j) {
-        const int column = tile_column + 8 * j + lane % 4 * 2;
-        const float* pair = sums[i / 2][j] + i % 2 * 2;
-        if (row < problem.m && column < problem.n)
-          store(row, column, [&](int) { return Vector<float, 2>{pair[0], pair[1]}; });
-      }
+    for (int j = 0; j < TILE_N / 8; ++j) {
+      const int column = tile_column + 8 * j + lane % 4 * 2;
+      const float* pair = sums[i / 2][j] + i % 2 * 2;
+      if (row < problem.m && column < problem.n)
+        destination.store<2>(batch, row, column,
+                             [&](int) { return Vector<float, 2>{pair[0], pair[1]}; });
     }
-  };
-  // The usual case has its code apart, since a block runs it once and must fetch all of it.
-  if (destination.has_vectors<2>())
-    each_pair([&](int row, int column, auto pair) {
-      store_vector(destination.locate(batch, row, column),
-                   destination.finish<2>(row, column, pair));
-    });
-  else
-    each_pair(
-        [&](int row, int column, auto pair) { destination.store<2>(batch, row, column, pair); });
+  }
 }
 ROOFTILE_EXPORT_PARAMS(gemm_skewed);

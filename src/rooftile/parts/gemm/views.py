@@ -228,6 +228,14 @@ class Work:
         are_readable = all(piece.is_aligned and piece.major == "K" for piece in self.pieces)
         return step if are_readable and step % LEAST_SEAM_STEP == 0 else 0
 
+    @property
+    def exchanged(self) -> "Work":
+        """B times A, which gives the output's transpose, with A as an N-major operand. There must be no epilogue."""
+        batches, m, n = self.out.shape
+        batch, row, column = self.out.strides
+        out = replace(self.out, shape=(batches, n, m), strides=(batch, column, row))
+        return replace(self, a=self.b, b=self.a, out=out, majors=(self.b.major, "MN"))
+
     def strip(self, axis: int, start: int, stop: int) -> "Work":
         """Of the output's rows (axis 1) or columns (axis 2)."""
         row = start if axis == 1 else 0
