@@ -42,7 +42,7 @@ nt:
   - split_k 64x208 swapped sliced # 1.0051
   - persistent 128x176 one_tile # 1.0049
   - split_k 128x96 swapped # 1.0047
-  - split_k 128x192 swapped # 1.0045
+  - persistent 128x64
 nn:
   - persistent 128x256 # 17.7026
   - persistent 128x256 multicast # 2.3809
