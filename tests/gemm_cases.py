@@ -125,9 +125,9 @@ CASES = {
         strategy("shallow", 64, 32),
     ),
     "narrow": ("bf16_batched", by_gradients(3, 200, 16, 75), strategy("narrow", 64, 16)),
-    "narrow, in the wider tile": (
+    "narrow, in two of the wider tiles": (
         "f16_batched",
-        by_gradients(2, 72, 24, 40),
+        by_gradients(2, 72, 56, 40),
         strategy("narrow", 64, 32),
     ),
     "weighted sum": ("bf16_batched", by_values(3, 2, 72, 301), strategy("weighted_sum", 1, 64)),

@@ -107,3 +107,22 @@ def test_no_call_needs_a_memset():
     for problem in PROBLEMS.values():
         for case in (*problem.probe_cases("full"), *problem.cold_cases("full")):
             assert rule.plan(rule.auto, problem, case, HARDWARE).bytes_to_zero == 0
+
+
+@pytest.mark.parametrize(
+    ("case", "symbol", "threads"),
+    [
+        # Falcon-7B's 71 heads share one of K and V.
+        (sized(2, 1, 16384, 71, 1, 64), "decode", 128),
+        (sized(2, 64, 16384, 71, 1, 64), "specialised", None),
+        (sized(128, 32, 32, 12, 12, 64), "wgmma_tma", 128),
+        (sized(128, 32, 32, 16, 16, 80), "specialised", None),
+        (sized(16, 32, 32, 16, 16, 80), "decode", 128),
+        (sized(256, 1, 100, 16, 16, 64), "decode", 128),
+        (sized(256, 1, 4096, 16, 16, 64), "decode", 256),
+    ],
+)
+def test_few_queries_are_decoded_unless_the_keys_are_few_too(case, symbol, threads):
+    launch = auto("fwd_bf16", case).launches[0]
+    assert launch.function.symbol == f"attention_{symbol}"
+    assert threads in (None, launch.block[0])

@@ -117,6 +117,8 @@ def test_a_short_k_or_a_few_columns_take_a_kernel_with_no_pipeline():
     # Rows of two elements are misaligned, and need no copy.
     assert launched(by_values(1, 4096, 1024, 2)) == ["shallow"]
     assert launched(by_gradients(8, 12544, 16, 64)) == ["narrow"]
+    assert launched(by_gradients(32, 12544, 96, 16)) == ["narrow"]
+    assert "narrow" not in launched(by_gradients(32, 3136, 256, 64))
     assert "narrow" not in launched(by_gradients(8, 12540, 16, 64))
     assert "narrow" not in launched(by_gradients(512, 12544, 16, 1))
     assert [launched(case) for case in THIN[:3]] == [["shallow"], ["narrow"], ["narrow"]]

@@ -63,7 +63,7 @@ def sources_of(kernel, case):
         ("layernorm_backward_bf16", rows(8192, 4096), "pipelined"),
         ("layernorm_backward_bf16", rows(8192, 4097), "norm_backward"),
         ("layernorm_backward_bf16", rows(8192, 32768), "pipelined"),
-            ("layernorm_backward_bf16", rows(2048, 128256), "norm_backward"),
+        ("layernorm_backward_bf16", rows(2048, 128256), "norm_backward"),
     ],
 )
 def test_auto_chooses_a_specialist_where_it_is_preferred_and_takes_the_case(name, case, source):

@@ -55,6 +55,8 @@ TILE_OVERHEAD_KEYS = 180
 USUAL_WINDOW = 512
 # Up to this many rows for a KV head, reading K and V takes longer than multiplying them.
 MOST_DECODED_ROWS = 2 * TILE_ROWS
+# The other kernels read K and V once for each query head, which for so few queries is far more often.
+MOST_QUERIES_OF_ANY_GROUP = 2
 MOST_GRID_ROWS = 65535
 Step = Callable[[Work], Plan | Unsupported]
 # All that a step may launch for one form of a problem, on a target.
@@ -145,9 +147,26 @@ def auto_variants(problem: Forward, form: Form, target: str) -> Iterator[Functio
             yield launches.wgmma_tma_function(form, tile)
 
 
+def _is_many_short_sequences(work: Work) -> bool:
+    """Decoding gives a block to 16 rows and splits their keys among its warps, which is wasted on these."""
+    queries = work.case["queries"]
+    if work.hardware.target != "sm_90a" or work.case["keys"] > SHORT_TILE.keys:
+        return False
+    if _short_tile(work):
+        return queries * 2 > TILE_ROWS
+    return queries > TILE_ROWS and work.tiles(64) > SHORT_BLOCKS_PER_SM * work.hardware.sm_count
+
+
+def _suits_decoding(work: Work) -> bool:
+    queries = work.case["queries"]
+    rows = queries * work.group
+    if work.is_ragged or rows > MOST_GRID_ROWS * TILE_ROWS or _is_many_short_sequences(work):
+        return False
+    return rows <= MOST_DECODED_ROWS or queries <= MOST_QUERIES_OF_ANY_GROUP
+
+
 def auto(work: Work) -> Plan:
-    has_few_rows = work.case["queries"] * work.group <= MOST_DECODED_ROWS
-    if isinstance(work.problem, Decode) or (has_few_rows and not work.is_ragged):
+    if isinstance(work.problem, Decode) or _suits_decoding(work):
         return decode(work)
     if work.hardware.target != "sm_90a":
         return launches.mma(work)

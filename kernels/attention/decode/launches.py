@@ -52,7 +52,9 @@ def _warps(work: Work, tiles: int, warp_bytes: int) -> int:
         return 2
     # Over several waves, a block that fills its SM is the quickest to end the last.
     has_many_waves = tiles > 4 * work.hardware.sm_count
-    if has_many_waves and 8 * warp_bytes <= work.hardware.shared_bytes_per_block:
+    # But if its stages hold all its keys at once, only a second block can hide its start.
+    refills = work.case["keys"] > 8 * STAGES * STEP_KEYS
+    if has_many_waves and refills and 8 * warp_bytes <= work.hardware.shared_bytes_per_block:
         return 8
     return 4
 

@@ -59,6 +59,7 @@ NARROW_TILES = ((64, 16), (64, 32))
 NARROW_B_IN_FLIGHT = 1024
 # With a longer K, it was slower than the kernels that have a pipeline.
 NARROW_K = 160
+NARROW_N_OF_SHORT_K = 256
 NARROW_THREADS = 128
 NARROW_PER_SM = 3
 # These read both operands where they lie, and the next only A. So no copy is made for them.

@@ -22,6 +22,7 @@ from rooftile.parts.gemm.choices import (
     GPC_BLOCKS,
     NARROW_B_IN_FLIGHT,
     NARROW_K,
+    NARROW_N_OF_SHORT_K,
     NARROW_PER_SM,
     NARROW_THREADS,
     SHALLOW_K,
@@ -388,12 +389,14 @@ def _shallow(table: Table, sizes: Sizes, _sms: int, c: Constants) -> Array:
 
 def _narrow(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
     xp = table.xp
-    tiles = sizes.batches * xp.ceil(sizes.m / table.tile_m)
+    tiles = sizes.batches * xp.ceil(sizes.m / table.tile_m) * xp.ceil(sizes.n / table.tile_n)
     waves = xp.ceil(tiles * 32 / (sms * NARROW_PER_SM * NARROW_THREADS))
     waits = waves * xp.ceil(sizes.k * table.tile_n / NARROW_B_IN_FLIGHT) * c.latency
     time = c.small_setup + c.latency + overlapped(waits, sizes.dram_bytes / c.dram_rate)
     fits = sizes.whole_vectors_along_m and sizes.fits_tma and sizes.k <= NARROW_K
-    return xp.where(fits & (sizes.n <= table.tile_n) & (tiles < 2**31), time, math.inf)
+    # Each column of tiles reads A again, which is cheap only beside the writing of a short K's output.
+    widest = NARROW_N_OF_SHORT_K if sizes.k <= SHALLOW_K else table.tile_n
+    return xp.where(fits & (sizes.n <= widest) & (tiles < 2**31), time, math.inf)
 
 
 def k_tile_time(table: Table, asked: Array, received: Array, c: Constants) -> tuple[Array, Array]:

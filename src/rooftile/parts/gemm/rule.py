@@ -8,6 +8,7 @@ from operator import itemgetter
 from rooftile.formats import Array
 from rooftile.parts.gemm.choices import (
     FEW_ROWS,
+    NARROW_K,
     NARROW_TILES,
     SHALLOW_K,
     SKEWED_TILES,
@@ -126,8 +127,9 @@ def _untiled(sizes: Sizes, tables: dict[str, Table]) -> Iterator[Table]:
         yield from map(tables["skewed"].row, range(len(SKEWED_TILES)))
     if "shallow" in tables and sizes.k <= SHALLOW_K:
         yield tables["shallow"].row(0)
-    if "narrow" in tables and sizes.n <= NARROW_TILES[-1][1]:
-        yield from map(tables["narrow"].row, range(len(NARROW_TILES)))
+    if "narrow" in tables and sizes.k <= NARROW_K:
+        narrowest, widest = map(tables["narrow"].row, range(len(NARROW_TILES)))
+        yield narrowest if sizes.n <= narrowest.tile_n else widest
     if "weighted_sum" in tables and sizes.m <= FEW_ROWS[0]:
         yield tables["weighted_sum"].row(0)
     if "few_rows" in tables and sizes.m <= FEW_ROWS[-1]:
