@@ -19,12 +19,12 @@ GPUS = ("h100_sxm", "h200")
 ROWS = {
     "gemm": "FP16 GEMM, on shapes that we did not tune on",
     "layers": "BF16 GEMM, on language models' layers",
-    "block_scaled": "Block-scaled FP8 GEMM",
+    "fp32": "FP32 GEMM",
     "attention": "Attention, on shapes that we did not tune on",
     "backward": "Attention's backward pass",
-    "decoding": "Attention in decoding",
     "conv": "Convolution, on layers that we did not tune on",
-    "rows_backward": "The backward passes of softmax and the norms",
+    "delta": "The gated delta rule",
+    "rows_backward": "The backward passes of softmax and the norms, from 32 rows up",
 }
 # By the values of kernels/llama/notebook.py.
 MODEL_SENTENCES = {
@@ -61,7 +61,9 @@ def audit_sentences(audit: Row) -> str:
     return "\n".join(sentences)
 
 
-def cell(contest: Mapping[str, str]) -> str:
+def cell(contest: Mapping[str, str] | None) -> str:
+    if not contest:
+        return "Not measured"
     return f"{VERDICTS[contest['verdict']]}: {contest['plain_mean']}, worst {contest['worst']}"
 
 
@@ -73,8 +75,8 @@ def results_table(case_study: Row) -> str:
     header = ["Our kernel", "Rival", *(gpu_facts(gpu).title for gpu in GPUS)]
     rows = [header, ["---"] * len(header)]
     for name, title in ROWS.items():
-        contests = [its[name] for its in by_gpu]
-        rival = max((contest["rival"] for contest in contests), key=len)
+        contests = [its.get(name) for its in by_gpu]
+        rival = max((contest["rival"] for contest in contests if contest), key=len)
         rows.append([title, rival, *map(cell, contests)])
     table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
     caveats = (case_study["items"][name]["datasets"][SHARED]["caveat"] for name in ROWS)
@@ -91,6 +93,19 @@ def model_sentences(llama: Row) -> str:
     return "\n".join(sentences)
 
 
+def coverage_sentences(coverage: Row) -> str:
+    sentences = []
+    for gpu in GPUS:
+        run, outcome = (
+            records(coverage, item, f"{gpu}-recorded")[0] for item in ("run", "outcome")
+        )
+        sentences.append(
+            f"On an {gpu_facts(gpu).title}, the operators' means are {outcome['means']} times PyTorch's speed, "
+            f"and the {run['cases']} single cases have {outcome['extent']}."
+        )
+    return "\n".join(sentences)
+
+
 def with_part(readme: str, name: str, text: str) -> str:
     place = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- /{name} -->)", re.DOTALL)
     return place.sub(lambda _: text + "\n", readme)
@@ -101,6 +116,7 @@ def updated_readme(results: Results) -> str:
     readme = README.read_text(encoding="utf-8")
     readme = with_part(readme, "audit", audit_sentences(exports["audit"]))
     readme = with_part(readme, "models", model_sentences(exports["llama"]))
+    readme = with_part(readme, "coverage", coverage_sentences(exports["coverage"]))
     return with_part(readme, "headline", results_table(exports["case_study"]))
 
 

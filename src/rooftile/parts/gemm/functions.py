@@ -8,9 +8,9 @@ from rooftile.parts.gemm import hopper
 from rooftile.parts.gemm.choices import (
     FEW_ROWS_WARPS,
     MMA_TILES,
+    NARROW_B_IN_FLIGHT,
     NARROW_PER_SM,
     NARROW_THREADS,
-    NARROW_B_IN_FLIGHT,
     SKEWED_TILES,
     WEIGHTED_SUM_ROWS,
     Variant,

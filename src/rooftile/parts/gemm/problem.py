@@ -340,7 +340,8 @@ class Gemm(Problem):
             return self.cases.probe.get(preset, ())
         if preset == "quick":
             return ()
-        # Each kernel in turn: tiny, shallow, few rows, swapped, split, sliced, multicast, one wave, and many with a tail.
+        # Each kernel in turn: tiny, shallow, few rows, swapped, split, sliced, multicast, one wave,
+        # and many with a tail.
         cases = shapes(
             (1, 1, 1),
             (5, 9, 0),
