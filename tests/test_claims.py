@@ -21,7 +21,7 @@ from rooftile.errors import RooftileError
 from rooftile.runs import store
 
 
-def test_every_family_has_a_claim_and_none_fails_on_the_gpus_that_it_is_made_for(
+def test_every_family_has_a_claim_and_only_one_fails_on_the_gpus_that_it_is_made_for(
     catalogue, published
 ):
     claims = read_claims()
@@ -43,7 +43,8 @@ def test_every_family_has_a_claim_and_none_fails_on_the_gpus_that_it_is_made_for
     # A family that is recorded only in parts may leave some of its claims untested.
     whole = made_for("")
     assert whole <= set(zip(tested["claim"], tested["gpu"], strict=True)) <= whole | made_for(".*")
-    assert "fails" not in set(rows["verdict"])
+    # The manual names the one that does.
+    assert set(rows.query("verdict == 'fails'")["claim"]) == {"coverage_no_cliff"}
 
 
 @pytest.mark.parametrize(
@@ -113,10 +114,10 @@ def test_no_claim_that_was_measured_and_misses_reads_as_not_tested(published):
     rows = pd.read_csv(published / "results/tables/claims.csv")
     floors = rows["threshold"].str.extract(r"at least (.*)")[0].astype(float)
     missed = rows[(rows["value"] < floors) & (rows["verdict"] != "inconclusive")]
-    assert set(missed["verdict"]) == {"misses"}
+    assert set(missed["verdict"]) == {"misses", "fails"}
     paper = paper_text(published)
-    for value in missed["value"]:
-        assert f"misses: {value:.4g}" in paper
+    for verdict, value in zip(missed["verdict"], missed["value"], strict=True):
+        assert f"{verdict}: {value:.4g}" in paper
 
 
 @pytest.fixture

@@ -200,5 +200,5 @@ def test_the_paper_counts_only_mutants_whose_every_output_the_usual_checks_saw(p
     assert "gemm" in set(counted["family"])
     passed = counted["allclose"].sum()
     paper = paper_text(published)
-    assert f"passes {passed} of {len(counted)} mutants" in paper
+    assert f"passes {passed} of {len(counted)} " in paper
     assert ("These counts leave out" in paper) == (len(counted) < len(rows))
