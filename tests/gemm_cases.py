@@ -118,6 +118,16 @@ CASES = {
         sized(1, 141, 75, batch=2, shared_b=1, a_stride0=80, out_stride0=150),
         strategy("skewed", 128, 64),
     ),
+    "skewed, on a lone row of B with an odd pitch": (
+        "bf16_batched",
+        sized(41, 16, 1, batch=2, a_stride1=3, b_stride0=24, b_stride1=1, b_stride2=17),
+        strategy("skewed", 128, 64),
+    ),
+    "mma on a lone row with an odd pitch": (
+        "bf16",
+        sized(1, 24, 72, batch=2, a_stride0=80, a_stride1=75),
+        strategy("mma", 64, 64),
+    ),
     "shallow": ("bf16_bias", sized(77, 136, 24), strategy("shallow", 64, 32)),
     "shallow, with a ragged K and B along N": (
         "f16_batched",

@@ -137,3 +137,14 @@ def test_a_kernel_fails_without_its_synchronisation(toolchain, name, left_out, f
     device = Emulated(spoil=lambda text: re.sub(left_out, "", text))
     with pytest.raises(Fault, match=fault):
         device.fault(*planned(name, device.hardware))
+
+
+def test_a_ragged_pixel_gets_the_shorter_k_tile_only_where_that_was_quicker():
+    def tile_k(*sizes):
+        (launch,) = launches(layer(*sizes))
+        return launch.function.source.defines["TILE_K"]
+
+    assert tile_k(14, 112, 96, 96, 3) == 32
+    assert tile_k(32, 28, 112, 112, 3) == 64
+    assert tile_k(2, 14, 672, 672, 3) == 64
+    assert symbols(layer(32, 56, 72, 72, 3)) == ["halo"]

@@ -130,6 +130,20 @@ def test_a_few_rows_times_a_large_misaligned_b_copy_only_the_rows_and_the_output
     assert plan.workspace_bytes < 2**20
 
 
+@pytest.mark.parametrize("card", ["h100_sxm", "h200"])
+def test_thin_products_take_the_choices_that_were_timed_as_quicker(card):
+    def main_choice(problem, case):
+        sizes = cost.Sizes.of(views.Work.of(GEMMS[problem], case))
+        return rule.choose(sizes, replace(HARDWARE, label=card), "")[1].main
+
+    assert main_choice("bf16", sized(458752, 64, 64)).tile_n == 64
+    # Alone, each block would ask L2 for the same few lines of B.
+    assert main_choice("bf16_nn", sized(8192, 8, 576)).multicasts
+    weight_gradient = main_choice("bf16_tn", sized(896, 896, 32768))
+    assert weight_gradient.slices > 1
+    assert weight_gradient.tile_m > 64
+
+
 def test_a_tall_thin_product_needs_no_padded_copy():
     assert KERNELS["bf16"].plan(sized(20_000_000, 3, 3), HARDWARE).workspace_bytes == 0
 

@@ -42,7 +42,7 @@ nt:
   - split_k 64x208 swapped sliced # 1.0051
   - persistent 128x176 one_tile # 1.0049
   - split_k 128x96 swapped # 1.0047
-  - persistent 128x64
+  - persistent 128x64 # for tall products with 64 outputs
 nn:
   - persistent 128x256 # 17.7026
   - persistent 128x256 multicast # 2.3809
@@ -91,8 +91,8 @@ tn:
   - split_k 64x192 swapped # 1.0073
   - split_k 192x192 swapped # 1.0056
   - split_k 64x128 sliced # 1.0043
-  - split_k 128x192 sliced
-  - split_k 192x192 swapped sliced
+  - split_k 128x192 sliced # for weights' gradients over very many tokens
+  - split_k 192x192 swapped sliced # the same
 tt:
   - persistent 128x256 # 29.1605
   - persistent 128x256 multicast # 1.5226
