@@ -19,12 +19,12 @@ GPUS = ("h100_sxm", "h200")
 ROWS = {
     "gemm": "FP16 GEMM, on shapes that we did not tune on",
     "layers": "BF16 GEMM, on language models' layers",
-    "fp32": "FP32 GEMM",
+    "fp32": "FP32 GEMM, with TF32 off",
     "attention": "Attention, on shapes that we did not tune on",
     "backward": "Attention's backward pass",
     "conv": "Convolution, on layers that we did not tune on",
     "delta": "The gated delta rule",
-    "rows_backward": "The backward passes of softmax and the norms, from 32 rows up",
+    "rows_backward": "The backward passes of softmax and the norms, on arrays from 32 rows to 512 MiB",
 }
 # By the values of kernels/llama/notebook.py.
 MODEL_SENTENCES = {
@@ -96,12 +96,10 @@ def model_sentences(llama: Row) -> str:
 def coverage_sentences(coverage: Row) -> str:
     sentences = []
     for gpu in GPUS:
-        run, outcome = (
-            records(coverage, item, f"{gpu}-recorded")[0] for item in ("run", "outcome")
-        )
+        (outcome,) = records(coverage, "outcome", f"{gpu}-recorded")
         sentences.append(
-            f"On an {gpu_facts(gpu).title}, the operators' means are {outcome['means']} times PyTorch's speed, "
-            f"and the {run['cases']} single cases have {outcome['extent']}."
+            f"On an {gpu_facts(gpu).title}, each is on average {outcome['means']} times as fast as PyTorch's, "
+            f"and single cases range from {outcome['extent']}."
         )
     return "\n".join(sentences)
 
