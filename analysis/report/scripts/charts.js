@@ -196,7 +196,8 @@ function lineChart(title, labels, series, { id, rowPixels = 20, mark } = {}) {
   const [letterPixels, linePixels] = isNarrow() ? [6.4, 13] : [7.4, 16];
   const lettersAcross = Math.floor((width - 24) / letterPixels);
   const longestLabel = Math.max(...labels.map((label) => label.length));
-  const areAbove = longestLabel > 0.4 * lettersAcross;
+  // On a phone the margins take more of what is left.
+  const areAbove = longestLabel > (isNarrow() ? 0.4 : 0.45) * lettersAcross;
   const texts = labels.map((label) => wrapped(label, lettersAcross).map(literal));
   // The y axis is in pixels, from the top.
   const tops = [];
