@@ -154,7 +154,8 @@ def _is_many_short_sequences(work: Work) -> bool:
         return False
     if _short_tile(work):
         return queries * 2 > TILE_ROWS
-    return queries > TILE_ROWS and work.tiles(64) > SHORT_BLOCKS_PER_SM * work.hardware.sm_count
+    has_many_waves = work.tiles(64) > SHORT_BLOCKS_PER_SM * work.hardware.sm_count
+    return queries > TILE_ROWS and has_many_waves
 
 
 def _suits_decoding(work: Work) -> bool:

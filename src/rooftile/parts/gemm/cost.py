@@ -151,6 +151,7 @@ class Sizes(NamedTuple):
 
     `straddles` say whether A's and B's rows cross nothing (0), lines (1) or sectors (2).
     `copied_bytes` and `copies` are for packing the operands. With `skewed_a`, skewed.cu can read A in place.
+    narrow.cu needs A to have `whole_vectors_along_m`.
     """
 
     traits: Traits
@@ -212,7 +213,7 @@ class Sizes(NamedTuple):
             fits_tma(work.out),
             copied[0],
             has_skewed_rows(work.a),
-            work.a.major == "MN" and work.out.shape[1] % 8 == 0,
+            whole_vectors_along_m=work.a.major == "MN" and work.out.shape[1] % 8 == 0,
         )
 
     @property
@@ -414,16 +415,22 @@ def k_tile_time(table: Table, asked: Array, received: Array, c: Constants) -> tu
 
 def _crowding(table: Table, sizes: Sizes, sharers: tuple[Array, Array]) -> Array:
     """A narrow operand that lies along M or N has several stored rows in a line, and each is a request for it."""
-    is_wide = sizes.n > sizes.m
-    narrow_side = min(sizes.m, sizes.n)
-    if sizes.traits.majors[not is_wide] == "K" or narrow_side >= 64:
-        return 0 * table.group
     xp = table.xp
-    readers = xp.ceil(sizes.n / table.columns if is_wide else sizes.m / table.rows)
+    a_major, b_major = sizes.traits.majors
+    a_sharers, b_sharers = sharers
+    if sizes.m < sizes.n:
+        major = a_major
+        readers = xp.ceil(sizes.n / table.columns) / a_sharers
+    else:
+        major = b_major
+        readers = xp.ceil(sizes.m / table.rows) / b_sharers
+    narrow_side = min(sizes.m, sizes.n)
+    if major == "K" or narrow_side >= 64:
+        return 0 * table.group
     parts = table.slices if table.kernel == "persistent" else table.group * table.slices
     rows_a_line = 64 / round_up(narrow_side, 8)
     k_tiles = ceil_div(sizes.k_bytes, 128) / parts
-    return readers / sharers[not is_wide] * k_tiles * rows_a_line * CROWDED_REQUEST
+    return readers * k_tiles * rows_a_line * CROWDED_REQUEST
 
 
 def _mainloop(

@@ -111,15 +111,18 @@ def _portable(source: str, form: Form, defines: Defines, opcode: str = "EXIT") -
     return function_with(f"gemm_{source}", HERE / f"{source}.cu", opcode, PORTABLE, **defines)
 
 
-def _few_rows(form: Form, variant: Variant) -> Function:
+def _with_mma_sync(form: Form, variant: Variant, defines: Defines) -> Function:
     instruction, opcode = MMA[form.dtype]
+    defines = {"MMA": instruction, "TILE_M": variant.tile_m, **defines}
+    return _portable(variant.kernel, form, defines, opcode)
+
+
+def _few_rows(form: Form, variant: Variant) -> Function:
     defines: Defines = {
-        "MMA": instruction,
-        "TILE_M": variant.tile_m,
         "MOST_WARPS": max(FEW_ROWS_WARPS),
         "CONSTANT_B": int(form.constant_b),
     }
-    return _portable("few_rows", form, defines, opcode)
+    return _with_mma_sync(form, variant, defines)
 
 
 def mma_block(variant: Variant) -> tuple[int, int]:
@@ -130,12 +133,9 @@ def mma_block(variant: Variant) -> tuple[int, int]:
 
 
 def _mma(form: Form, variant: Variant) -> Function:
-    instruction, opcode = MMA[form.dtype]
     warp_m, warp_n, stages = MMA_TILES[variant.tile_m, variant.tile_n]
     threads, shared_bytes = mma_block(variant)
     defines: Defines = {
-        "MMA": instruction,
-        "TILE_M": variant.tile_m,
         "TILE_N": variant.tile_n,
         "WARP_M": warp_m,
         "WARP_N": warp_n,
@@ -146,7 +146,7 @@ def _mma(form: Form, variant: Variant) -> Function:
         "B_MAJOR": form.majors[1],
         "INTERLEAVED": int(form.interleaved),
     }
-    return _portable("mma", form, defines, opcode)
+    return _with_mma_sync(form, variant, defines)
 
 
 def skewed_shared_bytes(variant: Variant) -> int:
@@ -156,16 +156,13 @@ def skewed_shared_bytes(variant: Variant) -> int:
 
 
 def _skewed(form: Form, variant: Variant) -> Function:
-    instruction, opcode = MMA[form.dtype]
     defines: Defines = {
-        "MMA": instruction,
-        "TILE_M": variant.tile_m,
         "TILE_N": variant.tile_n,
         "ALONG_K": int(form.majors[0] == "K"),
         "STAGES": SKEWED_TILES[variant.tile_m, variant.tile_n],
         "SHARED_BYTES": skewed_shared_bytes(variant),
     }
-    return _portable("skewed", form, defines, opcode)
+    return _with_mma_sync(form, variant, defines)
 
 
 def _weighted_sum(form: Form, variant: Variant) -> Function:
@@ -179,27 +176,21 @@ def _weighted_sum(form: Form, variant: Variant) -> Function:
 
 
 def _shallow(form: Form, variant: Variant) -> Function:
-    instruction, opcode = MMA[form.dtype]
     defines: Defines = {
-        "MMA": instruction,
         "THREADS": THREADS,
-        "TILE_M": variant.tile_m,
         "TILE_N": variant.tile_n,
     }
-    return _portable("shallow", form, defines, opcode)
+    return _with_mma_sync(form, variant, defines)
 
 
 def _narrow(form: Form, variant: Variant) -> Function:
-    instruction, opcode = MMA[form.dtype]
     defines: Defines = {
-        "MMA": instruction,
         "THREADS": NARROW_THREADS,
         "BLOCKS_PER_SM": NARROW_PER_SM,
-        "TILE_M": variant.tile_m,
         "TILE_N": variant.tile_n,
         "TILE_K": NARROW_B_IN_FLIGHT // variant.tile_n,
     }
-    return _portable("narrow", form, defines, opcode)
+    return _with_mma_sync(form, variant, defines)
 
 
 def _gate_group(form: Form, variant: Variant) -> int:

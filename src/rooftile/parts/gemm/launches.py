@@ -44,9 +44,10 @@ def _address(view: View) -> Pointer | None:
 def _strided(view: View) -> Struct:
     batch_stride, line_stride, k_stride = view.strides
     # A lone stored row may have any pitch, but even an empty cp.async of a later row must be aligned.
-    if view.stored_shape[1] == 1 and view.major == "K":
+    _, stored_rows, _ = view.stored_shape
+    if stored_rows == 1 and view.major == "K":
         line_stride = 0
-    elif view.stored_shape[1] == 1:
+    elif stored_rows == 1:
         k_stride = 0
     return Struct(
         first=_address(view), batch_stride=batch_stride, line_stride=line_stride, k_stride=k_stride

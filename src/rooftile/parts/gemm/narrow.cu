@@ -6,7 +6,7 @@
 
 #include <rooftile/mma.cuh>
 
-#include "variant.cuh"
+#include "warp_tile.cuh"
 
 using Words = Vector<uint32_t, 4>;
 // The steps of 16 along K that a warp has in flight.
@@ -51,13 +51,11 @@ struct Step {
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     gemm_narrow(const __grid_constant__ Params params) {
   const auto& [a, b, problem] = params;
-  const unsigned across = (problem.n - 1) / TILE_N + 1;
-  const unsigned down = (problem.m - 1) / TILE_M + 1;
-  const unsigned tile = blockIdx.x * (THREADS / 32) + threadIdx.x / 32;
-  const int batch = tile / across / down;
+  const WarpTile tile{problem};
+  const int batch = tile.batch();
   const int line = threadIdx.x % 32 / 4;
-  const int first_row = tile / across % down * TILE_M + 8 * line;
-  const int tile_column = tile % across * TILE_N;
+  const int first_row = tile.row() + 8 * line;
+  const int tile_column = tile.column();
   await_inputs();
   if (batch >= problem.batches) return;
 
