@@ -72,6 +72,7 @@ CASES = {
     "smoothed gradient": ("smoothed_cross_entropy_backward_bf16", rows(21, 1000)),
     "smoothed gradient of few classes": ("smoothed_cross_entropy_backward_f16", rows(70, 2)),
     "frozen parameters": ("layernorm_backward_bf16_frozen", rows(21, 1001)),
+    "frozen parameters and several teams": ("rmsnorm_backward_bf16_frozen", rows(21, 96)),
     "strided rows": (
         "rmsnorm_backward_f16",
         rows(9, 22, x_stride0=30, grad_stride0=24, out_stride0=26),

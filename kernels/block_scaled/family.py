@@ -1,4 +1,4 @@
-"""FP8 GEMMs with a scale for each block, against cuBLASLt, and the kernel that quantises to that form."""
+"""FP8 GEMMs with a scale for each block, against cuBLASLt and DeepGEMM, and the kernel that quantises."""
 
 from collections.abc import Mapping
 
@@ -8,6 +8,7 @@ from rooftile.parts.gemm.epilogues import TENSOR_SCALES, Epilogue
 from rooftile.parts.gemm.problem import Gemm
 from rooftile.spec import Binder, Case, Hardware, Kernel, Library, Unsupported
 
+from .deepgemm import deepgemm_baseline
 from .kernels import GEMMS, QUANTISERS
 from .mutants import MUTANTS
 from .problems import BLOCK, PLAIN
@@ -29,6 +30,7 @@ KERNELS = [
     Kernel(
         "cublaslt", PLAIN, library=Library(cublaslt_variants, CUBLASLT.version), role="baseline"
     ),
+    deepgemm_baseline(),
     *(kernel for ours in QUANTISERS for kernel in (ours, copy_limit(ours.problem))),
 ]
 EXPERIMENTS = [MUTANTS.experiment()]

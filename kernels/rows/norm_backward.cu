@@ -1,5 +1,6 @@
 // The norms' gradients. A team takes many rows, and sums its share of the parameters' gradients as
 // it goes. Those are left in FP32, a row for each team, and a reduction adds them up.
+// Without SUMS the parameters are frozen, and a team takes only one row.
 
 #include "norm_backward_params.cuh"
 
@@ -15,11 +16,12 @@ struct ColumnSums {
 
   __device__ ColumnSums(const Team& team, float* rows, int length)
       : first(rows + team.row * length) {
-    if (!HELD && rows)
+    if (SUMS && !HELD && rows)
       team.each_vector([&](int, int column) { store_vector(first + column, vectors[0]); }, true);
   }
 
   __device__ void add(int j, int column, const Vector<float, WIDTH>& terms) {
+    if (!SUMS) return;
     if (!HELD) vectors[0] = load_vector<WIDTH>(first + column);
 #pragma unroll
     for (int i = 0; i < WIDTH; ++i) vectors[j].at[i] += terms.at[i];
@@ -27,7 +29,7 @@ struct ColumnSums {
   }
 
   __device__ void finish(const Team& team) const {
-    if (HELD)
+    if (SUMS && HELD)
       team.each_vector([&](int j, int column) { store_vector(first + column, vectors[j]); }, true);
   }
 };
@@ -59,7 +61,7 @@ __device__ void backward(const Params& params, const float* means, float* grad_b
       team.stage(x_buffer(stage), params.x.row(row), row);
       team.stage(grad_buffer(stage), params.grad.row(row), row);
       cp_async_commit();
-    } else {
+    } else if constexpr (SUMS) {
       team.prefetch(params.x, row);
       team.prefetch(params.grad, row);
     }
@@ -83,7 +85,7 @@ __device__ void backward(const Params& params, const float* means, float* grad_b
     const auto grad = source(grad_buffer(stage), params.grad);
     const float mean = next_mean;
     const float rstd = next_rstd;
-    fetch(stage ^ 1, team.row + team.count());
+    if (SUMS) fetch(stage ^ 1, team.row + team.count());
     if constexpr (STAGED) cp_async_wait<1>();
 
     // The row's sums of grad * weight, and of that times the normalised x.
@@ -114,6 +116,7 @@ __device__ void backward(const Params& params, const float* means, float* grad_b
       return (weighted - mean_total - normalised(value) * mean_dot) * rstd;
     };
     team.write(params.out, grad_x, x, grad, weights);
+    if (!SUMS) return;
     team.row += team.count();
     stage ^= 1;
   }

@@ -173,7 +173,7 @@ def work_of(problem: RowProblem, width: int, *, holds_parameters: bool = False) 
     parameters = sum(name in BY_COLUMN for name in operation.operands)
     return Work(
         matrices=sum(name in MATRICES for name in operation.operands),
-        sums=len(summed_outputs(problem)),
+        sums=len(_wanted_sums(problem)),
         is_narrow=width < vector_widths(problem.dtype)[0],
         parameters=parameters if holds_parameters else 0,
     )
@@ -184,6 +184,7 @@ def function_of(
 ) -> Function:
     """A team's threads and its count of parts are left to the launch."""
     source = source or ("few_rows" if work.parameters else problem.operation.source)
+    sums = {"SUMS": work.sums} if source == "norm_backward" else {}
     return variant(
         problem.operation.name,
         HERE / f"{source}.cu",
@@ -197,6 +198,7 @@ def function_of(
         MOST_THREADS=MOST_THREADS,
         MOST_PARTS=MOST_PARTS,
         BLOCKS_PER_SM=_blocks_per_sm(team, work),
+        **sums,
     )
 
 
@@ -224,14 +226,13 @@ def operands_of(
     problem: RowProblem, tensors: Mapping[str, Tensor], partial_sums: Mapping[str, Pointer]
 ) -> Struct:
     """Each kernel's struct names its members as the problem names its operands."""
-    members: dict[str, Struct | Pointer | Scalar] = {}
+    members: dict[str, Struct | Pointer | Scalar | None] = {}
     for name, tensor in tensors.items():
         if name in MATRICES:
             members[name] = Struct(first=Pointer(name), pitch=tensor.element_strides[0])
         else:
             members[name] = Pointer(name)
-    # The kernel leaves its partial sums even if the problem wants no gradient from them.
-    members |= partial_sums
+    members |= {name: partial_sums.get(name) for name in summed_outputs(problem)}
     for name in problem.scalars:
         members[name] = Scalar(SCALARS[name], name)
     return Struct(**members)
@@ -252,6 +253,11 @@ def summed_outputs(problem: RowProblem) -> list[str]:
     return [name for name in problem.operation.outputs if name in BY_COLUMN]
 
 
+def _wanted_sums(problem: RowProblem) -> list[str]:
+    """None, if the parameters are frozen."""
+    return [name for name in summed_outputs(problem) if name in problem.outputs]
+
+
 def plan(
     problem: RowProblem,
     case: Case,
@@ -266,7 +272,7 @@ def plan(
     width = width_of(tensors, length)
     if isinstance(width, Unsupported):
         return width
-    summed = summed_outputs(problem)
+    summed = _wanted_sums(problem)
     if not rows and not summed:
         return Plan(())
 
@@ -288,7 +294,6 @@ def plan(
     params = operands_of(problem, tensors, partial_sums) | Struct(sizes=sizes)
     stages.add(team.launch(function, clusters, params, staged_bytes))
     for name, pointer in partial_sums.items():
-        if name in problem.outputs:
-            source = Source(pointer, Tensor("f32", (1, teams, length)))
-            stages.reduce("Sum", source, Pointer(name), problem.dtype)
+        source = Source(pointer, Tensor("f32", (1, teams, length)))
+        stages.reduce("Sum", source, Pointer(name), problem.dtype)
     return stages.plan()
