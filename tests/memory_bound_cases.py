@@ -140,7 +140,6 @@ SPECIAL_CASES = {
     ),
     "pipelined in several warps": ("pipelined", "layernorm_backward_bf16", rows(140, 1304), {}),
     "pipelined in many blocks": ("pipelined", "layernorm_backward_bf16", rows(43, 2072), {}),
-    "pipelined and frozen": ("pipelined", "rmsnorm_backward_bf16_frozen", rows(43, 2072), {}),
     "pipelined with one row": ("pipelined", "layernorm_backward_bf16", rows(1, 2880), {}),
     # Each cluster has more rows than stages.
     "pipelined in a cluster": ("pipelined", "layernorm_backward_f32", rows(13, 4100), {}),

@@ -34,6 +34,8 @@ def test_the_rule_sends_each_kind_of_layer_its_own_way():
     assert symbols(layer(64, 14, 1232, 1232, 3, groups=11)) == ["groupwise"]
     assert symbols(layer(64, 14, 1024, 1024, 3, groups=8))[0] in ("implicit_gemm", "sliding")
     assert symbols(layer(64, 28, 52, 52, 3)) == ["im2col", "im2col", "halo"]
+    assert symbols(layer(18, 8, 1280, 2560, 3, 2))[0] == "im2col"
+    assert "im2col" not in symbols(layer(8, 8, 1280, 1280, 3))
     assert symbols(layer(64, 28, 58, 58, 3, groups=58)) == ["stencil"]
     assert symbols(layer(8, 33, 64, 64, 3, groups=64, dilation_w=12)) == ["depthwise"]
     assert symbols(layer(8, 28, 64, 128, 3, groups=64)) == ["direct"]

@@ -107,6 +107,13 @@ def test_only_a_thin_product_reads_odd_rows_in_place():
     assert ["skewed"] in [launched(case) for case in kernel.problem.probe_cases("full")]
 
 
+def test_a_thin_b_under_many_rows_is_copied_for_the_sake_of_narrow_tiles():
+    kernel = KERNELS["f16_batched"]
+    assert symbols(kernel.plan(by_values(1, 32768, 16, 576), HARDWARE))[0] == "pack"
+    assert "pack" not in symbols(kernel.plan(by_values(1, 32768, 64, 576), HARDWARE))
+    assert "pack" not in symbols(kernel.plan(by_values(1, 4096, 16, 576), HARDWARE))
+
+
 def test_a_short_k_or_a_few_columns_take_a_kernel_with_no_pipeline():
     kernel = KERNELS["f16_batched"]
 

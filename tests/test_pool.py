@@ -8,9 +8,11 @@ import pytest
 from turn_tasks import meet_and_then_note
 
 from rooftile.errors import RooftileError
+from rooftile.measure.schedule import schedule
 from rooftile.measure.workers.pool import WorkerPool
 from rooftile.measure.workers.process import Failure, _explain
 from rooftile.measure.workers.turns import in_turns
+from rooftile.spec import Problem, Tensor
 
 GIB = 1 << 30
 
@@ -146,3 +148,19 @@ def test_an_experiments_tasks_prepare_together_and_then_run_in_order(tmp_path):
     assert (first_saw, second_saw) == (["a ran"], ["a ran", "b ran"])
     with pytest.raises(RuntimeError, match="KeyError: 'no such model'"):
         list(in_turns([partial(meet_and_then_note, tmp_path, "c", fails=True)]))
+
+
+class Sized(Problem):
+    def tensors(self, case):
+        return {"out": Tensor("u8", (case["n"],), strides=(case.get("stride", 1),))}
+
+    inputs = answer = ops = cold_cases = probe_cases = None
+
+
+def test_long_compilations_start_first_and_big_cases_fall_in_size():
+    problem = Sized("sized", "u8", "scalar")
+    small = [{"n": n} for n in (1, 2, 3, 4)]
+    large = [{"n": 4 * GIB}, {"n": 5 * GIB}]
+    far = [{"n": 3, "stride": GIB}, {"n": 4, "stride": GIB}]
+    order = schedule([(problem, case) for case in small + large + far], compiling={1, 3, 4})
+    assert order == ([3, 1, 0, 2], [5, 4], [7, 6])

@@ -21,6 +21,9 @@ MOST_TINY_COLUMNS = 4
 MOST_NARROW_FILTERS = 32
 MOST_NARROW_CHANNELS = 256
 LEAST_TALL_PIXELS = 2**15
+# Of a layer that is unrolled although an implicit GEMM could take it.
+MOST_UNROLLED_PIXELS = 384
+LEAST_UNROLLED_DEPTH = 4096
 
 
 def _halo(work: Work) -> Plan | Unsupported:
@@ -58,6 +61,13 @@ def _is_narrow_and_tall(work: Work) -> bool:
     return is_gemm and is_narrow and s.pixels >= LEAST_TALL_PIXELS
 
 
+def _is_short_and_deep(work: Work) -> bool:
+    """Its time is that of reading the filters, and the plain GEMM has more ways to spread that over the SMs."""
+    s = work.sizes
+    is_deep = s.taps * s.channels >= LEAST_UNROLLED_DEPTH
+    return s.groups == 1 and is_deep and s.pixels <= MOST_UNROLLED_PIXELS
+
+
 def _ways(work: Work) -> Iterator[plans.Way]:
     """The best first."""
     if _is_narrow_and_tall(work):
@@ -70,6 +80,8 @@ def _ways(work: Work) -> Iterator[plans.Way]:
     if work.sizes.channels % 8:
         yield plans.gather
         yield padding.plan
+    if _is_short_and_deep(work):
+        yield plans.explicit
     yield _halo
     if not _implicit_objection(work):
         yield hopper.fastest

@@ -57,7 +57,7 @@ def variants(problem: RowProblem, _target: str, *, per_thread: int) -> Iterator[
 def _serves(problem: RowProblem) -> bool:
     """Not a loss, whose rows are longer than a block holds."""
     is_loss = "target" in problem.operation.operands
-    return not is_loss and not plans.summed_outputs(problem)
+    return not is_loss and problem.operation.source != "norm_backward"
 
 
 def _is_preferred(problem: RowProblem, case: Case) -> bool:

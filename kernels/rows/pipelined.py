@@ -6,7 +6,6 @@ keeps it from the bandwidth of an H200.
 
 from collections.abc import Iterator, Mapping
 
-from rooftile.formats import storage
 from rooftile.parts.stages import FLOAT_BYTES, Stages
 from rooftile.spec import (
     Case,
@@ -40,7 +39,6 @@ SUMMED_LOADS = 5
 HELD = (2, 4)
 # With fewer rows than this for each SM, a row is better spread over more threads.
 LEAST_ROWS_PER_SM = 4
-MOST_FROZEN_BYTES = 16 << 20
 
 
 def _function(problem: RowProblem, held: int, stages: int, *, is_cluster: bool) -> Function:
@@ -134,7 +132,6 @@ def plan(
     clusters = max(1, min(ceil_div(rows, team.per_block), resident))
 
     launches = Stages(hardware)
-    # The kernel leaves its partial sums even if the problem wants no gradient from them.
     partial_sums = {
         name: launches.scratch(clusters * length * FLOAT_BYTES)
         for name in plans.summed_outputs(problem)
@@ -143,8 +140,7 @@ def plan(
     params = plans.operands_of(problem, tensors, partial_sums) | Struct(sizes=sizes)
     function = _function(problem, held, stages, is_cluster=team.is_cluster)
     launches.add(team.launch(function, clusters, params, ring_bytes))
-    if "grad_weight" in problem.outputs:
-        launches.add(_sums_launch(problem, partial_sums, clusters, length))
+    launches.add(_sums_launch(problem, partial_sums, clusters, length))
     return launches.plan()
 
 
@@ -155,17 +151,11 @@ def variants(problem: RowProblem, _target: str, *, held: int, stages: int) -> It
     yield _sums_function(problem)
 
 
-def _is_preferred(problem: RowProblem, case: Case) -> bool:
-    """With frozen parameters, only for a matrix that is large enough to repay a persistent grid."""
-    matrix_bytes = case["rows"] * case["length"] * storage(problem.dtype).itemsize
-    return "grad_weight" in problem.outputs or matrix_bytes > MOST_FROZEN_BYTES
-
-
 PIPELINED = Specialist(
     "pipelined",
     serves=lambda problem: bool(plans.summed_outputs(problem)),
     plan=plan,
     variants=variants,
     ranges={"held": (0, *HELD), "stages": (2, 3, 4, 6)},
-    is_preferred=_is_preferred,
+    is_preferred=lambda _problem, _case: True,
 )

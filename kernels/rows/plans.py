@@ -173,7 +173,7 @@ def work_of(problem: RowProblem, width: int, *, holds_parameters: bool = False) 
     parameters = sum(name in BY_COLUMN for name in operation.operands)
     return Work(
         matrices=sum(name in MATRICES for name in operation.operands),
-        sums=len(_wanted_sums(problem)),
+        sums=len(summed_outputs(problem)),
         is_narrow=width < vector_widths(problem.dtype)[0],
         parameters=parameters if holds_parameters else 0,
     )
@@ -232,7 +232,9 @@ def operands_of(
             members[name] = Struct(first=Pointer(name), pitch=tensor.element_strides[0])
         else:
             members[name] = Pointer(name)
-    members |= {name: partial_sums.get(name) for name in summed_outputs(problem)}
+    for name in BY_COLUMN:
+        if name in problem.operation.outputs:
+            members[name] = partial_sums.get(name)
     for name in problem.scalars:
         members[name] = Scalar(SCALARS[name], name)
     return Struct(**members)
@@ -249,13 +251,8 @@ def width_of(tensors: Mapping[str, Tensor], length: int) -> int | Unsupported:
 
 
 def summed_outputs(problem: RowProblem) -> list[str]:
-    """The gradients that are sums over the rows."""
-    return [name for name in problem.operation.outputs if name in BY_COLUMN]
-
-
-def _wanted_sums(problem: RowProblem) -> list[str]:
-    """None, if the parameters are frozen."""
-    return [name for name in summed_outputs(problem) if name in problem.outputs]
+    """The gradients that are sums over the rows. Frozen parameters have none."""
+    return [name for name in problem.outputs if name in BY_COLUMN]
 
 
 def plan(
@@ -272,7 +269,7 @@ def plan(
     width = width_of(tensors, length)
     if isinstance(width, Unsupported):
         return width
-    summed = _wanted_sums(problem)
+    summed = summed_outputs(problem)
     if not rows and not summed:
         return Plan(())
 

@@ -23,10 +23,14 @@ def is_large(problem: Problem, case: Case) -> bool:
     return array_bytes(problem, case) > _LARGE_BYTES
 
 
-def _is_small(problem: Problem, case: Case) -> bool:
-    """A view counts with its padding, since that is allocated too."""
+def allocated_bytes(problem: Problem, case: Case) -> int:
+    """A view counts with its padding."""
     tensors = problem.tensors(case).values()
-    return sum(each.span * storage(each.dtype).itemsize for each in tensors) <= _SMALL_BYTES
+    return sum(each.span * storage(each.dtype).itemsize for each in tensors)
+
+
+def _is_small(problem: Problem, case: Case) -> bool:
+    return allocated_bytes(problem, case) <= _SMALL_BYTES
 
 
 def _distinct(cases: Iterable[Case]) -> list[Case]:

@@ -17,18 +17,12 @@ from rooftile.catalogue.families import Catalogue, Entrant
 from rooftile.errors import RooftileError
 from rooftile.gpu.device import Description, backend
 from rooftile.measure import checkpoint
-from rooftile.measure.cases import (
-    REGIMES,
-    ChosenCases,
-    array_bytes,
-    is_large,
-    probed_cases,
-    timed_cases,
-)
+from rooftile.measure.cases import REGIMES, ChosenCases, probed_cases, timed_cases
 from rooftile.measure.eligibility import Eligibility
 from rooftile.measure.probe import REPEATS_IN_PLACE_OF_TIMING
 from rooftile.measure.progress import Progress
 from rooftile.measure.recorder import Recorder
+from rooftile.measure.schedule import Schedule, schedule
 from rooftile.measure.trials import with_trials
 from rooftile.measure.workers.gpu_lock import exclusive, find_gpu
 from rooftile.measure.workers.pool import WorkerPool, pool_size
@@ -47,7 +41,6 @@ from rooftile.runs.provenance import provenance
 from rooftile.runs.store import FAILURES, Row, Run
 from rooftile.settings.config import VARIANTS, Settings, build_caches
 from rooftile.spec import Case, Experiment, Function, Library, Problem, case_label
-from rooftile.spec.views import is_far
 
 
 class _TimedCase(NamedTuple):
@@ -65,6 +58,14 @@ def _ids(entrants: Iterable[Entrant]) -> set[tuple[str, str]]:
 def _autotunes(entrant: Entrant) -> bool:
     library = entrant.kernel.library
     return isinstance(library, Library) and library.autotunes
+
+
+def _compiles(entrant: Entrant) -> bool:
+    """A baseline that is `timed_only` is so because it is slow to prepare."""
+    kernel = entrant.kernel
+    library = kernel.library
+    is_slow = isinstance(library, Library) and (library.compiles or kernel.timed_only)
+    return is_slow or _autotunes(entrant)
 
 
 def _work(stage: str, problem: str, case: Case) -> str:
@@ -230,11 +231,8 @@ class Job:
     def _probe_all(self, repeats: int = 0) -> None:
         self._run_experiments(timed=False)
         cases = [(problem, case) for problem in self._problems() for case in self._probed(problem)]
-        small = [(problem, case) for problem, case in cases if not is_large(problem, case)]
-        large = [(problem, case) for problem, case in cases if is_large(problem, case)]
-        # Large cases come last, in falling order, so that each fits in the memory of the one before.
-        large.sort(key=lambda each: -array_bytes(*each))
-        cases = small + large
+        compiling = self._compiling_kernels(cases)
+        order = schedule(cases, compiling)
         results: dict[int, dict[str, list[Row]]] = {}
 
         def probe(worker: Worker, number: int) -> None:
@@ -244,41 +242,51 @@ class Job:
             step = f"{len(results)}/{len(cases)} probe"
             self._progress.case_done(step, problem, case, results[number])
 
-        # Their padding takes tens of GiB, so beside the others they would all run out of memory.
-        alone = [
-            number for number, (problem, case) in enumerate(small) if is_far(problem.tensors(case))
-        ]
-        small_numbers = [number for number in range(len(small)) if number not in alone]
-        large_numbers = range(len(small), len(cases))
-        owners = self._autotune_all(cases)
-        self._pool.share(self._device.memory_bytes, small_numbers, large_numbers, probe, owners)
-        if alone:
-            self._pool.share(self._device.memory_bytes, (), alone, probe)
+        owners = self._compile_all(cases, order, compiling)
+        self._pool.share(self._device.memory_bytes, order.small, order.large, probe, owners)
+        if order.far:
+            self._pool.share(self._device.memory_bytes, (), order.far, probe)
         for number, (problem, case) in enumerate(cases):
             for entrant in self._entrants(problem):
                 self._recorder.add_probes(entrant, case, results[number][entrant.id])
 
-    def _autotune_all(self, cases: Sequence[tuple[Problem, Case]]) -> dict[int, Worker]:
-        """Gives the worker that has tuned each case. Beside the probes, a library could choose a slow kernel."""
-        requests = {}
+    def _compiling_kernels(self, cases: Sequence[tuple[Problem, Case]]) -> dict[int, list[Entrant]]:
+        """For each case that is still to be timed, by its number, the libraries that compile for it."""
+        kernels = {}
         for number, (problem, case) in enumerate(cases):
-            kernels = {each.id: () for each in self._entrants(problem) if _autotunes(each)}
-            if kernels and self._is_still_to_time(problem, case):
-                requests[number] = RunCase("autotune", problem.name, case, kernels)
-        owners: dict[int, Worker] = {}
+            compiling = [each for each in self._entrants(problem) if _compiles(each)]
+            if compiling and self._is_still_to_time(problem, case):
+                kernels[number] = compiling
+        return kernels
 
-        def autotune(worker: Worker, number: int) -> None:
-            # The probe meets any failure again, and reports it.
-            worker.ask(requests[number])
-            owners[number] = worker
+    def _compile_all(
+        self,
+        cases: Sequence[tuple[Problem, Case]],
+        order: Schedule,
+        compiling: Mapping[int, Sequence[Entrant]],
+    ) -> dict[int, Worker]:
+        """Gives the worker that has compiled each case. Beside the probes, an autotuner could choose badly.
+
+        The libraries that do not autotune keep the other workers busy meanwhile.
+        """
+        tuned = {number for number, kernels in compiling.items() if any(map(_autotunes, kernels))}
+        owners: dict[int, Worker] = {}
+        if not tuned:
+            return owners
+        small = [number for number in order.small if number in compiling]
+        small.sort(key=lambda number: number not in tuned)
+        large = [number for number in order.large + order.far if number in tuned]
+
+        def compile_case(worker: Worker, number: int) -> None:
             problem, case = cases[number]
-            step = f"{len(owners)}/{len(requests)} autotune"
+            kernels = {each.id: () for each in compiling[number]}
+            # The probe meets any failure again, and reports it.
+            worker.ask(RunCase("compile", problem.name, case, kernels))
+            owners[number] = worker
+            step = f"{len(owners)}/{len(small) + len(large)} compile"
             self._progress.line(f"{step} {problem.name} {case_label(case)}")
 
-        large = [number for number in requests if is_large(*cases[number])]
-        small = [number for number in requests if number not in large]
-        if requests:
-            self._pool.share(self._device.memory_bytes, small, large, autotune)
+        self._pool.share(self._device.memory_bytes, small, large, compile_case)
         return owners
 
     def _is_still_to_time(self, problem: Problem, case: Case) -> bool:

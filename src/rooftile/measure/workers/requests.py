@@ -20,6 +20,7 @@ from rooftile.runs.store import Row
 from rooftile.runtime.binding import Runtime
 from rooftile.settings.config import Settings
 from rooftile.spec import Case
+from rooftile.spec.views import is_far
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Release:
 
 @dataclass(frozen=True)
 class RunCase:
-    """`stage` is autotune, probe or a regime. `kernels` maps ids to their validated variants.
+    """`stage` is compile, probe or a regime. `kernels` maps ids to their validated variants.
 
     A probe makes `repeats` more calls. A timing that `inspects` also reads what Python's kernels launch.
     """
@@ -116,12 +117,13 @@ class RequestHandler(GpuHandler):
             for entrant in self._lineup.entrants
             if entrant.id in request.kernels and entrant.kernel.problem.name == request.problem
         ]
-        case_bytes = entrants[0].kernel.problem.bytes(request.case)
-        self._runtime.device.release_memory(case_bytes, alone=request.stage in REGIMES)
+        problem = entrants[0].kernel.problem
+        alone = request.stage in REGIMES or is_far(problem.tensors(request.case))
+        self._runtime.device.release_memory(problem.bytes(request.case), alone=alone)
         runner = CaseRunner(
             self._runtime, entrants, request.case, self._settings.seed, self._heartbeat.watch
         )
-        if request.stage == "autotune":
+        if request.stage == "compile":
             # A library does that as it makes its variants.
             return {}
         if request.stage == "probe":

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cache
 from operator import itemgetter
 
@@ -30,6 +31,10 @@ from rooftile.spec.symbols import cached_choice
 MOST_REMEMBERED = 4096
 # The most choices from the head of a shortlist that get the whole cost model.
 MOST_PREDICTED = 8
+# Of a GEMM whose N-major B is copied to K-major.
+MOST_THIN_N = 16
+MOST_THIN_K = 1024
+LEAST_THIN_M = 8192
 Timed = tuple[float, Strategy]
 
 
@@ -185,6 +190,14 @@ def _may_exchange(work: Work, hardware: Hardware) -> bool:
     return hardware.target == "sm_90a" and takes_any_layout and has_skewed_rows(work.b)
 
 
+def _has_thin_b(work: Work) -> bool:
+    """Only a K-major B has tiles as narrow as it is, and a copy of so small a matrix costs little."""
+    batches, m, n = work.out.shape
+    is_thin = n <= MOST_THIN_N and NARROW_K < work.k <= MOST_THIN_K and m >= LEAST_THIN_M
+    may_copy = work.majors is None and batches == 1
+    return may_copy and (work.a.major, work.b.major) == ("K", "MN") and is_thin
+
+
 def plan(problem: Gemm, case: Case, hardware: Hardware, without: str = "") -> Plan | Unsupported:
     if hardware.target not in targets_of(problem):
         return Unsupported(f"needs {' or '.join(targets_of(problem))}, not {hardware.target}")
@@ -200,6 +213,8 @@ def plan(problem: Gemm, case: Case, hardware: Hardware, without: str = "") -> Pl
         return Unsupported(f"M, N, K and the batch must be at most {LONGEST:,}")
     if not all(work.out.shape):
         return Plan(())
+    if _has_thin_b(work):
+        work = replace(work, majors=("K", "K"))
     sizes = Sizes.of(work)
     if _may_exchange(work, hardware):
         exchanged = work.exchanged
