@@ -27,58 +27,58 @@ attention_held_out:
   gpus: *hopper
 
 attention_decode_mean:
-  says: Over nine cases, attention's decoding is on average at least 3% faster than the fastest library.
+  says: Over nine cases, attention's decoding is on average at least 4% faster than the fastest library.
   of: { <<: *sweep, where: { <<: *cold, problem: attention_decode_bf16 }, rows: 9 }
-  at_least: 1.03
+  at_least: 1.04
   gpus: *hopper
 
 attention_backward_mean:
-  says: Over 12 cases, attention's backward pass is on average at least as fast as the fastest library.
+  says: Over 12 cases, attention's backward pass is on average at least 4% faster than the fastest library.
   of: &backward
     { <<: *sweep, where: { <<: *cold, problem: [attention_bwd_bf16, attention_bwd_bf16_causal] }, rows: 12 }
-  at_least: 1
+  at_least: 1.04
   gpus: *hopper
 
 attention_backward_worst:
-  says: In none of 12 cases is attention's backward pass under 0.95 of the fastest library's speed.
+  says: In none of 12 cases is attention's backward pass under 0.98 of the fastest library's speed.
   of: { <<: *backward, take: min }
-  at_least: 0.95
+  at_least: 0.98
   gpus: *hopper
 
 attention_models_forward:
-  says: On 31 shapes of public models, forward attention is on average at least 8% faster than the fastest library.
+  says: On 31 shapes of public models, forward attention is on average at least 10% faster than the fastest library.
   of: { <<: *sweep, where: { <<: *cold, problem: attention_fwd_bf16_models* }, rows: 31 }
-  at_least: 1.08
+  at_least: 1.10
   gpus: &h200 [h200]
 
 attention_models_backward:
-  says: On 31 shapes of public models, attention's backward pass is on average at least 6% faster than the fastest library.
+  says: On 31 shapes of public models, attention's backward pass is on average at least 19% faster than the fastest library.
   of: &models_backward { <<: *sweep, where: { <<: *cold, problem: attention_bwd_bf16_models* }, rows: 31 }
-  at_least: 1.06
+  at_least: 1.19
   gpus: *h200
 
 attention_models_backward_worst:
-  says: On none of 31 shapes of public models is attention's backward pass under 0.95 of the fastest library's speed.
+  says: On none of 31 shapes of public models is attention's backward pass under 0.99 of the fastest library's speed.
   of: { <<: *models_backward, take: min }
-  at_least: 0.95
+  at_least: 0.99
   gpus: *h200
 
 attention_padded:
-  says: On five padded batches, attention's two passes are on average at least 5% faster than the fastest library.
+  says: On five padded batches, attention's two passes are on average at least 13% faster than the fastest library.
   of: { <<: *sweep, where: { <<: *cold, problem: "attention_?wd_bf16_padded*" }, rows: 10 }
-  at_least: 1.05
+  at_least: 1.13
   gpus: *h200
 
 attention_packed:
-  says: On six batches of packed sequences, attention's two passes are on average at least 5% faster than the fastest library.
+  says: On six batches of packed sequences, attention's two passes are on average at least 22% faster than the fastest library.
   of: { <<: *sweep, where: { <<: *cold, problem: "attention_?wd_bf16_packed*" }, rows: 12 }
-  at_least: 1.05
+  at_least: 1.22
   gpus: *h200
 
 attention_windowed:
-  says: On five shapes with a sliding window, attention's two passes are on average at least 5% faster than the fastest library.
+  says: On five shapes with a sliding window, attention's two passes are on average at least 15% faster than the fastest library.
   of: { <<: *sweep, where: { <<: *cold, problem: "attention_?wd_bf16_window" }, rows: 10 }
-  at_least: 1.05
+  at_least: 1.15
   gpus: *h200
 
 attention_capped:
@@ -88,21 +88,21 @@ attention_capped:
   gpus: *h200
 
 attention_capped_backward:
-  says: On five shapes with a soft cap, attention's backward pass is on average at least 5% faster than the fastest library.
+  says: On five shapes with a soft cap, attention's backward pass is on average at least 1.64 times as fast as the fastest library.
   of: { <<: *sweep, where: { <<: *cold, problem: attention_bwd_bf16_capped }, rows: 5 }
-  at_least: 1.05
+  at_least: 1.64
   gpus: &h100 [h100_sxm]
 
 attention_masked:
-  says: On five shapes with a boolean mask, forward attention is on average at least 5% faster than the fastest library.
+  says: On five shapes with a boolean mask, forward attention is on average at least 1.37 times as fast as the fastest library.
   of: { <<: *sweep, where: { <<: *cold, problem: attention_fwd_bf16_masked }, rows: 5 }
-  at_least: 1.05
+  at_least: 1.37
   gpus: *hopper
 
 attention_masked_backward:
-  says: On five shapes with a boolean mask, attention's backward pass is on average at least 5% faster than the fastest library.
+  says: On five shapes with a boolean mask, attention's backward pass is on average at least 1.43 times as fast as the fastest library.
   of: { <<: *sweep, where: { <<: *cold, problem: attention_bwd_bf16_masked }, rows: 5 }
-  at_least: 1.05
+  at_least: 1.43
   gpus: *h100
 
 attention_mutants:

@@ -1,36 +1,36 @@
 # What the paper claims of this family. docs/artifact.md has the format.
 
 conv_mean:
-  says: On 13 layers of two models, the convolution is on average at least as fast as cuDNN.
+  says: On 13 layers of two models, the convolution is on average at least 4% faster than cuDNN.
   of:
     table: benchmarks
     where: { kernel: conv/auto, problem: conv2d_bf16, regime: cold, case: "* channels=?[0-9]*" }
     rows: 13
     column: speedup
     take: geometric_mean
-  at_least: 1
+  at_least: 1.04
   gpus: [h100_sxm, h200]
 
 conv_stem:
-  says: On a three-channel stem, the convolution is at least 1.5 times as fast as cuDNN.
+  says: On a three-channel stem, the convolution is at least 4 times as fast as cuDNN.
   of:
     table: benchmarks
     where: { kernel: conv/auto, problem: conv2d_bf16, regime: cold, case: "* channels=3 *" }
     rows: 1
     column: speedup
     take: min
-  at_least: 1.5
+  at_least: 4.00
   gpus: [h100_sxm, h200]
 
 conv_held_out:
-  says: On ten held-out layers, the convolution has on average at least 0.95 of cuDNN's speed.
+  says: On ten held-out layers, the convolution is on average at least 5% faster than cuDNN.
   of:
     table: benchmarks
     where: { kernel: conv/auto, problem: conv2d_held_out, regime: cold }
     rows: 10
     column: speedup
     take: geometric_mean
-  at_least: 0.95
+  at_least: 1.05
   gpus: [h100_sxm, h200]
 
 conv_mutants:

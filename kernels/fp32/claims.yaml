@@ -1,14 +1,14 @@
 # What the paper claims of this family. docs/artifact.md has the format.
 
 fp32_large:
-  says: On ten shapes with every side from 2,048, the FP32 GEMM is at least twice as fast as cuBLASLt in true FP32.
+  says: On ten shapes with every side from 2,048, the FP32 GEMM is at least 2.12 times as fast as cuBLASLt in true FP32.
   of:
     table: benchmarks
     where: { kernel: fp32/auto, problem: gemm_f32, regime: cold, case: "m=[2-9]??? n=* k=????*" }
     rows: 10
     column: speedup
     take: min
-  at_least: 2
+  at_least: 2.12
   gpus: [h100_sxm]
 
 fp32_no_cliff:

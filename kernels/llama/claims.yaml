@@ -1,14 +1,14 @@
 # What the paper claims of this family. docs/artifact.md has the format.
 
 llama_generate:
-  says: On two models at two batch sizes, generate is always at least 1.5 times as fast as with Transformers' static cache.
+  says: On two models at two batch sizes, generate is always at least 1.85 times as fast as with Transformers' static cache.
   of:
     table: whole_models
     where: { call: generate, contestant: ours }
     rows: 4
     column: speedup
     take: min
-  at_least: 1.5
+  at_least: 1.85
   gpus: &h100 [h100_sxm]
 
 llama_decoding:
@@ -18,14 +18,14 @@ llama_decoding:
   gpus: *h100
 
 llama_inference:
-  says: In inference on six models, our compile backend is on average at least 1.08 times as fast as Inductor.
+  says: In inference on six models, our compile backend is on average at least 1.11 times as fast as Inductor.
   of:
     table: whole_models
     where: { call: inference, contestant: ours }
     rows: 6
     column: speedup
     take: geometric_mean
-  at_least: 1.08
+  at_least: 1.11
   gpus: *h100
 
 llama_never_slower:

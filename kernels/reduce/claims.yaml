@@ -22,9 +22,9 @@ reduce_mean:
   gpus: &hopper [h100_sxm, h200]
 
 batch_norm_training:
-  says: Training batch norm is at least 1.1 times as fast as the fastest library that ran.
+  says: Training batch norm is at least 1.12 times as fast as the fastest library that ran.
   of: { <<: *reductions, where: { <<: *ours, problem: batch_norm_training_* }, rows: 4, column: speedup }
-  at_least: 1.10
+  at_least: 1.12
   gpus: *hopper
 
 batch_norm_inference:

@@ -1,7 +1,7 @@
 # What the paper claims of this family. docs/artifact.md has the format.
 
 rotary_at_copy:
-  says: At two sizes, the rotary embedding reaches at least 0.93 of a plain copy's bandwidth.
+  says: At two sizes, the rotary embedding reaches at least 0.95 of a plain copy's bandwidth.
   of:
     table: benchmarks
     where:
@@ -12,7 +12,7 @@ rotary_at_copy:
     rows: 2
     column: of_limit
     take: min
-  at_least: 0.93
+  at_least: 0.95
   gpus: [h100_sxm, h200]
 
 rotary_mutants:

@@ -22,11 +22,11 @@ rows_forward_mean:
   gpus: &hopper [h100_sxm, h200]
 
 rows_backward:
-  says: At six lengths, the backward passes of softmax, RMSNorm and LayerNorm reach at least 0.85 of a plain copy's bandwidth.
+  says: At six lengths, the backward passes of softmax, RMSNorm and LayerNorm reach at least 0.87 of a plain copy's bandwidth.
   of:
     <<: *forward
     where: { <<: *ours, problem: [softmax_backward_bf16, rmsnorm_backward_bf16, layernorm_backward_bf16] }
-  at_least: 0.85
+  at_least: 0.87
   gpus: [h100_sxm]
 
 rows_mutants:

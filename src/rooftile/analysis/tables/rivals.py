@@ -25,6 +25,7 @@ _TITLES = {
     "cudnn": "cuDNN",
     "cupy": "CuPy",
     "cusparselt": "cuSPARSELt",
+    "deepgemm": "DeepGEMM",
     "fla": "fla-core",
     "flash_3": "FlashAttention-3",
     "liger": "Liger",
