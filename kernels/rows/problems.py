@@ -246,11 +246,10 @@ def _problems() -> Iterator[RowProblem]:
     for operation in OPERATIONS:
         kind = NormBackward if operation.source == "norm_backward" else RowProblem
         for dtype in ("bf16", "f16", "f32"):
-            yield kind(f"{operation.name}_{dtype}", dtype, "scalar", operation)
-        if kind is NormBackward:
-            # It has a name so that it is probed.
-            name = f"{operation.name}_bf16_frozen"
-            yield NormBackward(name, "bf16", "scalar", operation, frozen=True)
+            name = f"{operation.name}_{dtype}"
+            yield kind(name, dtype, "scalar", operation)
+            if kind is NormBackward:
+                yield NormBackward(f"{name}_frozen", dtype, "scalar", operation, frozen=True)
 
 
 PROBLEMS = {problem.name: problem for problem in _problems()}

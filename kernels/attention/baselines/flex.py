@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from rooftile.baselines.autotuning import autotuning_in_turns
-from rooftile.baselines.pytorch import MOST_COMPILED_SHAPES
+from rooftile.baselines.pytorch import prepare_compiler
 from rooftile.formats import public_name
 from rooftile.spec import OUTPUT, Case, Kernel, inputs_of
 
@@ -97,8 +97,7 @@ def _prepare(problem: Forward, case: Case) -> Run:
     import torch
     import torch._functorch.config
 
-    torch._dynamo.config.recompile_limit = MOST_COMPILED_SHAPES
-    torch._dynamo.config.accumulated_recompile_limit = MOST_COMPILED_SHAPES
+    prepare_compiler()
     attend = _attention(problem, case)
     tensors = problem.tensors(case)
     examples = {}

@@ -1,5 +1,6 @@
 """Lets the autotuners of Inductor and Triton run in several workers that share a GPU."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -34,9 +35,15 @@ def _in_turns(bench: Callable[..., object]) -> Callable[..., object]:
 @contextmanager
 def autotuning_in_turns() -> Iterator[None]:
     """For Inductor."""
+    from torch._inductor import config
     from torch._inductor.runtime.benchmarking import benchmarker
 
-    with patch.object(benchmarker, "benchmark_gpu", _in_turns(benchmarker.benchmark_gpu)):
+    # It would print every candidate's time, and a traceback for each that does not fit the GPU.
+    logging.getLogger("torch._inductor.select_algorithm").setLevel(logging.CRITICAL)
+    with (
+        config.patch(autotune_num_choices_displayed=0, max_autotune_report_choices_stats=False),
+        patch.object(benchmarker, "benchmark_gpu", _in_turns(benchmarker.benchmark_gpu)),
+    ):
         yield
 
 

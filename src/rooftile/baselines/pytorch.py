@@ -19,6 +19,18 @@ if TYPE_CHECKING:
 MOST_COMPILED_SHAPES = 1024
 
 
+def prepare_compiler() -> None:
+    """For a worker that compiles a few kernels for each of many shapes, beside other workers."""
+    import torch._dynamo.config
+    import torch._inductor.config
+
+    torch._dynamo.config.recompile_limit = MOST_COMPILED_SHAPES
+    torch._dynamo.config.accumulated_recompile_limit = MOST_COMPILED_SHAPES
+    # An autotuner's candidates are then compiled once, on threads. With a pool of processes, each
+    # is compiled there and then again, in turn, as it is timed.
+    torch._inductor.config.compile_threads = 1
+
+
 def pytorch_baselines(
     problem: Problem,
     function: Callable[..., "Outputs"],
@@ -38,8 +50,7 @@ def pytorch_baselines(
     def compile_once() -> Callable[..., "Outputs"]:
         import torch
 
-        torch._dynamo.config.recompile_limit = MOST_COMPILED_SHAPES
-        torch._dynamo.config.accumulated_recompile_limit = MOST_COMPILED_SHAPES
+        prepare_compiler()
         graph: Callable[..., Outputs] = torch.compile(eager, fullgraph=True, dynamic=False)
         return graph
 

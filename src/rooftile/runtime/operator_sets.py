@@ -123,9 +123,9 @@ SETS = OPERATORS | {
         "cross_entropy_backward_{}", "smoothed_cross_entropy_backward_{}"
     ),
     "the loss with its gradient": _rows("cross_entropy_and_gradient_{}"),
-    "rms_norm's gradient": _rows("rmsnorm_backward_{}"),
+    "rms_norm's gradient": _rows("rmsnorm_backward_{}", "rmsnorm_backward_{}_frozen"),
     "rms_norm and its gradient": OperatorSet((), (), shares=("rms_norm", "rms_norm's gradient")),
-    "layer_norm's gradient": _rows("layernorm_backward_{}"),
+    "layer_norm's gradient": _rows("layernorm_backward_{}", "layernorm_backward_{}_frozen"),
     "transpose": OperatorSet(("transpose/auto",), ("transpose_{}",)),
     "gemv": OperatorSet(("gemv/auto",), ("gemv_{}", "gemv_{}_normed")),
     "a decoding step": OperatorSet(

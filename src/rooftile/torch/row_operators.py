@@ -27,7 +27,6 @@ SCALAR_TYPES = {"eps": "float", "ignore_index": "int", "smoothing": "float"}
 # Softmax and the loss read rows in place from a middle axis of up to this length, if enough lie side by side.
 LONGEST_INTERLEAVED = 256
 LEAST_INTERLEAVED = 16
-FROZEN = (("frozen", True),)
 
 
 @dataclass
@@ -36,7 +35,7 @@ class RowOperator:
     what it needs of them, and gives the gradients of the operands that are floats.
 
     A norm also has an `input_gradient`, for when no parameter is trained. That operator's `frozen_from`
-    names the problem that it launches with the field `frozen`.
+    names the operation whose frozen problem it launches.
     """
 
     name: str
@@ -117,9 +116,10 @@ class RowOperator:
             matrix_shape = (math.prod(x.shape[:axis]), math.prod(x.shape[axis:-1]), x.shape[-1])
         inputs = [_flat(name, each, matrix_shape) for name, each in operands.items()]
         outputs = {name: _flat(name, each, matrix_shape) for name, each in results.items()}
-        problem = f"{self.frozen_from or self.name}_{dtype}"
-        fields = FROZEN if self.frozen_from else ()
-        return launch(KERNEL, problem, *inputs, fields=fields, **outputs)
+        problem = (
+            f"{self.frozen_from}_{dtype}_frozen" if self.frozen_from else f"{self.name}_{dtype}"
+        )
+        return launch(KERNEL, problem, *inputs, **outputs)
 
     def _save(self, ctx: Context, inputs: tuple[Any, ...], output: Results) -> None:
         if not self.gradient:
