@@ -9,7 +9,7 @@ import numpy as np
 
 from rooftile.accuracy import FP32_ULP, MEAN_PARTIAL_SUM, TRUNCATION
 from rooftile.datasets import exponent_range
-from rooftile.formats import FLOATS, Array, ArrayModule, decode, round_to, ulp
+from rooftile.formats import FLOATS, Array, ArrayModule, any_true, decode, round_to, ulp
 from rooftile.spec import Answer
 from rooftile.spec.problem import Shape
 
@@ -31,7 +31,7 @@ COARSE_LSE = 2.0**12
 def masked_matmul(xp: ArrayModule, weights: Array, hidden: Array | None, values: Array) -> Array:
     """`weights @ values`, in which a NaN among the values reaches only the rows that it is not hidden from."""
     is_nan = xp.isnan(values)
-    if hidden is None or not is_nan.any():
+    if hidden is None or not any_true(is_nan):
         return weights @ values
     sees_nan = (~hidden).astype(values.dtype) @ is_nan.astype(values.dtype) > 0
     return xp.where(sees_nan, np.nan, weights @ without_nan(xp, values))

@@ -50,7 +50,8 @@ def spoil_masked_keys(k: Array, v: Array, mask: Array, mask_type: str, dtype: st
 def spoil_masked_queries(q: Array, grad: Array, mask: Array, mask_type: str, dtype: str) -> None:
     """The rows that the mask hides whole."""
     xp = array_module(mask)
-    is_hidden = (mask != hiding(mask_type)).sum(axis=-1) == 0
+    # CuPy's sum of floats comes compiled, and one of booleans takes seconds to compile.
+    is_hidden = (mask != hiding(mask_type)).astype(np.float32).sum(axis=-1) == 0
     rows = xp.broadcast_to(is_hidden.swapaxes(1, 2), q.shape[:-1])
     q[rows] = grad[rows] = _nan(dtype)
 

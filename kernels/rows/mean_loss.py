@@ -79,8 +79,9 @@ class MeanLoss(Problem):
         self, xp: ArrayModule, inputs: Mapping[str, Any], case: Case, dataset: str
     ) -> Mapping[str, Answer]:
         is_counted = inputs["target"] != inputs["ignore_index"]
-        count = is_counted.sum(keepdims=True)
-        total = xp.where(is_counted, inputs["loss"], 0).sum(dtype=np.float64, keepdims=True)
+        # CuPy's sum comes compiled only if it converts nothing.
+        count = is_counted.astype(np.float64).sum(keepdims=True)
+        total = xp.where(is_counted, inputs["loss"], 0).astype(np.float64).sum(keepdims=True)
         roundings = accuracy.chain_roundings(case["rows"])
         with np.errstate(all="ignore"):
             mean = accuracy.rounded(xp, total / count, self.dtype, roundings)

@@ -50,8 +50,9 @@ class Contestant:
         """One call, with no clock."""
         self.checker.stage(draw, place, poison)
         call = self.call(draw, place)
-        # Whether a kernel waits for the stream is a question of its own, with a reason of its own.
-        self.checker.device.synchronize()
+        # Whether a library waits for the stream is a question of its own, with a reason of its own.
+        if self.entrant.kernel.library:
+            self.checker.device.synchronize()
         with self.watch(self.entrant.id):
             self.checker.run(call)
         return self.examine()

@@ -10,7 +10,7 @@ from rooftile.errors import RooftileError
 from rooftile.formats import FLOATS, Array
 from rooftile.gpu.device import Device
 from rooftile.measure.check.grading import Grade, grade
-from rooftile.measure.check.guard_bands import GUARD, GuardedArray, image_of
+from rooftile.measure.check.guard_bands import GUARD, GuardedArray, breaches, image_of
 from rooftile.runtime.binding import WrongReturn, returned_arrays
 from rooftile.spec import (
     Answer,
@@ -207,16 +207,21 @@ class CaseChecker:
         if self._misreturn:
             faults.append(self._misreturn)
         if band_checksums != [each for workspace in workspaces for each in workspace.untouched]:
-            faults += [f"wrote {each.buffer.breach()} of its workspace" for each in workspaces]
-        if input_checksums != draw.untouched:
-            faults += self._harm_to_inputs(draw, input_checksums)
-        self._intact = True
+            found = breaches(self.device, [each.buffer for each in workspaces])
+            faults += [f"wrote {where} of its workspace" for where in found]
+        are_inputs_suspect = input_checksums != draw.untouched
         is_new = output_checksums not in draw.passed
-        if is_new:
-            for name in self._outputs:
-                where = self.buffers[name].breach()
-                if where:
-                    faults.append(f"wrote {where} of {name}")
+        names = [
+            *(self._read_only if are_inputs_suspect else ()),
+            *(self._outputs if is_new else ()),
+        ]
+        found = breaches(self.device, [self.buffers[name] for name in names])
+        breached = {name: where for name, where in zip(names, found, strict=True) if where}
+        faults += [f"wrote {where} of {name}" for name, where in breached.items()]
+        if are_inputs_suspect:
+            altered = self._restore_inputs(draw, input_checksums)
+            faults += [f"altered its input {name}" for name in altered if name not in breached]
+        self._intact = True
         if faults:
             return Grade("; ".join(faults))
 
@@ -227,19 +232,14 @@ class CaseChecker:
             draw.passed[output_checksums] = result
         return draw.passed[output_checksums]
 
-    def _harm_to_inputs(self, draw: Draw, checksums: list[int]) -> list[str]:
-        """Writes the inputs afresh, which also shows what their checksums should be."""
+    def _restore_inputs(self, draw: Draw, checksums: list[int]) -> list[str]:
+        """Writes them afresh, which shows what their checksums should be. Gives those that had others."""
         buffers = [self.buffers[name] for name in self._read_only]
-        breaches = [buffer.breach() for buffer in buffers]
         for name, buffer in zip(self._read_only, buffers, strict=True):
             buffer.write(draw.images[name])
         draw.untouched = self.device.checksums([buffer.window for buffer in buffers])
-        found = zip(self._read_only, breaches, checksums, draw.untouched, strict=True)
-        return [
-            f"wrote {where} of {name}" if where else f"altered its input {name}"
-            for name, where, seen, untouched in found
-            if seen != untouched
-        ]
+        found = zip(self._read_only, checksums, draw.untouched, strict=True)
+        return [name for name, seen, untouched in found if seen != untouched]
 
     def _grade_outputs(self, draw: Draw) -> Grade:
         grades = []

@@ -1,9 +1,9 @@
 """An array between guard bands, which can be moved from one address to another."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rooftile.datasets import Repeating, block_of
-from rooftile.formats import Array, ArrayModule, any_true, as_stored, storage
+from rooftile.formats import Array, ArrayModule, as_stored, storage
 from rooftile.gpu.device import Device
 from rooftile.spec import Tensor
 
@@ -65,9 +65,9 @@ class GuardedArray:
             self.bytes = self.window[self._start : self._end]
             self.array = typed(self._device.xp, self.bytes, self.tensor)
             self.bands: Sequence[Array] = (self.window[: self._start], self.window[self._end :])
-            self._mend()
+            self.mend()
 
-    def _mend(self) -> None:
+    def mend(self) -> None:
         for band in self.bands:
             self._device.fill(band, GUARD)
 
@@ -85,15 +85,33 @@ class GuardedArray:
         words = typed(self._device.xp, memory, self.tensor).view(f"u{size}")
         words[...] = words.dtype.type(int.from_bytes(bytes([byte]) * size))
 
-    def breach(self) -> str | None:
-        """Where it was written outside its elements, if anywhere. Mends that for the next contestant."""
-        sides = zip(("before the bounds", "past the bounds"), self.bands, strict=True)
-        breached = [side for side, band in sides if any_true(band != GUARD)]
-        if not self.tensor.contiguous:
+    def guarded_bytes(self) -> Iterator[tuple[str, Array]]:
+        """All that should still be GUARD, with the words for where it lies."""
+        yield from zip(("before the bounds", "past the bounds"), self.bands, strict=True)
+        if not self.tensor.contiguous and self.bytes.size:
             padding = self.bytes.copy()
             self._fill_elements(padding, GUARD)
-            if any_true(padding != GUARD):
-                breached.append("in the padding")
-        if breached:
-            self._mend()
-        return " and ".join(breached) or None
+            yield "in the padding", padding
+
+
+def breaches(device: Device, buffers: Sequence[GuardedArray]) -> list[str | None]:
+    """Where each was written outside its elements, if anywhere. Mends that for the next contestant.
+
+    It waits for the GPU only once, since beside other workers each wait takes milliseconds.
+    """
+    places: list[tuple[GuardedArray, str]] = []
+    least_bytes = []
+    for buffer in buffers:
+        for where, memory in buffer.guarded_bytes():
+            places.append((buffer, where))
+            # GUARD is the greatest byte.
+            least_bytes.append(memory.min())
+    if not places:
+        return []
+    least = device.xp.stack(least_bytes).tolist()
+    breached: dict[GuardedArray, list[str]] = {buffer: [] for buffer in buffers}
+    for (buffer, where), byte in zip(places, least, strict=True):
+        if byte != GUARD:
+            breached[buffer].append(where)
+            buffer.mend()
+    return [" and ".join(wheres) or None for wheres in breached.values()]

@@ -139,8 +139,9 @@ class WorkerPool:
             raise Crowded
 
     def stop_helpers(self) -> None:
-        for helper in self._helpers:
-            helper.stop()
+        # The driver takes a while to close each one's context.
+        with ThreadPoolExecutor(MOST_WORKERS) as threads:
+            list(threads.map(lambda helper: helper.stop(), self._helpers))
 
     def stop(self) -> None:
         self.stop_helpers()
