@@ -94,7 +94,7 @@ def untimed(row, status, reason):
 
 
 def covered(folder, catalogue, spoil=lambda rows: None):
-    """A run of `coverage` in which every case wins a little. `spoil` may change its rows, by operator."""
+    """A run of `coverage` in which every case wins. `spoil` may change its rows, by operator."""
     rng = np.random.default_rng(0)
     rows = {}
     experiments = []
@@ -103,7 +103,7 @@ def covered(folder, catalogue, spoil=lambda rows: None):
         experiments.append(status | {"table": experiment.table})
         rows[experiment.name] = []
         for trial in experiment.trials(7):
-            speedup = rng.uniform(1.0, 1.15)
+            speedup = rng.uniform(1.7, 2.0)
             measured = {
                 "seconds": 10 ** rng.uniform(-5.3, -3),
                 "baseline": "default",

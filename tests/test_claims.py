@@ -113,7 +113,7 @@ def test_no_claim_that_was_measured_and_misses_reads_as_not_tested(published):
     rows = pd.read_csv(published / "results/tables/claims.csv")
     floors = rows["threshold"].str.extract(r"at least (.*)")[0].astype(float)
     missed = rows[(rows["value"] < floors) & (rows["verdict"] != "inconclusive")]
-    assert set(missed["verdict"]) == {"misses", "fails"}
+    assert set(missed["verdict"]) == {"misses"}
     paper = paper_text(published)
     for verdict, value in zip(missed["verdict"], missed["value"], strict=True):
         assert f"{verdict}: {value:.4g}" in paper

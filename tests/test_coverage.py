@@ -40,7 +40,7 @@ def test_every_operator_that_pytorch_has_too_is_covered_and_claimed():
     assert set(OPERATORS) == shared
     selections = {claim.name: claim.selections[0] for claim in CLAIMS}
     assert {each.where.get("operator") for each in selections.values()} == {*OPERATORS, None}
-    assert selections["coverage_no_cliff"].rows == sum(each.count for each in OPERATORS.values())
+    assert selections["coverage_worst"].rows == sum(each.count for each in OPERATORS.values())
 
 
 @EACH_OPERATOR
@@ -271,7 +271,7 @@ def flattered_by_a_wait(rows):
 
 
 def with_a_cliff(rows):
-    rows["conv2d"][0]["speedup"] = 0.79
+    rows["conv2d"][0]["speedup"] = 0.59
 
 
 def with_one(status):
@@ -286,9 +286,9 @@ def with_one(status):
     [
         (lambda rows: None, {}),
         (flattered_by_a_wait, {"rms_norm": "fails"}),
-        (with_a_cliff, {"no_cliff": "fails"}),
-        (with_one("unsupported"), {"no_cliff": "not_tested"}),
-        (with_one("wrong"), dict.fromkeys(["matmul", "no_cliff", "validated"], "fails")),
+        (with_a_cliff, {"worst": "fails"}),
+        (with_one("unsupported"), {"worst": "not_tested"}),
+        (with_one("wrong"), dict.fromkeys(["matmul", "worst", "validated"], "fails")),
     ],
 )
 def test_the_claims_follow_the_rows(tmp_path, spoil, others):

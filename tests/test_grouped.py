@@ -10,6 +10,7 @@ from numpy_caller import NumpyCaller
 from standin import HARDWARE
 
 from rooftile.formats import decode, encode
+from rooftile.parts.gemm import grouped_problem
 from rooftile.spec import Plan
 
 
@@ -113,3 +114,13 @@ def test_what_cannot_be_done_is_named():
     assert "8 experts or more" in plans.experts(layer, experts.sized(3, 8, 8, 7), HARDWARE).reason
     with pytest.raises(ValueError, match="capacity must be a count"):
         layer.check_scalars({"capacity": 1.25})
+
+
+@pytest.mark.parametrize("dataset", ["exact", "random"])
+def test_the_answer_for_many_tiny_groups_is_the_usual_one(catalogue, monkeypatch, dataset):
+    problem = catalogue.problems()["gemm_grouped_e4m3_block"]
+    case = sized(70, 200, 8, 16)
+    inputs = problem.inputs(np, np.random.default_rng(0), case, dataset)
+    on_host = problem.answer(np, inputs, case, dataset)
+    monkeypatch.setattr(grouped_problem, "MOST_TINY_OPS", 0)
+    np.testing.assert_equal(vars(on_host), vars(problem.answer(np, inputs, case, dataset)))

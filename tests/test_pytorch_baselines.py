@@ -9,6 +9,7 @@ from memory_bound_cases import CATALOGUE, FAMILIES
 from standin import StandIn
 
 from rooftile.baselines import autotuning
+from rooftile.baselines.pytorch import prepare_compiler
 from rooftile.catalogue.families import Entrant
 from rooftile.measure.probe import CaseRunner
 from rooftile.runtime.binding import Runtime
@@ -54,3 +55,15 @@ def test_a_worker_waits_only_for_one_that_tunes_the_same_kernel_and_key(monkeypa
     assert while_tuning(other, (128, "bf16")) == "tuned"
     with pytest.raises(Timeout):
         while_tuning(kernel, (128, "bf16"))
+
+
+def test_a_worker_compiles_an_autotuners_candidates_in_its_own_process():
+    from torch._dynamo import config as dynamo
+    from torch._inductor import config as inductor
+    from torch._inductor.async_compile import AsyncCompile
+
+    limits = {"recompile_limit": 8, "accumulated_recompile_limit": 256}
+    with inductor.patch(compile_threads=16), dynamo.patch(limits):
+        prepare_compiler()
+        assert inductor.compile_threads == 1
+        assert not AsyncCompile.use_process_pool()

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -113,6 +114,18 @@ def test_the_linear_layer_has_at_most_48_variants_with_a_bias_and_without(target
     kernels = list(kernels_of(["linear"], "bf16", load_settings()))
     assert [kernel.problem.name for kernel in kernels] == ["gemm_bf16", "gemm_bf16_bias"]
     assert len(modules(whole_set(kernels, target))) <= 48
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_the_manual_counts_each_operators_variants(name):
+    lines = (ROOT / "docs/compiling.md").read_text().splitlines()
+    rows = [line.split("|")[1:-1] for line in lines if line.startswith("| `")]
+    ((_, forward, gradient),) = (row for row in rows if f"`{name}`" in row[0])
+    for its_set, cell in ((name, forward), (OPERATORS[name].gradient, gradient)):
+        if stated := re.match(r" (\d+)", cell):
+            kernels = list(kernels_of([its_set], "bf16", load_settings()))
+            assert len(modules(whole_set(kernels, "sm_90a"))) == int(stated[1])
+    assert re.match(r" \d", forward)
 
 
 def test_every_operator_has_a_set_and_no_problem_is_in_two():

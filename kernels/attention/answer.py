@@ -26,12 +26,14 @@ FUNCTION_ULPS = 8
 FLUSHED = 2.0**-116
 # A kernel may ignore the lse_error of an lse that is smaller than this.
 COARSE_LSE = 2.0**12
+# With fewer, a needless product takes less time than a wait for the GPU to say that it is needless.
+MANY_WEIGHTS = 2**22
 
 
 def masked_matmul(xp: ArrayModule, weights: Array, hidden: Array | None, values: Array) -> Array:
     """`weights @ values`, in which a NaN among the values reaches only the rows that it is not hidden from."""
     is_nan = xp.isnan(values)
-    if hidden is None or not any_true(is_nan):
+    if hidden is None or (weights.size > MANY_WEIGHTS and not any_true(is_nan)):
         return weights @ values
     sees_nan = (~hidden).astype(values.dtype) @ is_nan.astype(values.dtype) > 0
     return xp.where(sees_nan, np.nan, weights @ without_nan(xp, values))

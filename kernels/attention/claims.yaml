@@ -76,8 +76,15 @@ attention_packed:
   gpus: *h200
 
 attention_windowed:
-  says: On five shapes with a sliding window, attention's two passes are on average at least 15% faster than the fastest library.
-  of: { <<: *sweep, where: { <<: *cold, problem: "attention_?wd_bf16_window" }, rows: 10 }
+  says: On five shapes with a sliding window, attention's two passes are on average at least 15% faster than cuDNN's.
+  quantity: the geometric mean of our speed over cuDNN's
+  # The rival is named, since the build of FlashAttention-3 that can be installed has no windows.
+  of: &windowed
+    <<: *sweep
+    where: { <<: *cold, kernel: attention/cudnn, problem: "attention_?wd_bf16_window" }
+    rows: 10
+    column: seconds
+  over: { <<: *windowed, where: { <<: *cold, problem: "attention_?wd_bf16_window" } }
   at_least: 1.15
   gpus: *h200
 
@@ -88,8 +95,15 @@ attention_capped:
   gpus: *h200
 
 attention_capped_backward:
-  says: On five shapes with a soft cap, attention's backward pass is on average at least 1.64 times as fast as the fastest library.
-  of: { <<: *sweep, where: { <<: *cold, problem: attention_bwd_bf16_capped }, rows: 5 }
+  says: On five shapes with a soft cap, attention's backward pass is on average at least 1.64 times as fast as FlexAttention's.
+  quantity: the geometric mean of our speed over FlexAttention's
+  # The other rivals take no cap in this pass.
+  of: &capped
+    <<: *sweep
+    where: { <<: *cold, kernel: attention/flex, problem: attention_bwd_bf16_capped }
+    rows: 5
+    column: seconds
+  over: { <<: *capped, where: { <<: *cold, problem: attention_bwd_bf16_capped } }
   at_least: 1.64
   gpus: &h100 [h100_sxm]
 

@@ -21,7 +21,7 @@ from rooftile.analysis.tables.results import Results
 from rooftile.analysis.wording import duration, mean_with_interval, shortened
 
 results = Results(results_folder)
-# The thresholds of claims.yaml: for an operator's mean, and for any one case.
+# Our targets: for an operator's mean, and for any one case.
 LEAST_MEAN = 1.03
 LEAST_RATIO = 0.80
 # The tables of cases must fit on a page. results/tables/coverage.csv has them all.

@@ -67,11 +67,14 @@ class Chunked:
         self.scores = self.q @ transposed(self.k) * self.decay
 
     def inverse(self, below_diagonal: Array) -> Array:
-        """Of the identity plus each of these matrices, by substitution."""
-        inverse = self.xp.zeros_like(below_diagonal) + self.xp.eye(CHUNK)
-        for row in range(1, min(CHUNK, self.length)):
-            factors = below_diagonal[..., row : row + 1, :row]
-            inverse[..., row : row + 1, :row] = -factors @ inverse[..., :row, :row]
+        """Of the identity plus each of these matrices, by substitution in blocks that double in size."""
+        rows = self.xp.arange(CHUNK)[:, None]
+        # Its highest bit is the size of the two diagonal blocks that an element joins.
+        difference = rows ^ rows.T
+        inverse = self.xp.eye(CHUNK)
+        for level in range(CHUNK.bit_length() - 1):
+            joining = self.xp.where(difference >> level == 1, below_diagonal, 0.0)
+            inverse = inverse - inverse @ joining @ inverse
         return inverse
 
     def _sweep(self, state: Array) -> tuple[Array, Array, Array]:

@@ -30,7 +30,7 @@ gemm_f16_sustained:
   says: Sustained, at 4096³ and 8192³, the FP16 GEMM is at least as fast as cuBLASLt.
   of: { <<: *gemm, where: { <<: *any_shape, regime: sustained }, rows: 2, take: min }
   at_least: 1.00
-  variation: 0.02
+  variation: 0.01
   gpus: *hopper
 
 gemm_held_out:

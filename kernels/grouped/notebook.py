@@ -16,6 +16,7 @@ from rooftile.analysis.figures.drawing import draw, legend_above
 from rooftile.analysis.figures.style import GREY, PAGE_INCHES, panels
 from rooftile.analysis.tables import tidy
 from rooftile.analysis.tables.results import Results
+from rooftile.analysis.tables.rivals import rival_title
 from rooftile.analysis.wording import duration
 
 results = Results(results_folder)
@@ -28,12 +29,6 @@ KINDS = {
     "gemm_sparse_e4m3": "2:4 sparse FP8 GEMM with FP32 accumulation",
     "gemm_sparse_e4m3_fast": "2:4 sparse FP8 GEMM with fast accumulation",
 }
-RIVALS = {
-    "cublaslt": "cuBLASLt",
-    "cusparselt": "cuSPARSELt",
-    "pytorch": "PyTorch",
-    "pytorch_compiled": "compiled PyTorch",
-}
 
 # %% [markdown]
 # ## The data
@@ -42,7 +37,7 @@ RIVALS = {
 # %%
 ours = tidy.timings(results, *FAMILIES).query("role == 'ours' and speedup > 0")
 ours["kind"] = ours["problem"].str.replace("^moe_.*", "moe", regex=True).map(KINDS)
-ours["rival"] = ours["baseline"].astype("str").str.replace("^.*/", "", regex=True).replace(RIVALS)
+ours["rival"] = ours["baseline"].map(rival_title)
 ours = ours.dropna(subset="kind")
 rivals = ours.groupby(["dataset_id", "kind"])["rival"].agg(
     lambda names: " or ".join(names.unique())

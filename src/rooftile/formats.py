@@ -80,9 +80,10 @@ def as_stored(array: Array, dtype: str) -> Array:
 def ulp(xp: ArrayModule, values: Array, dtype: str) -> Array:
     """The spacing of `dtype` at each float64 value, continued past its largest number."""
     layout = FLOATS[dtype]
-    exponent = ((values.view(xp.int64) >> 52) & 0x7FF) - 1023
-    exponent = xp.clip(exponent, layout.min_exponent, 1023)
-    return ((exponent + 1023) << 52).view(xp.float64) * 2.0**-layout.fraction_bits
+    # Exponents stay in their place among the bits, with their bias of 1023.
+    exponent = values.view(xp.int64) & (0x7FF << 52)
+    exponent = xp.clip(exponent, (1023 + layout.min_exponent) << 52, (1023 + 1023) << 52)
+    return exponent.view(xp.float64) * 2.0**-layout.fraction_bits
 
 
 def round_to(xp: ArrayModule, values: Array, dtype: str) -> Array:

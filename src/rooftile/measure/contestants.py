@@ -50,9 +50,14 @@ class Contestant:
         """One call, with no clock."""
         self.checker.stage(draw, place, poison)
         call = self.call(draw, place)
+        if not self.entrant.kernel.library:
+            # A plan's launches are all on the current stream, so one wait will do.
+            with self.watch(self.entrant.id):
+                call()
+                checksums = self.checker.checksums(self.workspaces)
+            return self.checker.examine(self.workspaces, checksums)
         # Whether a library waits for the stream is a question of its own, with a reason of its own.
-        if self.entrant.kernel.library:
-            self.checker.device.synchronize()
+        self.checker.device.synchronize()
         with self.watch(self.entrant.id):
             self.checker.run(call)
         return self.examine()

@@ -25,10 +25,10 @@ from rooftile.measure.recorder import Recorder
 from rooftile.measure.schedule import Schedule, schedule
 from rooftile.measure.trials import with_trials
 from rooftile.measure.workers.gpu_lock import exclusive, find_gpu
+from rooftile.measure.workers.lead import start_lead
 from rooftile.measure.workers.pool import WorkerPool, pool_size
 from rooftile.measure.workers.process import Failure, Worker
 from rooftile.measure.workers.requests import (
-    Assignment,
     Describe,
     FindProfiler,
     Open,
@@ -77,7 +77,7 @@ class Job:
     """`chosen` gives, by problem, the only cases to time; the family's `auto` then takes part.
 
     Chosen cases are timed in `regime`. With `timed_only`, no other case is probed. Without `rivals`,
-    only the kernels that `settings.only` names run.
+    only the kernels that `settings.only` names run. `lead` is a worker that was started ahead.
     """
 
     def __init__(
@@ -92,6 +92,7 @@ class Job:
         rivals: bool = True,
         timed_only: bool = False,
         regime: str = "cold",
+        lead: Worker | None = None,
     ) -> None:
         self._settings = settings
         self._label = label
@@ -103,7 +104,7 @@ class Job:
         self._checkpoint = checkpoint.Checkpoint(say)
 
         # It starts first, so that its imports overlap this process's.
-        self._worker = Worker(Assignment(settings, family), settings.timeout_seconds)
+        self._worker = lead or start_lead(settings, family)
         self._pool = WorkerPool(self._worker)
         # The worker that probed each (problem, case).
         self._probed_by: dict[tuple[str, str], Worker] = {}

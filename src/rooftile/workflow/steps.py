@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from rooftile.analysis.tables.results import Dataset
+    from rooftile.measure.job import Job
     from rooftile.spec import Problem
 
 app = typer.Typer()
@@ -127,22 +128,26 @@ def build(
     )
 
 
-@app.command()
-def probe(config: str, family: str, gpu: str, index: Path, log: Path | None = None) -> None:
+def _job(config: str, family: str, gpu: str, log: Path | None) -> "Job":
+    from rooftile.measure.workers.lead import start_lead
+
+    settings = _settings(config)
+    lead = start_lead(settings, family)
     from rooftile.measure.job import Job
 
-    job = Job(_settings(config), family, gpu, BUILD, _progress(log))
-    job.probe(index.parent)
+    return Job(settings, family, gpu, BUILD, _progress(log), lead=lead)
+
+
+@app.command()
+def probe(config: str, family: str, gpu: str, index: Path, log: Path | None = None) -> None:
+    _job(config, family, gpu, log).probe(index.parent)
 
 
 @app.command()
 def measure(
     config: str, family: str, gpu: str, index: Path, probes: Paths = None, log: Path | None = None
 ) -> None:
-    from rooftile.measure.job import Job
-
-    job = Job(_settings(config), family, gpu, BUILD, _progress(log))
-    job.measure(index.parent, _read(probes))
+    _job(config, family, gpu, log).measure(index.parent, _read(probes))
 
 
 @app.command()

@@ -188,17 +188,21 @@ class CaseChecker:
                 words = array.view(f"u{array.itemsize}")
                 words[...] = words.dtype.type(np.iinfo(words.dtype).max)
 
-    def examine(self, workspaces: Sequence[GuardedWorkspace] = ()) -> Grade:
+    def checksums(self, workspaces: Sequence[GuardedWorkspace] = ()) -> list[int]:
+        """Of the inputs, the outputs and the workspaces' bands. It waits for the current stream, once."""
+        windows = [self.buffers[name].window for name in (*self._read_only, *self._outputs)]
+        bands = [band for workspace in workspaces for band in workspace.buffer.bands]
+        return self.device.checksums([*windows, *bands])
+
+    def examine(
+        self, workspaces: Sequence[GuardedWorkspace] = (), checksums: list[int] | None = None
+    ) -> Grade:
         """Grades what the last call left. Outputs that have passed before are known by their checksum."""
         draw = self.staged
         assert draw
-        input_windows = [self.buffers[name].window for name in self._read_only]
-        output_windows = [self.buffers[name].window for name in self._outputs]
-        bands = [band for workspace in workspaces for band in workspace.buffer.bands]
-        # In one call, since each waits for the GPU.
-        checksums = self.device.checksums([*input_windows, *output_windows, *bands])
-        first_output = len(input_windows)
-        first_band = first_output + len(output_windows)
+        checksums = checksums or self.checksums(workspaces)
+        first_output = len(self._read_only)
+        first_band = first_output + len(self._outputs)
         input_checksums = checksums[:first_output]
         output_checksums = tuple(checksums[first_output:first_band])
         band_checksums = checksums[first_band:]

@@ -22,8 +22,8 @@ MOST_WORKERS = 8
 _CORES = 2
 _HOST_BYTES = 6 << 30
 _GPU_BYTES = 9 << 30
-# A worker takes some seconds to start.
-_LEAST_CASES = 8
+# A worker takes a second or two to start.
+_LEAST_CASES = 6
 
 
 class Crowded(Exception):

@@ -18,7 +18,6 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from rooftile.errors import RooftileError
-from rooftile.gpu.device import LaunchError, LoadError
 
 # With no kernel running, the harness or the problem is at work: compiling or making an answer.
 _PATIENCE_WITHOUT_SUSPECT = 600.0
@@ -186,6 +185,9 @@ def _serve(
 
 
 def _explain(error: Exception, suspect: str | None) -> Failure | RooftileError:
+    # Not at the top, where its imports would delay the start of a job's first worker.
+    from rooftile.gpu.device import LaunchError, LoadError
+
     if isinstance(error, RooftileError) and suspect is None:
         return RooftileError(str(error))
     if isinstance(error, MemoryError):

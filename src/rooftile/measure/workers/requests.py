@@ -68,17 +68,6 @@ class RunExperiment:
     trial: int | None = None
 
 
-@dataclass(frozen=True)
-class Assignment:
-    """All that a new worker needs. Kernels hold closures, so it loads the family itself."""
-
-    settings: Settings
-    family: str
-
-    def __call__(self, heartbeat: Heartbeat) -> "RequestHandler":
-        return RequestHandler(self, heartbeat)
-
-
 class GpuHandler:
     """What every worker answers. A subclass has its own requests in `work`."""
 
@@ -103,9 +92,10 @@ class GpuHandler:
 
 
 class RequestHandler(GpuHandler):
-    def __init__(self, assignment: Assignment, heartbeat: Heartbeat) -> None:
-        self._lineup = Catalogue(assignment.settings.kernel_paths).lineup(assignment.family)
-        super().__init__(assignment.settings, heartbeat)
+    def __init__(self, settings: Settings, family: str, heartbeat: Heartbeat) -> None:
+        # Kernels hold closures, so each worker loads the family itself.
+        self._lineup = Catalogue(settings.kernel_paths).lineup(family)
+        super().__init__(settings, heartbeat)
 
     def work(self, request: FindProfiler | RunCase | RunExperiment) -> Any:
         if isinstance(request, FindProfiler):

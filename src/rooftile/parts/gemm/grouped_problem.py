@@ -16,6 +16,9 @@ from rooftile.spec.views import is_far, spread_out, view_sizes, viewed
 MATRICES = ("a", "b", OUTPUT)
 # From this many elements of b or out, a case gets two datasets and not all.
 MANY = 2**25
+# The answer for so many groups, of so few operations each, is made on the host.
+LEAST_TINY_GROUPS = 64
+MOST_TINY_OPS = 2**20
 
 
 def sized(groups: int, m: int, n: int, k: int, *, uneven: bool = False) -> Case:
@@ -117,6 +120,18 @@ class Grouped(Problem):
     def answer(
         self, xp: ArrayModule, inputs: Mapping[str, Array], case: Case, dataset: str
     ) -> Answer:
+        groups = case.get("groups", 1)
+        if groups < LEAST_TINY_GROUPS or self.ops(case) > groups * MOST_TINY_OPS:
+            return self._by_group(xp, inputs, dataset)
+        # Each group takes dozens of array operations, and NumPy's are quicker on a few rows.
+        on_host = {name: to_host(array) for name, array in inputs.items()}
+        parts = vars(self._by_group(np, on_host, dataset))
+        arrays = {
+            name: xp.asarray(part) for name, part in parts.items() if isinstance(part, np.ndarray)
+        }
+        return Answer(**arrays)
+
+    def _by_group(self, xp: ArrayModule, inputs: Mapping[str, Array], dataset: str) -> Answer:
         pairs = (self.factors(xp, inputs, rows, group) for group, rows in groups_of(inputs))
         with np.errstate(invalid="ignore", over="ignore"):
             if dataset in EXACT:
