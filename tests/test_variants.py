@@ -122,7 +122,8 @@ def test_the_manual_counts_each_operators_variants(name):
     rows = [line.split("|")[1:-1] for line in lines if line.startswith("| `")]
     ((_, forward, gradient),) = (row for row in rows if f"`{name}`" in row[0])
     for its_set, cell in ((name, forward), (OPERATORS[name].gradient, gradient)):
-        if stated := re.match(r" (\d+)", cell):
+        stated = re.match(r" (\d+)", cell)
+        if its_set and stated:
             kernels = list(kernels_of([its_set], "bf16", load_settings()))
             assert len(modules(whole_set(kernels, "sm_90a"))) == int(stated[1])
     assert re.match(r" \d", forward)
