@@ -264,6 +264,8 @@ def test_the_layers_gemms_share_a_section(tmp_path, catalogue, section_of, famil
 
 def test_coverage_names_its_worst_cases_and_those_with_no_time(tmp_path, catalogue, section_of):
     def spoil(rows):
+        for row in rows["conv2d"]:
+            row["speedup"] = 1.05
         rows["conv2d"][3]["speedup"] = 0.05
         rows["softmax"][0] |= {"speedup": 500, "baseline_waits": True}
         rows["linear"][1] = invented.untimed(rows["linear"][1], "unsupported", "we refuse it")
