@@ -28,6 +28,8 @@ def _compare(
                 **case,
                 "dataset": dataset,
                 "error": mine[0],
+                # A library lists its own first choice first, and a plain call gets that.
+                "first_baseline_error": theirs[0],
                 "least_baseline_error": min(theirs),
                 "most_baseline_error": max(theirs),
                 "over_baseline": mine[0] / min(theirs),
