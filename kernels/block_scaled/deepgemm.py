@@ -9,9 +9,9 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from rooftile.baselines.pytorch import zeros_for
 from rooftile.build.toolchain import find_toolchain
 from rooftile.errors import RooftileError, install_hint
-from rooftile.formats import public_name
 from rooftile.settings.config import load_settings
 from rooftile.spec import Binder, Case, Hardware, Kernel, Library, Unsupported, python_kernel
 from rooftile.spec.kernel import only_on
@@ -35,16 +35,6 @@ def _gemm(a: "Tensor", b: "Tensor", scale_a: "Tensor", scale_b: "Tensor", out: "
     _package().fp8_gemm_nt((a, scale_a.T), (b, scale_b), out, compiled_dims="nk")
 
 
-def _compile(case: Case) -> None:
-    import torch
-
-    operands = {
-        name: torch.zeros(each.shape, dtype=getattr(torch, public_name(each.dtype)), device="cuda")
-        for name, each in PLAIN.tensors(case).items()
-    }
-    _gemm(**operands)
-
-
 def _version() -> str:
     return f"DeepGEMM {_package().__version__}"
 
@@ -58,7 +48,8 @@ def deepgemm_baseline() -> Kernel:
         if not all(find_spec(name) for name in ("torch", "deep_gemm")):
             return Unsupported(f"needs DeepGEMM and PyTorch; {install_hint('rivals')}")
         try:
-            _compile(case)
+            # Its first call compiles, which may take longer than a probe may.
+            _gemm(**zeros_for(PLAIN, case))
         except RooftileError as error:
             return Unsupported(f"DeepGEMM needs a compiler: {error}")
         return plain.variants(case, hardware)

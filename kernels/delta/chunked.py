@@ -73,7 +73,8 @@ class Chunked:
         difference = rows ^ rows.T
         inverse = self.xp.eye(CHUNK)
         for level in range(CHUNK.bit_length() - 1):
-            joining = self.xp.where(difference >> level == 1, below_diagonal, 0.0)
+            joins_blocks = (difference >> level) == 1
+            joining = self.xp.where(joins_blocks, below_diagonal, 0.0)
             inverse = inverse - inverse @ joining @ inverse
         return inverse
 

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from rooftile.baselines.autotuning import autotuning_in_turns
-from rooftile.baselines.pytorch import prepare_compiler
-from rooftile.formats import public_name
+from rooftile.baselines.pytorch import prepare_compiler, zeros_for
 from rooftile.spec import OUTPUT, Case, Kernel, inputs_of
 
 from ..backward.problems import Backward
@@ -99,11 +98,8 @@ def _prepare(problem: Forward, case: Case) -> Run:
 
     prepare_compiler()
     attend = _attention(problem, case)
-    tensors = problem.tensors(case)
-    examples = {}
-    for name in inputs_of(tensors):
-        dtype = getattr(torch, public_name(tensors[name].dtype))
-        examples[name] = torch.zeros(tensors[name].shape, dtype=dtype, device=DEVICE)
+    zeros = zeros_for(problem, case, DEVICE)
+    examples = {name: zeros[name] for name in inputs_of(problem.tensors(case))}
 
     def compiled(function: Callable[..., Any]) -> Any:
         return torch.compile(function, fullgraph=True, dynamic=False, **COMPILE_OPTIONS)

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, TypeAlias
 
 from rooftile.errors import install_hint
+from rooftile.formats import public_name
 from rooftile.spec import Case, Kernel, Problem, outputs_of, python_kernel, targets_from
 from rooftile.spec.kernel import only_on
 
@@ -29,6 +30,17 @@ def prepare_compiler() -> None:
     # An autotuner's candidates are then compiled once, on threads. With a pool of processes, each
     # is compiled there and then again, in turn, as it is timed.
     torch._inductor.config.compile_threads = 1
+
+
+def zeros_for(problem: Problem, case: Case, device: str = "cuda") -> dict[str, "Tensor"]:
+    """Its arrays by name, for a first call that only compiles."""
+    import torch
+
+    arrays = {}
+    for name, tensor in problem.tensors(case).items():
+        dtype = getattr(torch, public_name(tensor.dtype))
+        arrays[name] = torch.zeros(tensor.shape, dtype=dtype, device=device)
+    return arrays
 
 
 def pytorch_baselines(

@@ -32,8 +32,10 @@ def schedule(cases: Sequence[tuple[Problem, Case]], compiling: Collection[int]) 
     # Families list their backward passes and extreme shapes last, and those take longest. Within a
     # problem the order otherwise stays, so that a crash is reported at a simple case.
     problems = list(dict.fromkeys(problem.name for problem, _ in cases))
-    planned.small.sort(key=lambda number: -problems.index(cases[number][0].name))
-    planned.small.sort(key=lambda number: -number - 1 if number in compiling else 0)
+    slow = [number for number in reversed(planned.small) if number in compiling]
+    quick = [number for number in planned.small if number not in compiling]
+    quick.sort(key=lambda number: problems.index(cases[number][0].name), reverse=True)
+    planned.small[:] = slow + quick
     # In falling order, each fits in the memory of the one before.
     for numbers in (planned.large, planned.far):
         numbers.sort(key=lambda number: -allocated_bytes(*cases[number]))

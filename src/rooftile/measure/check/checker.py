@@ -215,10 +215,11 @@ class CaseChecker:
             faults += [f"wrote {where} of its workspace" for where in found]
         are_inputs_suspect = input_checksums != draw.untouched
         is_new = output_checksums not in draw.passed
-        names = [
-            *(self._read_only if are_inputs_suspect else ()),
-            *(self._outputs if is_new else ()),
-        ]
+        names: list[str] = []
+        if are_inputs_suspect:
+            names += self._read_only
+        if is_new:
+            names += self._outputs
         found = breaches(self.device, [self.buffers[name] for name in names])
         breached = {name: where for name, where in zip(names, found, strict=True) if where}
         faults += [f"wrote {where} of {name}" for name, where in breached.items()]

@@ -125,10 +125,11 @@ class Grouped(Problem):
             return self._by_group(xp, inputs, dataset)
         # Each group takes dozens of array operations, and NumPy's are quicker on a few rows.
         on_host = {name: to_host(array) for name, array in inputs.items()}
-        parts = vars(self._by_group(np, on_host, dataset))
-        arrays = {
-            name: xp.asarray(part) for name, part in parts.items() if isinstance(part, np.ndarray)
-        }
+        answer = self._by_group(np, on_host, dataset)
+        arrays = {}
+        for field, value in vars(answer).items():
+            if isinstance(value, np.ndarray):
+                arrays[field] = xp.asarray(value)
         return Answer(**arrays)
 
     def _by_group(self, xp: ArrayModule, inputs: Mapping[str, Array], dataset: str) -> Answer:
