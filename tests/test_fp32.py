@@ -17,7 +17,7 @@ from rooftile.spec import Plan
 rooftile.problem("gemm_f32")  # makes its family importable
 
 from rooftile_kernels.fp32.arithmetic import Scheme, hopper_adder  # noqa: E402
-from rooftile_kernels.fp32.kernels import variants  # noqa: E402
+from rooftile_kernels.fp32.kernels import CHAINS, variants  # noqa: E402
 from rooftile_kernels.fp32.mutants import one_after_another  # noqa: E402
 from rooftile_kernels.fp32.problems import GEMM_F32, LARGE, PROBLEMS  # noqa: E402
 from rooftile_kernels.fp32.rule import Choice, choose  # noqa: E402
@@ -81,14 +81,16 @@ def test_a_few_rows_need_no_tiles_if_they_fill_the_gpu(sizes, symbol):
     assert symbol in first.function.symbol
 
 
-def test_the_tensor_cores_own_arithmetic_passes_the_check():
+@pytest.mark.parametrize("apart", CHAINS.values())
+def test_the_tensor_cores_own_arithmetic_passes_the_check(apart):
     """The emulator adds exactly, and they truncate."""
+    scheme = replace(ON_HOPPER, apart=apart)
     case = {"m": 24, "n": 16, "k": 272}
     bench = CaseChecker(StandIn(), GEMM_F32, case)
     for seed, dataset in enumerate(GEMM_F32.datasets(case)):
         bench.stage(bench.draw(dataset, seed), poison=NAN_POISON)
         a, b, out = (bench.operands[name] for name in ("a", "b", "out"))
-        bench.run(lambda a=a, b=b, out=out: np.copyto(out, ON_HOPPER.multiply(a, b)))
+        bench.run(lambda a=a, b=b, out=out: np.copyto(out, scheme.multiply(a, b)))
         assert bench.examine([]).fault is None, dataset
 
 
@@ -102,12 +104,27 @@ def test_it_is_more_accurate_than_adding_one_after_another(k, most, kind):
     assert np.linalg.norm(ON_HOPPER.multiply(a, b) - exact) < most * np.linalg.norm(in_turn - exact)
 
 
+@pytest.mark.parametrize(("side", "k", "slices"), [(128, 64, 2), (256, 256, 4), (512, 256, 4)])
+def test_on_a_small_output_it_is_more_accurate_than_fp32_sums_of_short_slices(side, k, slices):
+    """cuBLASLt splits K for such outputs. Truncation weighs most on inputs of one sign."""
+    a, b = np.random.default_rng(0).random((2, 32, k), np.float32)
+    exact = a.astype(np.float64) @ b.astype(np.float64).T
+    parts = np.empty((slices, *exact.shape), np.float32)
+    for operands in zip(np.hsplit(a, slices), np.hsplit(b, slices), parts, strict=True):
+        one_after_another(*operands)
+    scheme = replace(ON_HOPPER, apart=CHAINS[choose(1, side, side, k, 132).tile_n])
+    assert np.linalg.norm(scheme.multiply(a, b) - exact) < np.linalg.norm(parts.sum(0) - exact)
+
+
+@pytest.mark.parametrize("apart", CHAINS.values())
 @pytest.mark.parametrize("exponents", [(0, 0), (-140, 90), (-70, -70)])
-def test_a_lone_product_is_within_one_and_a_half_ulps(exponents):
+def test_a_lone_product_is_within_one_and_a_half_ulps(exponents, apart):
     significands = 1 + np.random.default_rng(0).random((2, 200, 1))
     a, b = np.ldexp(significands, np.reshape(exponents, (2, 1, 1))).astype(np.float32)
     exact = a.astype(np.float64) * b.T
-    ulps = np.abs(ON_HOPPER.multiply(a, b) - exact) / np.spacing(exact.astype(np.float32))
+    ulps = np.abs(replace(ON_HOPPER, apart=apart).multiply(a, b) - exact) / np.spacing(
+        exact.astype(np.float32)
+    )
     assert ulps.max() <= 1.5
 
 

@@ -312,7 +312,8 @@ def test_fp32(tmp_path, catalogue, section_of, case_study):
     sizes = [(2048, 64), (2048, 1024), (2048, 65536), (4096, 4096)]
     errors = [
         ran
-        | {"m": m, "n": m, "k": k, "dataset": "random", "over_baseline": 0.5, "tf32_error": 3e-4}
+        | {"m": m, "n": m, "k": k, "dataset": "random", "tf32_error": 3e-4}
+        | {"over_baseline": 0.5, "over_first_baseline": 0.25}
         | {"error": 1e-8 * k**0.5, "least_baseline_error": 2e-8 * k**0.5}
         for m, k in sizes
     ]
@@ -321,7 +322,8 @@ def test_fp32(tmp_path, catalogue, section_of, case_study):
     invented.timed(tmp_path, catalogue, "gemm", only=["gemm_tf32"])
     assert "On 11 smaller shapes" in text_of(section_of("kernels/fp32/notebook.py"))
     blocks = case_study()
-    assert "on 10 shapes" in text_of(blocks) and "0.50 to 0.50" in text_of(blocks)
+    assert "on 10 shapes" in text_of(blocks) and "0.25 to 0.25" in text_of(blocks)
+    assert "up to 0.50 times theirs" in text_of(blocks)
     assert "fp32.errors" in [each["item"] for each in of_kind(blocks, "figure")]
 
 

@@ -35,10 +35,14 @@ def hopper_adder(a: Array, b: Array, sums: Array) -> Array:
 
 @dataclass(frozen=True)
 class Scheme:
-    """`chain` is the K that the tensor cores sum by themselves, or None for all of it."""
+    """`chain` is the K that the tensor cores sum by themselves, or None for all of it.
+
+    They keep so many sums `apart`. With more than one, the others share the last product's steps.
+    """
 
     products: tuple[tuple[int, int], ...] = SIX_PRODUCTS
     chain: int | None = 64
+    apart: int = 1
     scale: float = 2.0**23
     mends_in_fp64: bool = True
     adder: Adder = truncating_adder
@@ -71,10 +75,15 @@ class Scheme:
         sums = xp.zeros((m, len(b[0])))
         chain = self.chain or k
         for start in range(0, k, chain):
-            fresh = xp.zeros_like(sums)
+            fresh = [xp.zeros_like(sums)] * self.apart
             for of_a, of_b in self.products:
+                is_apart = self.apart > 1 and (of_a, of_b) == self.products[-1]
                 for first in range(start, min(start + chain, k), STEP):
                     step = slice(first, first + STEP)
-                    fresh = self.adder(a[of_a][:, step], b[of_b][:, step], fresh)
-            sums = round_to(xp, sums + fresh, "f32")
+                    at = 1 + (first - start) * (self.apart - 1) // chain if is_apart else 0
+                    fresh[at] = self.adder(a[of_a][:, step], b[of_b][:, step], fresh[at])
+            term, *others = fresh
+            for other in others:
+                term = round_to(xp, term + other, "f32")
+            sums = round_to(xp, sums + term, "f32")
         return sums

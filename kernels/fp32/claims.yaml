@@ -22,6 +22,13 @@ fp32_no_cliff:
   at_least: 0.95
   gpus: [h100_sxm]
 
+fp32_error:
+  says: From K = 64 to 65,536, the FP32 GEMM's error is no more than that of cuBLASLt's first choice in true FP32.
+  quantity: the greatest ratio of our error to cuBLASLt's
+  of: { table: fp32_error, rows: 26, column: over_first_baseline, take: max }
+  at_most: 1
+  gpus: [h100_sxm, h200] # cuBLASLt splits K by the card's count of SMs, and that sets its error.
+
 fp32_mutants:
   says: None of the FP32 GEMM's 6 mutants passes our check.
   quantity: the number of mutants that pass

@@ -2,7 +2,8 @@
 //
 // Of the nine products of the operands' three pieces, the six largest are summed afresh in each K
 // tile, the smallest first, since the tensor cores truncate. That sum is added to FP32 accumulators
-// outside them.
+// outside them. A narrow tile has registers to spare, and sums the largest product apart from the
+// others and in shorter chains, which truncate less.
 //
 // A block has four warpgroups. One thread loads FP32 tiles by TMA. The splitter turns B's into
 // pieces in shared memory. Two consumers split their own rows of A in registers, and take turns at
@@ -30,7 +31,7 @@ constexpr int WARPGROUP = 128;
 constexpr int CONSUMER_THREADS = 2 * WARPGROUP;
 constexpr int THREADS = 2 * WARPGROUP + CONSUMER_THREADS;
 constexpr int LOADER_REGISTERS = 40;
-constexpr int CONSUMER_REGISTERS = TILE_N == 128 ? 208 : 192;
+constexpr int CONSUMER_REGISTERS = TILE_N == 128 ? 208 : TILE_N == 64 ? 200 : 192;
 constexpr int SPLITTER_REGISTERS = 512 - LOADER_REGISTERS - 2 * CONSUMER_REGISTERS;
 
 // Shared memory holds the FP32 stages, two stages of B's pieces, and the barriers of both. Every
@@ -226,11 +227,17 @@ struct FragmentsOfA {
   }
 };
 
+// The first chain has the five small products. If there are others, they share the largest's steps.
+__device__ constexpr int chain_of(int order, int step) {
+  return CHAINS == 1 || order > 0 ? 0 : 1 + step * (CHAINS - 1) / K_STEPS;
+}
+
 // Piece i of A times piece j of B is about 2^(-8 (i + j)) of the product.
-__device__ inline void start_products(Sums& fresh, FragmentsOfA& a, uint32_t pieces_of_b) {
+__device__ inline void start_products(Sums (&fresh)[CHAINS], FragmentsOfA& a,
+                                      uint32_t pieces_of_b) {
   constexpr WgmmaForm MMA{.a = Input::BF16};
   const uint64_t first_of_b = PieceTile::descriptor(pieces_of_b);
-  bool accumulates = false;
+  bool accumulates[CHAINS] = {};
   wgmma_fence();
 #pragma unroll
   for (int order = PIECES - 1; order >= 0; --order) {
@@ -239,12 +246,24 @@ __device__ inline void start_products(Sums& fresh, FragmentsOfA& a, uint32_t pie
       const uint64_t b = first_of_b + (order - i) * PieceTile::BYTES / 16;
 #pragma unroll
       for (int step = 0; step < K_STEPS; ++step) {
-        wgmma<MMA>(fresh.values, a.words[i][step], b + step * PieceTile::K_STEP, accumulates);
-        accumulates = true;
+        const int chain = chain_of(order, step);
+        wgmma<MMA>(fresh[chain].values, a.words[i][step], b + step * PieceTile::K_STEP,
+                   accumulates[chain]);
+        accumulates[chain] = true;
       }
     }
   }
   wgmma_commit();
+}
+
+__device__ inline void add_products(Sums& sums, const Sums (&fresh)[CHAINS]) {
+#pragma unroll
+  for (int i = 0; i < Sums::COUNT; ++i) {
+    float term = fresh[0][i];
+#pragma unroll
+    for (int chain = 1; chain < CHAINS; ++chain) term += fresh[chain][i];
+    sums[i] += term;
+  }
 }
 
 // Where a thread's first sum lies in the output.
@@ -340,16 +359,16 @@ __device__ inline void consume(const Params& params, int consumer) {
 #pragma unroll 1
     for (int k_tile = job.first_k_tile; k_tile < job.end_k_tile; ++k_tile) {
       FragmentsOfA a(raw, params.a.is_k_major);
-      Sums fresh;
+      Sums fresh[CHAINS];
       pieces.consumer_wait();
       named_sync(turn_of(consumer), CONSUMER_THREADS);
       start_products(fresh, a, pieces.buffer());
       named_arrive(turn_of(1 - consumer), CONSUMER_THREADS);
       wgmma_wait<0>();
-      pin(fresh.values);
-      barrier_arrive(pieces.empty());
 #pragma unroll
-      for (int i = 0; i < Sums::COUNT; ++i) sums[i] += fresh[i];
+      for (Sums& chain : fresh) pin(chain.values);
+      barrier_arrive(pieces.empty());
+      add_products(sums, fresh);
       raw.advance();
       pieces.advance();
     }

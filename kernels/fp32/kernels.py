@@ -43,6 +43,8 @@ BF16_BYTES = 2
 BARRIER_BYTES = 16
 # By a tile's width, the most FP32 stages that fit beside two stages of pieces.
 STAGES = {128: 2, 64: 3, 32: 5}
+# And the sums that its registers let the tensor cores keep apart.
+CHAINS = {128: 1, 64: 3, 32: 5}
 FINISH_THREADS = 128
 # A wave of square tiles then shares about as many of A's rows as of B's.
 BAND_ROWS = 12
@@ -57,6 +59,7 @@ def _tiled(tile_n: int) -> Function:
         (TARGET,),
         TILE_N=tile_n,
         STAGES=STAGES[tile_n],
+        CHAINS=CHAINS[tile_n],
     )
 
 

@@ -47,13 +47,18 @@ large
 
 # %% [markdown]
 # ## Error
-# A library's error is the least of its heuristics', whichever of them is the fastest.
+# A plain call of cuBLASLt gets its first choice. The figure shows its most accurate one, whichever is the fastest.
 
 # %%
 COLUMNS = list(CONTESTANTS["column"])
-measured = tidy.observed(results, "fp32_error", "m", "k", "dataset", "over_baseline", *COLUMNS)
-measured = measured.astype(dict.fromkeys(["m", "k", "over_baseline", *COLUMNS], float))
-relative = measured.groupby("dataset_id")["over_baseline"].agg(least="min", most="max")
+NUMBERS = ["m", "k", "over_baseline", "over_first_baseline", *COLUMNS]
+measured = tidy.observed(results, "fp32_error", "dataset", *NUMBERS)
+measured = measured.astype(dict.fromkeys(NUMBERS, float))
+relative = measured.groupby("dataset_id").agg(
+    least=("over_first_baseline", "min"),
+    most=("over_first_baseline", "max"),
+    over_best=("over_baseline", "max"),
+)
 relative
 
 # %% [markdown]
@@ -109,7 +114,7 @@ cases
 export = Export(results, "fp32", families=("fp32",), rests_on=ours)
 export.values("large", large)
 export.values("smaller", smaller)
-export.values("error", relative, least=".2f", most=".2f", rests_on=NO_RIVAL)
+export.values("error", relative, least=".2f", most=".2f", over_best=".2f", rests_on=NO_RIVAL)
 export.figure("errors", error_figures)
 export.table("cases", cases, {"Time": duration, "TFLOP/s": ",.0f"})
 export.save()

@@ -33,6 +33,7 @@ def _compare(
                 "least_baseline_error": min(theirs),
                 "most_baseline_error": max(theirs),
                 "over_baseline": mine[0] / min(theirs),
+                "over_first_baseline": mine[0] / theirs[0],
             }
             for column, kernel in others.items():
                 row[column] = min(_errors(lab, kernel, case, dataset), default=None)
