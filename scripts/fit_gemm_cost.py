@@ -13,6 +13,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, replace
+from itertools import chain
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -50,6 +51,11 @@ SHORT_SIDES = ((7, 3, 3), (15, 12, 15))
 RANGES = (ANY_SIDES, MANY_ROWS, FEW_WAVES, SHORT_SIDES)
 SEED = 1
 SHAPES = 990
+# This share more have about one wave of tiles and a long K, where the cluster's shape decides the time.
+ONE_WAVE_SHARE = 0.3
+ONE_WAVE = ((7, 7.5, 9.5), (11.5, 11.5, 13.7))
+ONE_WAVE_OUTPUTS = range(2**17, 2**22)
+ONE_WAVE_PROBLEMS = ("gemm_bf16", "gemm_f16_f32", "gemm_bf16", "gemm_bf16_nn", "gemm_bf16_tn")
 ROUNDS = 5
 # Larger GEMMs teach nothing new, and take long to check.
 MOST_MULTIPLY_ADDS = 2**37
@@ -69,6 +75,21 @@ DOUBT = 0.015
 PRIOR_WEIGHT = 0.05
 # For the derivatives, as a share of a constant.
 STEP = 1e-4
+# These matter only where rows cross lines, so a fit of them alone changes no other GEMM's choice.
+STRADDLING_CONSTANTS = (
+    "across_lines",
+    "across_sectors",
+    "received_across_lines",
+    "received_across_sectors",
+    "dram_straddle",
+    "l2_straddle",
+    "drift",
+    "shared_drift",
+    "shared_sum",
+    "shared_k_tile",
+    "shared_latency",
+    "multicast_drag",
+)
 BASELINE = "cublaslt"
 Heat = tuple[Gemm, Case, dict[str, Plan]]
 app = typer.Typer(help=__doc__, add_completion=False)
@@ -101,6 +122,18 @@ def random_cases(count: int) -> Iterator[tuple[Gemm, Case]]:
         if problem.majors[0] == "MN":
             m = _rounded(m, step)
         yield problem, {"m": m, "n": _rounded(n, step), "k": _rounded(k, step)}
+
+
+def one_wave_cases(count: int) -> Iterator[tuple[Gemm, Case]]:
+    """Five in six have sides in multiples of 8, so that their rows cross 128-byte lines."""
+    rng = np.random.default_rng([SEED, 1])
+    for number in range(count):
+        problem = gemm_named(ONE_WAVE_PROBLEMS[number % len(ONE_WAVE_PROBLEMS)])
+        step = 64 if number % 6 == 5 else 8
+        m = n = k = 0
+        while m * n not in ONE_WAVE_OUTPUTS:
+            m, n, k = (_rounded(int(2**bits), step) for bits in rng.uniform(*ONE_WAVE))
+        yield problem, {"m": m, "n": n, "k": k}
 
 
 def _varied(ranked: Sequence[rule.Timed]) -> list[plans.Strategy]:
@@ -161,7 +194,7 @@ def heats(count: int, hardware: Hardware, table: Path | None = None) -> list[Hea
     labels = {json.loads(rows[0]["hardware"])["label"] for rows in swept.values()}
     if others := labels - {hardware.label}:
         raise SystemExit(f"{table} is a sweep of {others.pop()}, not of {hardware.label}")
-    for problem, case in random_cases(count):
+    for problem, case in chain(random_cases(count), one_wave_cases(int(count * ONE_WAVE_SHARE))):
         timed = {row["strategy"] for row in swept.get((problem.name, case_label(case)), ())}
         if its_plans := candidates(problem, case, hardware, timed):
             found.append((problem, case, its_plans))
@@ -288,13 +321,16 @@ class Shape:
         return float(self.measured[self.predicted(constants).argmin()])
 
 
-def fitted(shapes: Sequence[Shape], old: cost.Constants) -> cost.Constants:
+def fitted(
+    shapes: Sequence[Shape], old: cost.Constants, only: Collection[str] = ()
+) -> cost.Constants:
     from scipy.optimize import least_squares
 
     names, values = zip(*asdict(old).items(), strict=True)
+    is_free = np.isin(names, list(only or names))
 
     def residuals(logarithms: Array) -> Array:
-        columns = (np.exp(logarithms) * values).T[..., None]
+        columns = (np.exp(logarithms * is_free) * values).T[..., None]
         constants = replace(old, **dict(zip(names, columns, strict=True)))
         return np.hstack(
             [*(shape.errors(constants) for shape in shapes), PRIOR_WEIGHT * logarithms]
@@ -307,11 +343,13 @@ def fitted(shapes: Sequence[Shape], old: cost.Constants) -> cost.Constants:
     found = least_squares(
         lambda each: residuals(each[None])[0], np.zeros(len(names)), jacobian, (-2, 2), ftol=1e-3
     )
-    return replace(old, **dict(zip(names, map(float, np.exp(found.x) * values), strict=True)))
+    new_values = np.exp(found.x * is_free) * values
+    return replace(old, **dict(zip(names, map(float, new_values), strict=True)))
 
 
 @app.command()
-def fit(table: Path, constants_file: Path = cost.CONSTANTS_FILE) -> None:
+def fit(table: Path, constants_file: Path = cost.CONSTANTS_FILE, straddling: bool = False) -> None:
+    """With --straddling, it refits only what rows that cross 128-byte lines cost."""
     groups = rows_by_shape(table)
     if row := next((row for rows in groups.values() for row in rows if row["fault"]), None):
         raise SystemExit(
@@ -319,8 +357,13 @@ def fit(table: Path, constants_file: Path = cost.CONSTANTS_FILE) -> None:
         )
     shapes = [*map(Shape, groups.values())]
     label = shapes[0].hardware.label
+    stored = load_yaml(constants_file)
+    if straddling:
+        if label not in stored:
+            raise SystemExit(f"{label} has no constants yet, so fit all of them first")
+        shapes = [shape for shape in shapes if shape.sizes.traits.straddles]
     old = cost.constants_of(label)
-    new = fitted(shapes, old)
+    new = fitted(shapes, old, STRADDLING_CONSTANTS if straddling else ())
     for name, constants in (("before", old), ("after", new)):
         losses = [shape.chosen(constants) / shape.measured.min() for shape in shapes]
         print(
@@ -334,10 +377,11 @@ def fit(table: Path, constants_file: Path = cost.CONSTANTS_FILE) -> None:
                 f"  {geometric_mean(gains):.3f} times cuBLASLt's speed, and {min(gains):.3f} at worst"
             )
     rounded = {name: float(f"{value:.3g}") for name, value in asdict(new).items()}
-    stored = {
-        **load_yaml(constants_file),
-        label: {"origin": f"fitted to {len(shapes)} random shapes", **rounded},
-    }
+    origin = f"fitted to {len(shapes)} random shapes"
+    if straddling:
+        of_the_others, *_ = stored[label]["origin"].split(",")
+        origin = f"{of_the_others}, and to {len(shapes)} for rows that cross lines"
+    stored[label] = {"origin": origin, **rounded}
     header = "".join(
         line for line in constants_file.read_text().splitlines(True) if line.startswith("#")
     )

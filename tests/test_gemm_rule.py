@@ -82,12 +82,22 @@ def test_the_probes_reach_every_kernel():
     products = {"direct", "shallow", "few_rows", "split_k", "persistent"}
     assert reached == products | {"sum_slices", "pack"}
     assert any(symbols(plan)[-2:] == ["persistent", "split_k"] for plan in plans)
-    chosen = (
+    chosen = [
         rule.choose(cost.Sizes.of(views.Work.of(GEMMS["f16"], case)), HARDWARE, "")[1]
         for case in kernel.problem.probe_cases("full")
-    )
+    ]
     multicasting = {c.kernel for each in chosen for c in each[:2] if c and c.multicasts}
     assert multicasting == {"persistent", "split_k"}
+    in_clusters = [each.main for each in chosen if each.main.kernel == "split_k"]
+    assert any(choice.group > 1 and choice.multicasts for choice in in_clusters)
+
+
+@pytest.mark.parametrize("card", ["h100_sxm", "h200"])
+def test_a_long_k_of_rows_that_cross_sectors_is_split_in_a_cluster_that_multicasts(card):
+    """Without the split, its narrow tiles took half as long again as cuBLASLt."""
+    work = views.Work.of(GEMMS["bf16_nn"], sized(952, 632, 10984))
+    _, strategy = rule.choose(cost.Sizes.of(work), replace(HARDWARE, label=card), "")
+    assert strategy.main.group > 1 and strategy.main.multicasts
 
 
 def test_only_a_thin_product_reads_odd_rows_in_place():
@@ -224,6 +234,15 @@ def test_a_refit_finds_a_gpu_that_differs_from_the_constants(tmp_path):
     assert stored["other"]["dram_rate"] == pytest.approx(true.dram_rate, rel=0.1)
     assert stored["other"]["cluster_launch"] > 1.5 * old.cluster_launch
     assert stored["h100_sxm"]["dram_rate"] == old.dram_rate
+
+    constants.write_text(cost.CONSTANTS_FILE.read_text())
+    with pytest.raises(SystemExit, match="fit all of them first"):
+        script["fit"](tmp_path / "sweep.csv", constants, straddling=True)
+    constants.write_text(constants.read_text().replace("h200:", "other:"))
+    script["fit"](tmp_path / "sweep.csv", constants, straddling=True)
+    refitted = yaml.safe_load(constants.read_text())["other"]
+    changed = {name for name, value in asdict(old).items() if refitted[name] != value}
+    assert changed and changed <= set(script["STRADDLING_CONSTANTS"])
 
 
 def test_a_sweep_times_long_rows_that_cross_lines_with_multicast_and_without():

@@ -12,7 +12,9 @@ WIDTHS = (8, 16, 24, *range(32, 257, 16))
 # By the count of consumers: the registers that a thread has for accumulators, and the widest wgmma. ptxas holds
 # that to the registers that a block starts with.
 SUM_REGISTERS = {1: (192, 256), 2: (128, 256), 3: (128, 200), 4: (72, 136)}
-# Blocks that split K in a cluster. More than 8 is not portable.
+# A larger cluster is not portable.
+MOST_CLUSTER = 8
+# Blocks that split K in a cluster.
 PARTS = (1, 2, 3, 4, 5, 6, 8)
 SLICES = (2, 3, 4, 6, 8, 12, 16, 32, 64, 128)
 SLICED_WIDTHS = (16, 32, 64, 128, 192, 256)
@@ -215,8 +217,12 @@ def _launches(variant: Variant) -> list[Choice]:
         case "split_k" if variant.sliced:
             return list(_sliced(tile))
         case "split_k":
-            in_parts = [tile._replace(group=parts) for parts in PARTS]
-            return in_parts + [tile._replace(down=down, across=across) for down, across in SHARES]
+            return [
+                tile._replace(group=parts, down=down, across=across)
+                for down, across in ((1, 1), *SHARES)
+                for parts in PARTS
+                if parts * down * across <= MOST_CLUSTER
+            ]
     return [tile]
 
 

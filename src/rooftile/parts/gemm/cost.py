@@ -1,7 +1,8 @@
 """Predicts the cold time of one choice, or of many at once. scripts/fit_gemm_cost.py fits the constants.
 
 A choice's speed also depends on which blocks share a GPC and whether they stay in step, which the model
-knows only roughly. A row that crosses a 128-byte line costs an SM two requests, and only multicast saves them.
+knows only roughly. A row that crosses a 128-byte line costs an SM two requests, which multicast saves, and it
+also takes longer to arrive, which multicast does not mend.
 """
 
 import math
@@ -84,6 +85,8 @@ class Constants:
     multiply: float  # a cycle of the tensor cores
     row_load: float  # an SM's request for 128 bytes
     received_row: float  # those bytes' way into it, whoever asked for them
+    received_across_lines: float  # what that costs more for a row that crosses 128-byte lines
+    received_across_sectors: float  # or even 32-byte sectors
     load_drag: float  # what the power for that takes from the tensor cores
     multicast_drag: float  # and what waiting for the cluster's other blocks does, as a share
     k_tile: float  # the least time for a K tile: a barrier's and a wgmma's latency
@@ -109,7 +112,9 @@ class Constants:
     across_sectors: float  # or even 32-byte sectors
     dram_straddle: float  # the share of that which DRAM feels
     l2_straddle: float  # and that L2 does
-    drift: float  # what such rows lose over a long K, unless multicast keeps the blocks in step
+    drift: float  # what such rows lose over a long K, as the blocks fall out of step
+    shared_drift: float  # the same with multicast, which keeps a cluster in step
+    shared_sum: float  # what a cluster that multicasts pays more to add up its parts of K
     l2_row: float  # 128 bytes out of L2, which serves all the SMs
     l2_merged: float  # the share of a GPC's repeated requests that reach it all the same
     odd_band: float  # the same where the two SMs of a TPC may have nothing in common
@@ -314,6 +319,12 @@ def row_costs(sizes: Sizes, c: Constants) -> list[float]:
     return [costs[sizes.straddles[0]], costs[sizes.straddles[1]]]
 
 
+def received_rows(rows: Array, columns: Array, sizes: Sizes, c: Constants) -> Array:
+    """In whole lines. A row that crosses a line comes in two parts, with multicast too."""
+    costs = 1, 1 + c.received_across_lines, 1 + c.received_across_sectors
+    return rows * costs[sizes.straddles[0]] + columns * costs[sizes.straddles[1]]
+
+
 def dram_time(sizes: Sizes, c: Constants) -> float:
     straddling = row_costs(sizes, c)[sizes.n > sizes.m] - 1
     moved = sizes.dram_bytes - (1 - c.out_share) * sizes.out_bytes
@@ -452,13 +463,13 @@ def _mainloop(
     rows = xp.minimum(table.rows, sizes.m)
     columns = xp.minimum(table.columns, sizes.n)
     asked = rows * of_a / sharers[0] + columns * of_b / sharers[1]
-    each, multiply = k_tile_time(table, asked, rows + columns, c)
+    each, multiply = k_tile_time(table, asked, received_rows(rows, columns, sizes, c), c)
     # Idle SMs leave power, and so clock, to the busy ones. Loads gain nothing from that.
     busy = xp.minimum(1, total / (sms * busiest))
     own = each * busiest * (1 - c.idle_refund * multiply / each * busy * (1 - busy))
     if sizes.traits.straddles:
         length = sizes.k_bytes / (sizes.k_bytes + LONG_K_BYTES) / table.slices
-        own = own * (1 + c.drift * length * (1 - table.multicasts))
+        own = own * (1 + length * xp.where(table.multicasts, c.shared_drift, c.drift))
     whole_lines = rows / sharers[0] + columns / sharers[1]
     from_l2 = total * (whole_lines + (asked - whole_lines) * c.l2_straddle) * c.l2_row * unmerged
     from_l2 = xp.maximum(from_l2, _crowding(table, sizes, sharers))
@@ -535,6 +546,7 @@ def block_epilogue(table: Table, sizes: Sizes, stored: Array, c: Constants) -> A
     time = c.block + accumulators / table.xp.where(is_rounded, c.rounded_rate, c.shared_rate)
     time += stored / table.group / c.store_rate
     summing = c.cluster_sum + accumulators / c.cluster_rate + table.group * c.part
+    summing += table.multicasts * c.shared_sum
     return time + (table.group > 1) * summing
 
 

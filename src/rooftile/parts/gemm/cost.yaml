@@ -1,16 +1,18 @@
 # The values of cost.Constants, by GPU. scripts/fit_gemm_cost.py rewrites this file.
 h100_sxm:
-  origin: fitted to 990 random shapes
+  origin: fitted to 990 random shapes, and to 457 for rows that cross lines
   launch: 0.707
   dram_rate: 3330000.0
   multiply: 0.000493
   row_load: 0.000887
   received_row: 0.000679
+  received_across_lines: 0.0331
+  received_across_sectors: 0.926
   load_drag: 0.000266
-  multicast_drag: 0.00127
+  multicast_drag: 0.000888
   k_tile: 0.158
   persistent_k_tile: 0.117
-  shared_k_tile: 0.147
+  shared_k_tile: 0.127
   idle_refund: 0.0096
   tma_setup: 2.6
   wave: 1.03
@@ -27,11 +29,13 @@ h100_sxm:
   latency: 1.25
   term: 0.00022
   mma_slowdown: 1.6
-  across_lines: 0.903
-  across_sectors: 1.74
-  dram_straddle: 0.0229
-  l2_straddle: 0.00241
-  drift: 0.268
+  across_lines: 0.775
+  across_sectors: 2.21
+  dram_straddle: 0.0652
+  l2_straddle: 0.00221
+  drift: 0.173
+  shared_drift: 0.00896
+  shared_sum: 0.715
   l2_row: 1.77e-05
   l2_merged: 0.143
   odd_band: 0.232
@@ -40,7 +44,7 @@ h100_sxm:
   far_readers: 1.4
   first_readers: 0.0332
   loaded_latency: 0.3
-  shared_latency: 1.24
+  shared_latency: 1.33
   stage: 0.000258
   rounded_rate: 46200.0
   column: 0.00273
@@ -59,17 +63,19 @@ h100_sxm:
   out_share: 0.0311
   tail_overlap: 1.81
 h200:
-  origin: fitted to 630 random shapes
+  origin: fitted to 630 random shapes, and to 242 for rows that cross lines
   launch: 0.412
   dram_rate: 4530000.0
   multiply: 0.000545
   row_load: 0.000803
   received_row: 0.000718
+  received_across_lines: 0.383
+  received_across_sectors: 0.911
   load_drag: 0.000128
-  multicast_drag: 0.00105
+  multicast_drag: 0.000668
   k_tile: 0.153
   persistent_k_tile: 0.0887
-  shared_k_tile: 0.127
+  shared_k_tile: 0.125
   idle_refund: 0.00853
   tma_setup: 2.68
   wave: 0.988
@@ -86,11 +92,13 @@ h200:
   latency: 1.26
   term: 0.0002
   mma_slowdown: 1.6
-  across_lines: 0.563
-  across_sectors: 1.9
-  dram_straddle: 0.00778
-  l2_straddle: 0.00579
-  drift: 0.0886
+  across_lines: 0.86
+  across_sectors: 1.81
+  dram_straddle: 0.00742
+  l2_straddle: 0.0428
+  drift: 0.0379
+  shared_drift: 0.0292
+  shared_sum: 0.752
   l2_row: 1.45e-05
   l2_merged: 0.129
   odd_band: 0.227
@@ -99,7 +107,7 @@ h200:
   far_readers: 0.459
   first_readers: 0.142
   loaded_latency: 0.27
-  shared_latency: 1.44
+  shared_latency: 1.12
   stage: 0.000245
   rounded_rate: 59800.0
   column: 0.00573

@@ -340,8 +340,8 @@ class Gemm(Problem):
             return self.cases.probe.get(preset, ())
         if preset == "quick":
             return ()
-        # Each kernel in turn: tiny, shallow, few rows, swapped, split, sliced, multicast, one wave,
-        # and many with a tail.
+        # Each kernel in turn: tiny, shallow, few rows, swapped, split, sliced, multicast, split with
+        # multicast, one wave, and many with a tail.
         cases = shapes(
             (1, 1, 1),
             (5, 9, 0),
@@ -352,6 +352,7 @@ class Gemm(Problem):
             (257, 1031, 67),
             (24, 40, 65552),
             (200, 704, 1000),
+            (408, 368, 6160),
             (1100, 3592, 784),
             (3120, 3088, 4512),
         )

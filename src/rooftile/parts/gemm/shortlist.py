@@ -36,7 +36,8 @@ def _columns(table: Table, like: Sizes, sms: int, c: Constants) -> dict[str, Arr
         most_blocks = np.where(parts > 1, cost.MOST_WAVES * sms, np.inf)
     if like.needs_multicast and table.kernel != "mma":
         most_blocks = np.where(table.multicasts, most_blocks, 0)
-    k_tile, _ = cost.k_tile_time(table, asked, rows + table.columns, c)
+    received = cost.received_rows(rows, table.columns, like, c)
+    k_tile, _ = cost.k_tile_time(table, asked, received, c)
     return {
         "rows": table.rows * table.b_sharers,
         "columns": table.columns * table.a_sharers,
