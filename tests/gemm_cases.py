@@ -134,6 +134,18 @@ CASES = {
         by_values(3, 41, 72, 11),
         strategy("shallow", 64, 32),
     ),
+    "unaligned": ("bf16_batched", by_values(2, 19, 40, 50), strategy("unaligned", 16, 32)),
+    "unaligned, with several turns of K and an odd output": (
+        "f16_batched",
+        by_gradients(1, 3, 5, 549),
+        strategy("unaligned", 16, 32),
+    ),
+    "few rows, in four tiles a block": ("bf16", sized(3, 88, 80), strategy("few_rows", 8, 16, 2)),
+    "few rows, in two tiles a block": (
+        "bf16_swiglu",
+        sized(9, 24, 200),
+        strategy("few_rows", 16, 16, 4),
+    ),
     "narrow": ("bf16_batched", by_gradients(3, 200, 16, 75), strategy("narrow", 64, 16)),
     "narrow, in two of the wider tiles": (
         "f16_batched",

@@ -141,6 +141,22 @@ def test_a_short_k_or_a_few_columns_take_a_kernel_with_no_pipeline():
     assert [launched(case) for case in THIN[:3]] == [["shallow"], ["narrow"], ["narrow"]]
 
 
+@pytest.mark.parametrize("card", ["h100_sxm", "h200"])
+def test_attention_written_as_two_products_takes_one_small_launch_for_each(card):
+    def planned(case):
+        return KERNELS["f16_batched"].plan(case, replace(HARDWARE, label=card))
+
+    # With a copy of the probabilities, this had 0.7 of cuBLAS's speed.
+    assert symbols(planned(by_values(28, 50, 64, 50))) == ["unaligned"]
+    assert symbols(planned(by_gradients(32, 77, 64, 77))) == ["unaligned"]
+    assert "unaligned" not in symbols(planned(by_values(24, 197, 64, 197)))
+    assert "unaligned" not in symbols(planned(by_values(28, 64, 64, 64)))
+    # With a block for each 16 keys, decoding waited for the blocks to start.
+    for head_size in (64, 80, 96, 128):
+        (launch,) = planned(sized(1, 1024, head_size, batch=512)).launches
+        assert (launch.function.symbol, launch.grid) == ("gemm_few_rows", (16, 512))
+
+
 def test_a_few_rows_times_a_large_misaligned_b_copy_only_the_rows_and_the_output():
     plan = KERNELS["f16_batched"].plan(THIN[3], HARDWARE)
     assert symbols(plan) == ["pack", "skewed", "pack"]

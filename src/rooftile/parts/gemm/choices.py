@@ -39,6 +39,11 @@ GPC_BLOCKS = 16
 BAND_ROWS = 4
 FEW_ROWS = (8, 16)
 FEW_ROWS_WARPS = (2, 4, 8, 16)
+# The K that one of those warps takes at a time.
+FEW_ROWS_STEP = 128
+# Up to this K a block has so many warps, and takes several tiles.
+FEW_ROWS_SHORT_K = 256
+FEW_ROWS_SHORT_WARPS = 4
 # Each tile's share for a warp, and its stages.
 MMA_TILES = {
     (128, 256): (64, 64, 3),
@@ -56,6 +61,10 @@ WEIGHTED_SUM_PER_SM = 5
 # The tile of one of shallow.cu's warps, and its longest K.
 SHALLOW_TILE = (64, 32)
 SHALLOW_K = 32
+# The tile of one of unaligned.cu's blocks, the K that a warp takes at a time, and a block's most warps.
+UNALIGNED_TILE = (16, 32)
+UNALIGNED_STEP = 32
+UNALIGNED_WARPS = 16
 # The tiles of one of narrow.cu's warps, and the elements of B that it has in flight.
 NARROW_TILES = ((64, 16), (64, 32))
 NARROW_B_IN_FLIGHT = 1024
@@ -65,7 +74,7 @@ NARROW_N_OF_SHORT_K = 256
 NARROW_THREADS = 128
 NARROW_PER_SM = 3
 # These read both operands where they lie, and the next only A. So no copy is made for them.
-READ_IN_PLACE = ("direct", "shallow")
+READ_IN_PLACE = ("direct", "shallow", "unaligned")
 READ_A_IN_PLACE = ("skewed", "weighted_sum")
 TECHNIQUES = ("fine_tiles", "swap", "split_k", "few_rows", "tail", "dependent_launch")
 
@@ -244,6 +253,8 @@ def portable(traits: Traits, target: str) -> Iterator[Variant]:
             yield Variant("few_rows", rows, 16)
     if target == "sm_90a" and traits.is_plain:
         yield Variant("shallow", *SHALLOW_TILE)
+        if traits.any_layout:
+            yield Variant("unaligned", *UNALIGNED_TILE)
         if traits.any_layout and traits.majors[0] == "MN":
             yield from (Variant("narrow", *tile) for tile in NARROW_TILES)
     if target == "sm_90a" and traits.any_layout and traits.majors[1] == "MN":

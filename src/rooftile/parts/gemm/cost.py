@@ -20,6 +20,7 @@ from rooftile.formats import Array
 from rooftile.parts.gemm.choices import (
     BAND_ROWS,
     FEW_ROWS,
+    FEW_ROWS_SHORT_K,
     GPC_BLOCKS,
     NARROW_B_IN_FLIGHT,
     NARROW_K,
@@ -28,6 +29,7 @@ from rooftile.parts.gemm.choices import (
     NARROW_THREADS,
     SHALLOW_K,
     SKEWED_PER_SM,
+    UNALIGNED_STEP,
     WEIGHTED_SUM_PER_SM,
     WEIGHTED_SUM_ROWS,
     Choice,
@@ -61,8 +63,16 @@ SKEWED_SETUP_COLUMN = 0.056
 CROWDED_REQUEST = 0.0011
 # In bytes a microsecond, which shallow.cu was measured to write.
 SHALLOW_RATE = 3e6
-# It takes this much longer if it loads A an element at a time.
+# It takes this much longer if it loads A an element at a time, and then at least so many microseconds.
 SHALLOW_BY_ELEMENTS = 1.35
+SHALLOW_LEAST_BY_ELEMENTS = 6.5
+# An SM's microseconds for one step of a warp of unaligned.cu.
+UNALIGNED_STEP_TIME = 0.18
+# And for a tile of few_rows.cu with a short K, and for each of its rows.
+SHORT_TILE_TIME = 0.066
+SHORT_TILE_ROW_TIME = 0.004
+# In both, the warps' sums then meet in shared memory. These four times are from an H200.
+WARPS_MEETING = 0.6
 # What the model needs of NumPy, for plain numbers. On one choice, that is ten times as quick.
 _ON_NUMBERS = SimpleNamespace(
     ceil=math.ceil,
@@ -340,6 +350,19 @@ def _direct(xp: Any, sizes: Sizes, sms: int, c: Constants) -> Array:
 
 
 def _few_rows(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
+    time_of = _few_short_rows if sizes.k <= FEW_ROWS_SHORT_K else _few_long_rows
+    fits = sizes.k % 8 == 0 and sizes.batches <= MOST_GRID_ROWS
+    return table.xp.where((sizes.m <= table.tile_m) & fits, time_of(table, sizes, sms, c), math.inf)
+
+
+def _few_short_rows(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
+    tiles = sizes.batches * table.xp.ceil(sizes.n / table.tile_n)
+    own = tiles / sms * (SHORT_TILE_TIME + sizes.m * SHORT_TILE_ROW_TIME)
+    dram = sizes.dram_bytes / c.dram_rate
+    return c.small_setup + c.latency + WARPS_MEETING + overlapped(own, dram)
+
+
+def _few_long_rows(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
     xp = table.xp
     blocks = sizes.batches * ceil_div(sizes.n, 16)
     row_cost = row_costs(sizes, c)[1]
@@ -352,9 +375,7 @@ def _few_rows(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
     time = c.small_setup + overlapped(overlapped(waits, loading), dram)
     # With few blocks on an SM, nothing hides each one's start and end.
     time += (xp.ceil(rounds) * c.block_turn + table.group * c.warp_sum) / resident
-    time += xp.ceil(rounds) * sizes.m * c.few_row
-    fits = sizes.k % 8 == 0 and sizes.batches <= MOST_GRID_ROWS
-    return xp.where((sizes.m <= table.tile_m) & fits, time, math.inf)
+    return time + xp.ceil(rounds) * sizes.m * c.few_row
 
 
 def _copy_of_a(sizes: Sizes, c: Constants) -> float:
@@ -394,9 +415,18 @@ def _shallow(table: Table, sizes: Sizes, _sms: int, c: Constants) -> Array:
     tiles = sizes.batches * xp.ceil(sizes.m / table.tile_m) * xp.ceil(sizes.n / table.tile_n)
     has_vectors = sizes.traits.majors[0] == "K" and sizes.k % 8 == 0
     time = c.small_setup + c.latency + sizes.dram_bytes / SHALLOW_RATE
-    time *= 1 if has_vectors else SHALLOW_BY_ELEMENTS
+    if not has_vectors:
+        time = xp.maximum(time * SHALLOW_BY_ELEMENTS, SHALLOW_LEAST_BY_ELEMENTS)
     fits = sizes.k <= SHALLOW_K and sizes.fits_tma
     return xp.where(fits & (tiles < 2**31), time - packing_time(sizes, c), math.inf)
+
+
+def _unaligned(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
+    xp = table.xp
+    tiles = sizes.batches * xp.ceil(sizes.m / table.tile_m) * xp.ceil(sizes.n / table.tile_n)
+    steps = xp.ceil(tiles / sms) * ceil_div(sizes.k, UNALIGNED_STEP)
+    time = c.small_setup + c.latency + WARPS_MEETING + steps * UNALIGNED_STEP_TIME
+    return xp.where((sizes.copies > 0) & (tiles < 2**31), time - packing_time(sizes, c), math.inf)
 
 
 def _narrow(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
@@ -594,6 +624,7 @@ _KERNELS = {
     "persistent": _persistent,
     "shallow": _shallow,
     "skewed": _skewed,
+    "unaligned": _unaligned,
     "weighted_sum": _weighted_sum,
     "split_k": _one_tile_a_block,
     "mma": _one_tile_a_block,

@@ -2,8 +2,8 @@
 //
 // B goes from global memory straight into mma.sync's registers, with no pipeline to set up. A block
 // takes 16 lines of B, its warps take turns along K, and their accumulators meet in shared memory
-// in a fixed order. Both operands are 16-bit and K-major, with lines of whole 16-byte vectors.
-// Needs sm_80.
+// in a fixed order. A block with a second dimension takes 16 lines for each y. Both operands are
+// 16-bit and K-major, with lines of whole 16-byte vectors. Needs sm_80.
 
 #include <rooftile/mma.cuh>
 
@@ -37,13 +37,15 @@ struct Params {
 extern "C" __global__ void __launch_bounds__(32 * MOST_WARPS, 1)
     gemm_few_rows(const __grid_constant__ Params params) {
   const auto& [a, pieces, problem] = params;
-  __shared__ __align__(16) float partials[MOST_WARPS][TILE_M][PITCH];
+  __shared__ __align__(16) float all_partials[MOST_WARPS][TILE_M][PITCH];
   const int warp = threadIdx.x / 32;
   const int warps = blockDim.x / 32;
+  auto* partials = all_partials + threadIdx.y * warps;
+  const int tile = blockIdx.x * blockDim.y + threadIdx.y;
   const int line = threadIdx.x % 32 / 4;
   const int quarter = threadIdx.x % 4;
   const int batch = blockIdx.y;
-  const int column = blockIdx.x * (LINES / Out::SPREAD) + line;
+  const int column = tile * (LINES / Out::SPREAD) + line;
   const int start = warp * STEPS * STEP;
   const int stride = warps * STEPS * STEP;
   // Two lines of B, and then this thread's rows of A. Past an edge, the last line stands in.
@@ -106,7 +108,7 @@ extern "C" __global__ void __launch_bounds__(32 * MOST_WARPS, 1)
         accumulators[i / 4][i % 4];
   __syncthreads();
   problem.destination().store_tile<LINES, 1>(
-      batch, 0, blockIdx.x * LINES, TILE_M, threadIdx.x, blockDim.x, [&](int r, int c) {
+      batch, 0, tile * LINES, TILE_M, threadIdx.x, blockDim.x, [&](int r, int c) {
         return sum_parts<4>(warps, [&](int part) {
           return *reinterpret_cast<Vector<float, 4>*>(&partials[part][r][c]);
         });

@@ -12,6 +12,7 @@ from rooftile.parts.gemm.choices import (
     NARROW_PER_SM,
     NARROW_THREADS,
     SKEWED_TILES,
+    UNALIGNED_WARPS,
     WEIGHTED_SUM_ROWS,
     Variant,
     occupancy,
@@ -183,6 +184,14 @@ def _shallow(form: Form, variant: Variant) -> Function:
     return _with_mma_sync(form, variant, defines)
 
 
+def _unaligned(form: Form, variant: Variant) -> Function:
+    defines: Defines = {
+        "MOST_WARPS": UNALIGNED_WARPS,
+        "TILE_N": variant.tile_n,
+    }
+    return _with_mma_sync(form, variant, defines)
+
+
 def _narrow(form: Form, variant: Variant) -> Function:
     defines: Defines = {
         "THREADS": NARROW_THREADS,
@@ -282,6 +291,8 @@ def function_of(form: Form, variant: Variant) -> Function:
             return _narrow(form, variant)
         case "shallow":
             return _shallow(form, variant)
+        case "unaligned":
+            return _unaligned(form, variant)
         case "skewed":
             return _skewed(form, variant)
     return _hopper(form, variant)

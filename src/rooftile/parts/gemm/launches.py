@@ -3,7 +3,17 @@
 from dataclasses import replace
 
 from rooftile.parts.gemm import hopper
-from rooftile.parts.gemm.choices import BAND_ROWS, GPC_BLOCKS, NARROW_THREADS, Choice
+from rooftile.parts.gemm.choices import (
+    BAND_ROWS,
+    FEW_ROWS_SHORT_K,
+    FEW_ROWS_SHORT_WARPS,
+    FEW_ROWS_STEP,
+    GPC_BLOCKS,
+    NARROW_THREADS,
+    UNALIGNED_STEP,
+    UNALIGNED_WARPS,
+    Choice,
+)
 from rooftile.parts.gemm.functions import (
     PACKED_PER_THREAD,
     PACKED_VECTORS_PER_THREAD,
@@ -118,9 +128,15 @@ def direct(work: Work, choice: Choice, hardware: Hardware) -> Launch:
 
 def few_rows(work: Work, choice: Choice, _: Hardware) -> Launch:
     function = function_of(Form.of(work), choice.variant)
-    grid = (ceil_div(accumulator_columns(work), choice.tile_n), work.out.shape[0])
+    warps = choice.group
+    tiles_a_block = 1
+    if work.k <= FEW_ROWS_SHORT_K:
+        # With one such tile a block, the GPU could not start the blocks as fast as DRAM feeds them.
+        warps = ceil_div(work.k, FEW_ROWS_STEP)
+        tiles_a_block = FEW_ROWS_SHORT_WARPS // warps
+    blocks = ceil_div(accumulator_columns(work), choice.tile_n * tiles_a_block)
     params = Struct(a=_strided(work.a), b=_strided_b(work), problem=_problem(work))
-    return Launch(function, grid, (32 * choice.group,), (params,))
+    return Launch(function, (blocks, work.out.shape[0]), (32 * warps, tiles_a_block), (params,))
 
 
 def mma(work: Work, choice: Choice, _: Hardware) -> Launch:
@@ -171,6 +187,16 @@ def shallow(work: Work, choice: Choice, _: Hardware) -> Launch:
 
 def narrow(work: Work, choice: Choice, _: Hardware) -> Launch:
     return _tile_a_warp(work, choice, NARROW_THREADS)
+
+
+def unaligned(work: Work, choice: Choice, _: Hardware) -> Launch:
+    function = function_of(Form.of(work), choice.variant)
+    batches, m, n = work.out.shape
+    tiles = batches * ceil_div(m, choice.tile_m) * ceil_div(n, choice.tile_n)
+    warps = min(UNALIGNED_WARPS, ceil_div(work.k, UNALIGNED_STEP))
+    partial_sums_bytes = 4 * warps * choice.tile_m * choice.tile_n
+    params = Struct(a=_strided(work.a), b=_strided(work.b), problem=_problem(work))
+    return Launch(function, (tiles,), (32 * warps,), (params,), partial_sums_bytes)
 
 
 def _lines(work: Work, view: View) -> int:
@@ -405,5 +431,16 @@ def pack(source: View, destination: View, *, fills_padding: bool = False) -> Lau
 
 LAUNCHES = {
     each.__name__: each
-    for each in (direct, few_rows, mma, narrow, persistent, shallow, skewed, split_k, weighted_sum)
+    for each in (
+        direct,
+        few_rows,
+        mma,
+        narrow,
+        persistent,
+        shallow,
+        skewed,
+        split_k,
+        unaligned,
+        weighted_sum,
+    )
 }

@@ -70,6 +70,8 @@ ODD_ATTENTION: list[Case] = [
     by_values(12, 730, 72, 730),
     by_values(64, 914, 128, 914),
     by_values(64, 1, 72, 100),
+    by_values(28, 50, 64, 50),
+    by_gradients(3, 197, 64, 197),
     by_gradients(24, 577, 64, 577),
     by_gradients(12, 730, 72, 700),
 ]
@@ -340,14 +342,15 @@ class Gemm(Problem):
             return self.cases.probe.get(preset, ())
         if preset == "quick":
             return ()
-        # Each kernel in turn: tiny, shallow, few rows, swapped, split, sliced, multicast, split with
-        # multicast, one wave, and many with a tail.
+        # Each kernel in turn: tiny, shallow, few rows with a long K and with a short one, swapped,
+        # split, sliced, multicast, split with multicast, one wave, and many with a tail.
         cases = shapes(
             (1, 1, 1),
             (5, 9, 0),
             (1031, 528, 16),
             (3, 1048, 2064),
             (13, 2056, 528),
+            (3, 20488, 80),
             (72, 2560, 4112),
             (257, 1031, 67),
             (24, 40, 65552),

@@ -132,6 +132,8 @@ def _untiled(sizes: Sizes, tables: dict[str, Table]) -> Iterator[Table]:
         yield from map(tables["skewed"].row, range(len(SKEWED_TILES)))
     if "shallow" in tables and sizes.k <= SHALLOW_K:
         yield tables["shallow"].row(0)
+    if "unaligned" in tables and sizes.copies:
+        yield tables["unaligned"].row(0)
     if "narrow" in tables and sizes.k <= NARROW_K:
         narrowest, widest = map(tables["narrow"].row, range(len(NARROW_TILES)))
         yield narrowest if sizes.n <= narrowest.tile_n else widest

@@ -7,9 +7,9 @@
 
 #include <rooftile/mma.cuh>
 
+#include "lane_loads.cuh"
 #include "warp_tile.cuh"
 
-using Words = Vector<uint32_t, 4>;
 static_assert(TILE_N == 32, "a lane has eight neighbouring columns, from four fragments of B");
 
 struct Params {
@@ -21,32 +21,6 @@ struct Params {
   Problem problem;
   ROOFTILE_MEMBERS(a, b, a_has_vectors, b_has_vectors, problem)
 };
-
-// This lane's eight elements of each line, with zeros past `depth`. The fragments hold K in another
-// order than mma.sync's, but in the same one for both operands.
-template <int Count>
-__device__ void load(Words (&to)[Count], const Strided<uint16_t>& operand, bool has_vectors,
-                     int batch, int depth, auto line_of) {
-  const int k = threadIdx.x % 4 * 8;
-  const uint16_t* first = operand.first + batch * operand.batch_stride + k * operand.k_stride;
-  if (has_vectors) {
-#pragma unroll
-    for (int i = 0; i < Count; ++i) {
-      const uint16_t* from = first + line_of(i) * operand.line_stride;
-      to[i] = k < depth ? *reinterpret_cast<const Words*>(from) : Words{};
-    }
-    return;
-  }
-#pragma unroll
-  for (int i = 0; i < Count; ++i) {
-    const uint16_t* from = first + line_of(i) * operand.line_stride;
-    Vector<uint16_t, 8> elements{};
-#pragma unroll
-    for (int j = 0; j < 8; ++j)
-      if (k + j < depth) elements.at[j] = from[j * operand.k_stride];
-    to[i] = __builtin_bit_cast(Words, elements);
-  }
-}
 
 extern "C" __global__ void __launch_bounds__(THREADS)
     gemm_shallow(const __grid_constant__ Params params) {
