@@ -119,8 +119,8 @@ class Recipe(NamedTuple):
 # With `nt`, the linear layer has six variants without wgmma and one for batches, which makes 48.
 LISTS = {
     "nt": Recipe(("gemm_bf16",), linear, 41),
-    "nn": Recipe(("gemm_bf16_nn", "gemm_f16_f32"), half_random, 32),
-    "tn": Recipe(("gemm_bf16_tn",), weight_gradient, 16),
+    "nn": Recipe(("gemm_bf16_nn", "gemm_f16_f32"), half_random, 33),
+    "tn": Recipe(("gemm_bf16_tn",), weight_gradient, 17),
     "tt": Recipe(("gemm_bf16_tt",), weight_gradient, 14),
     "gated": Recipe(("gemm_bf16_swiglu",), forward, 24),
     "fp8": Recipe(("gemm_e4m3",), forward, 24),

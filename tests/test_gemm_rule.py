@@ -172,6 +172,8 @@ def test_thin_products_take_the_choices_that_were_timed_as_quicker(card):
     assert main_choice("bf16", sized(458752, 64, 64)).tile_n == 64
     # Alone, each block would ask L2 for the same few lines of B.
     assert main_choice("bf16_nn", sized(8192, 8, 576)).multicasts
+    # Over a vocabulary, narrow tiles fall out of step and read DRAM several times.
+    assert main_choice("bf16_nn", sized(512, 2560, 128256))[1:3] == (128, 256)
     weight_gradient = main_choice("bf16_tn", sized(896, 896, 32768))
     assert weight_gradient.slices > 1
     assert weight_gradient.tile_m > 64

@@ -11,6 +11,7 @@ class DqRows {
   __device__ DqRows(const BackwardParams& params, const Attention& attention, const KeyTile& tile,
                     Step step, int warp)
       : turns_{params.turns},
+        head_size_(attention.head_size),
         queries_(tile.queries_from(step.block, warp % 4 * 16 + fragment_first_row())),
         sums_(params.dq_sums + attention.row(tile.batch, queries_.first, step.head) * PITCH +
               threadIdx.x % 4 * 4) {
@@ -21,7 +22,7 @@ class DqRows {
   }
 
   // A lane's two pairs of every 16 columns lie together there, so that a row's four lanes fill
-  // whole sectors.
+  // whole sectors. The columns past a smaller head are left out, since each costs DRAM's time.
   template <int Columns>
   __device__ void add(AccumulatorFragment<Columns>& part, int first_column) const {
     pin(part.values);
@@ -31,7 +32,7 @@ class DqRows {
       for (int column = 0; column < Columns; column += 16) {
         const float* left = part.pair(half, column);
         const float* right = part.pair(half, column + 8);
-        if (queries_.first + 8 * half < queries_.end)
+        if (queries_.first + 8 * half < queries_.end && first_column + column < head_size_)
           asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(
                            sums_ + first_column + 8 * half * PITCH + column),
                        "f"(left[0]), "f"(left[1]), "f"(right[0]), "f"(right[1])
@@ -53,6 +54,7 @@ class DqRows {
   static constexpr int PITCH = 256;
 
   Turns turns_;
+  const int head_size_;
   const TokenRange queries_;
   float* const sums_;
 };

@@ -76,6 +76,7 @@ nn:
   - split_k 64x32 swapped # 1.0064
   - split_k 192x80 swapped # 1.0061
   - split_k 128x160 swapped sliced # 1.0058
+  - split_k 128x256 sliced # for an output head's input gradient, whose K is the vocabulary
 tn:
   - persistent 128x256 # 23.3441
   - persistent 128x256 multicast # 1.5170
@@ -93,6 +94,7 @@ tn:
   - split_k 64x128 sliced # 1.0043
   - split_k 128x192 sliced # for weights' gradients over very many tokens
   - split_k 192x192 swapped sliced # the same
+  - split_k 128x256 sliced # the same
 tt:
   - persistent 128x256 # 29.1605
   - persistent 128x256 multicast # 1.5226
