@@ -116,9 +116,9 @@ class Recipe(NamedTuple):
     size: int
 
 
-# With `nt`, the linear layer has six variants without wgmma and one for batches, which makes 48.
+# With `nt`, the linear layer has seven variants that are in no list and one for batches, which makes 48.
 LISTS = {
-    "nt": Recipe(("gemm_bf16",), linear, 41),
+    "nt": Recipe(("gemm_bf16",), linear, 40),
     "nn": Recipe(("gemm_bf16_nn", "gemm_f16_f32"), half_random, 33),
     "tn": Recipe(("gemm_bf16_tn",), weight_gradient, 17),
     "tt": Recipe(("gemm_bf16_tt",), weight_gradient, 14),

@@ -51,11 +51,11 @@ SHORT_SIDES = ((7, 3, 3), (15, 12, 15))
 RANGES = (ANY_SIDES, MANY_ROWS, FEW_WAVES, SHORT_SIDES)
 SEED = 1
 SHAPES = 990
-# This share more have about one wave of tiles and a long K, where the cluster's shape decides the time.
-ONE_WAVE_SHARE = 0.3
-ONE_WAVE = ((7, 7.5, 9.5), (11.5, 11.5, 13.7))
-ONE_WAVE_OUTPUTS = range(2**17, 2**22)
-ONE_WAVE_PROBLEMS = ("gemm_bf16", "gemm_f16_f32", "gemm_bf16", "gemm_bf16_nn", "gemm_bf16_tn")
+# This share more have a wave of tiles or a few, and a long K, where the cluster's shape decides the time.
+LONG_K_SHARE = 0.5
+LONG_K = ((7, 7.5, 9.5), (12.5, 12.5, 13.7))
+LONG_K_OUTPUTS = range(2**17, 2**24)
+LONG_K_PROBLEMS = ("gemm_bf16", "gemm_f16_f32", "gemm_bf16", "gemm_bf16_nn", "gemm_bf16_tn")
 ROUNDS = 5
 # Larger GEMMs teach nothing new, and take long to check.
 MOST_MULTIPLY_ADDS = 2**37
@@ -124,15 +124,15 @@ def random_cases(count: int) -> Iterator[tuple[Gemm, Case]]:
         yield problem, {"m": m, "n": _rounded(n, step), "k": _rounded(k, step)}
 
 
-def one_wave_cases(count: int) -> Iterator[tuple[Gemm, Case]]:
-    """Five in six have sides in multiples of 8, so that their rows cross 128-byte lines."""
+def long_k_cases(count: int) -> Iterator[tuple[Gemm, Case]]:
+    """Two in three have sides in multiples of 8, so that their rows cross 128-byte lines."""
     rng = np.random.default_rng([SEED, 1])
     for number in range(count):
-        problem = gemm_named(ONE_WAVE_PROBLEMS[number % len(ONE_WAVE_PROBLEMS)])
-        step = 64 if number % 6 == 5 else 8
+        problem = gemm_named(LONG_K_PROBLEMS[number % len(LONG_K_PROBLEMS)])
+        step = 64 if number % 3 == 2 else 8
         m = n = k = 0
-        while m * n not in ONE_WAVE_OUTPUTS:
-            m, n, k = (_rounded(int(2**bits), step) for bits in rng.uniform(*ONE_WAVE))
+        while m * n not in LONG_K_OUTPUTS:
+            m, n, k = (_rounded(int(2**bits), step) for bits in rng.uniform(*LONG_K))
         yield problem, {"m": m, "n": n, "k": k}
 
 
@@ -194,7 +194,7 @@ def heats(count: int, hardware: Hardware, table: Path | None = None) -> list[Hea
     labels = {json.loads(rows[0]["hardware"])["label"] for rows in swept.values()}
     if others := labels - {hardware.label}:
         raise SystemExit(f"{table} is a sweep of {others.pop()}, not of {hardware.label}")
-    for problem, case in chain(random_cases(count), one_wave_cases(int(count * ONE_WAVE_SHARE))):
+    for problem, case in chain(random_cases(count), long_k_cases(int(count * LONG_K_SHARE))):
         timed = {row["strategy"] for row in swept.get((problem.name, case_label(case)), ())}
         if its_plans := candidates(problem, case, hardware, timed):
             found.append((problem, case, its_plans))

@@ -146,6 +146,12 @@ CASES = {
         sized(9, 24, 200),
         strategy("few_rows", 16, 16, 4),
     ),
+    "odd rows": ("bf16_bias", sized(270, 67, 72), strategy("odd_rows", 128, 256)),
+    "odd rows of a batch, wider than a tile": (
+        "f16_batched",
+        by_gradients(2, 24, 259, 16),
+        strategy("odd_rows", 128, 256),
+    ),
     "narrow": ("bf16_batched", by_gradients(3, 200, 16, 75), strategy("narrow", 64, 16)),
     "narrow, in two of the wider tiles": (
         "f16_batched",

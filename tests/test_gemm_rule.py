@@ -79,7 +79,7 @@ def test_the_probes_reach_every_kernel():
     kernel = KERNELS["f16"]
     plans = [kernel.plan(case, HARDWARE) for case in kernel.problem.probe_cases("full")]
     reached = {symbol for plan in plans for symbol in symbols(plan)}
-    products = {"direct", "shallow", "few_rows", "split_k", "persistent"}
+    products = {"direct", "shallow", "odd_rows", "few_rows", "split_k", "persistent"}
     assert reached == products | {"sum_slices", "pack"}
     assert any(symbols(plan)[-2:] == ["persistent", "split_k"] for plan in plans)
     chosen = [
@@ -151,10 +151,19 @@ def test_attention_written_as_two_products_takes_one_small_launch_for_each(card)
     assert symbols(planned(by_gradients(32, 77, 64, 77))) == ["unaligned"]
     assert "unaligned" not in symbols(planned(by_values(24, 197, 64, 197)))
     assert "unaligned" not in symbols(planned(by_values(28, 64, 64, 64)))
+    assert symbols(planned(sized(1, 170, 128, batch=12))) == ["few_rows"]
     # With a block for each 16 keys, decoding waited for the blocks to start.
     for head_size in (64, 80, 96, 128):
         (launch,) = planned(sized(1, 1024, head_size, batch=512)).launches
         assert (launch.function.symbol, launch.grid) == ("gemm_few_rows", (16, 512))
+
+
+def test_a_large_output_with_odd_rows_is_written_in_place():
+    # A detector's head, and a vocabulary.
+    for sides in ((65536, 255, 128), (4096, 50257, 768)):
+        plan = KERNELS["bf16_bias"].plan(sized(*sides), HARDWARE)
+        assert (symbols(plan), plan.workspace_bytes) == (["odd_rows"], 0)
+    assert "odd_rows" not in symbols(KERNELS["bf16"].plan(sized(65536, 256, 128), HARDWARE))
 
 
 def test_a_few_rows_times_a_large_misaligned_b_copy_only_the_rows_and_the_output():
@@ -272,13 +281,14 @@ def test_a_sweep_times_long_rows_that_cross_lines_with_multicast_and_without():
 def test_a_second_sweep_times_only_what_the_table_lacks(tmp_path):
     script = runpy.run_path(str(ROOT / "scripts/fit_gemm_cost.py"))
     table = tmp_path / "sweep.csv"
-    (problem, case, first), (*_, second) = script["heats"](2, HARDWARE, table)
+    (problem, case, first), *later = script["heats"](2, HARDWARE, table)
     best, *others = script["candidates"](problem, case, HARDWARE, ["none"])
     where = json.dumps(asdict(HARDWARE)), problem.name, case_label(case)
     with table.open("w") as file:
         rows = [(*where, name) for name in {*first, *others} - {best}]
         csv.writer(file).writerows([("hardware", "problem", "case", "strategy"), *rows])
-    assert [[*plans] for *_, plans in script["heats"](2, HARDWARE, table)] == [[best], [*second]]
+    untimed = [[*plans] for *_, plans in later]
+    assert [[*plans] for *_, plans in script["heats"](2, HARDWARE, table)] == [[best], *untimed]
     with pytest.raises(SystemExit, match="not of other"):
         script["heats"](2, replace(HARDWARE, label="other"), table)
 

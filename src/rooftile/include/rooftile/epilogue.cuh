@@ -20,17 +20,22 @@ struct Box {
   uint32_t words[16];
 };
 
-template <GemmConfig C, typename Operation = Scale>
+// A `Target` other than a map stores each box by itself, with a `store_box` that the whole warp
+// calls.
+template <GemmConfig C, typename Operation = Scale, typename Target = TensorMap>
 struct Epilogue {
   using Layout = GemmLayout<C>;
   static constexpr bool HAS_OPTIONAL_BIAS = requires { requires Operation::HAS_OPTIONAL_BIAS; };
+  static constexpr bool USES_TMA = std::is_same_v<Target, TensorMap>;
 
-  const TensorMap& c;
+  const Target& c;
   // Among the consumers' warps.
   int warp;
   Operation operation = {};
 
-  __device__ void prefetch_descriptors() const { prefetch(c); }
+  __device__ void prefetch_descriptors() const {
+    if constexpr (USES_TMA) prefetch(c);
+  }
 
   __device__ void prefetch_operands(Layout::Tile tile) const {
     if constexpr (requires { operation.prefetch(0, 0, 0); })
@@ -142,9 +147,11 @@ struct Epilogue {
 
   // With `adds`, the box is added to what C holds.
   __device__ void send(uint32_t from, Layout::Tile tile, int box, bool adds = false) const {
-    fence_async_shared();
+    if (USES_TMA) fence_async_shared();
     __syncwarp();
-    if (threadIdx.x % 32 == 0) {
+    if constexpr (!USES_TMA) {
+      c.store_box(from, tile.batch(), tile.row + 16 * warp, tile.column + Layout::box_column(box));
+    } else if (threadIdx.x % 32 == 0) {
       const int row = tile.row + 16 * warp;
       const int column = tile.column / Layout::SPREAD + Layout::box_column(box);
       const auto send_to = [&](const auto& at) {

@@ -28,9 +28,10 @@ struct PersistentGemm {
 
   // Every thread of the block calls this. `make_operation()` gives the epilogue's operation, and
   // only consumers call it. With split-K, that must be linear.
+  template <typename Target>
   __device__ static void run(const auto& loader, const auto& order,
-                             const TileScheduler<C>& scheduler, unsigned* counters,
-                             const TensorMap& c, auto make_operation) {
+                             const TileScheduler<C>& scheduler, unsigned* counters, const Target& c,
+                             auto make_operation) {
     const int warp = uniform_warp_index() - 4;
     if (warp < 0) {
       if (C.cluster > 1) cluster_arrive();
@@ -40,13 +41,13 @@ struct PersistentGemm {
       else
         await_initialisation();
     } else {
-      Layout::initialise(warp, loader, Epilogue<C>{c});
+      Layout::initialise(warp, loader, Epilogue<C, Scale, Target>{c});
       if (C.cluster > 1) cluster_arrive();
       await_initialisation();
       if (Layout::CONSUMERS > 1) grow_registers<CONSUMER_REGISTERS>();
       if (C.dependent) grid_dependency_wait();
-      consume(Epilogue<C, decltype(make_operation())>{c, warp, make_operation()}, order, scheduler,
-              counters);
+      consume(Epilogue<C, decltype(make_operation()), Target>{c, warp, make_operation()}, order,
+              scheduler, counters);
     }
     // A block must outlive its partner's last arrival at its barriers.
     if (C.cluster > 1) cluster_arrive();

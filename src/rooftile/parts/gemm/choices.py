@@ -61,6 +61,7 @@ WEIGHTED_SUM_PER_SM = 5
 # The tile of one of shallow.cu's warps, and its longest K.
 SHALLOW_TILE = (64, 32)
 SHALLOW_K = 32
+ODD_ROWS_TILE = (128, 256)
 # The tile of one of unaligned.cu's blocks, the K that a warp takes at a time, and a block's most warps.
 UNALIGNED_TILE = (16, 32)
 UNALIGNED_STEP = 32
@@ -246,13 +247,15 @@ def _sliced(tile: Choice) -> Iterator[Choice]:
 
 
 def portable(traits: Traits, target: str) -> Iterator[Variant]:
-    """The variants that use no wgmma."""
+    """The variants that are in no list of variants.yaml. All but odd_rows use no wgmma."""
     yield Variant("direct")
     if traits.dtype in ("f16", "bf16") and traits.majors == ("K", "K"):
         for rows in FEW_ROWS:
             yield Variant("few_rows", rows, 16)
     if target == "sm_90a" and traits.is_plain:
         yield Variant("shallow", *SHALLOW_TILE)
+        if traits.any_layout or (traits.majors == ("K", "K") and not traits.is_batch):
+            yield Variant("odd_rows", *ODD_ROWS_TILE)
         if traits.any_layout:
             yield Variant("unaligned", *UNALIGNED_TILE)
         if traits.any_layout and traits.majors[0] == "MN":

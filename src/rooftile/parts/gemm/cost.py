@@ -66,6 +66,10 @@ SHALLOW_RATE = 3e6
 # It takes this much longer if it loads A an element at a time, and then at least so many microseconds.
 SHALLOW_BY_ELEMENTS = 1.35
 SHALLOW_LEAST_BY_ELEMENTS = 6.5
+# The microseconds that direct.cu takes more for each doubling of the lanes that share a sum.
+DIRECT_LANES_TIME = 0.15
+# What odd_rows.cu's own stores add to a tile, beside what the model leaves out of a copy's time too.
+ODD_ROWS_TILE_TIME = 1.0
 # An SM's microseconds for one step of a warp of unaligned.cu.
 UNALIGNED_STEP_TIME = 0.18
 # And for a tile of few_rows.cu with a short K, and for each of its rows.
@@ -344,7 +348,8 @@ def dram_time(sizes: Sizes, c: Constants) -> float:
 def _direct(xp: Any, sizes: Sizes, sms: int, c: Constants) -> Array:
     outputs = sizes.batches * sizes.m * sizes.n
     # A thread has four terms' loads in flight, and about eight terms' worth of other work.
-    waits = ceil_div(sizes.k, 4 * direct_lanes(outputs, sizes.k, sms)) * c.latency
+    lanes = direct_lanes(outputs, sizes.k, sms)
+    waits = ceil_div(sizes.k, 4 * lanes) * c.latency + math.log2(lanes) * DIRECT_LANES_TIME
     adding = outputs * (sizes.k + 8) * c.term / sms
     return c.small_setup + xp.maximum(waits + adding, sizes.dram_bytes / c.dram_rate)
 
@@ -551,6 +556,14 @@ def _persistent(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
     return xp.where(table.one_tile * waves > 1, math.inf, time)
 
 
+def _odd_rows(table: Table, sizes: Sizes, sms: int, c: Constants) -> Array:
+    xp = table.xp
+    tiles = sizes.batches * cluster_tiles(sizes.m, sizes.n, table.tile_m, table.tile_n, 1)
+    time = _persistent(table, sizes._replace(fits_tma=True), sms, c)
+    time = time + xp.ceil(tiles / sms) * ODD_ROWS_TILE_TIME
+    return xp.where(sizes.fits_tma, math.inf, time)
+
+
 def persistent_setup(table: Table, sizes: Sizes, c: Constants) -> Array:
     """What the persistent kernel pays once, however many tiles there are."""
     time = c.tma_setup + c.epilogue_setup + (1 - table.one_tile) * c.loop_code
@@ -621,6 +634,7 @@ def _one_tile_a_block(table: Table, sizes: Sizes, sms: int, c: Constants) -> Arr
 _KERNELS = {
     "few_rows": _few_rows,
     "narrow": _narrow,
+    "odd_rows": _odd_rows,
     "persistent": _persistent,
     "shallow": _shallow,
     "skewed": _skewed,

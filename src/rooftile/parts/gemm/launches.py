@@ -302,18 +302,34 @@ def persistent(work: Work, choice: Choice, hardware: Hardware) -> Launch:
     form = Form.of(work)
     config = config_of(form, choice.variant)
     function = function_of(form, choice.variant)
-    down = ceil_div(work.out.shape[1], choice.tile_m)
-    across = ceil_div(accumulator_columns(work), choice.tile_n)
     is_paced = counter_bytes(work, choice, hardware) > 0
     params = Struct(
         operands=_operands(work, choice, config),
         c=work.out.tensor_map(config.c_box, _map_kind(config)),
         promotion_interval=_promotion_interval(work),
-        band_rows=1 if _is_narrow(down, across) else config.band_rows,
+        band_rows=_persistent_band_rows(work, choice, config),
         arrivals=Pointer(WORKSPACE) if is_paced else None,
         problem=_problem(work),
     )
     return config.launch(function, hopper.fewest_clusters(tiles, room), params)
+
+
+def odd_rows(work: Work, choice: Choice, hardware: Hardware) -> Launch:
+    form = Form.of(work)
+    config = config_of(form, choice.variant)
+    params = Struct(
+        operands=_operands(work, choice, config),
+        band_rows=_persistent_band_rows(work, choice, config),
+        problem=_problem(work),
+    )
+    blocks = hopper.fewest_clusters(_cluster_tiles(work, choice), hardware.sm_count)
+    return config.launch(function_of(form, choice.variant), blocks, params)
+
+
+def _persistent_band_rows(work: Work, choice: Choice, config: GemmConfig) -> int:
+    down = ceil_div(work.out.shape[1], choice.tile_m)
+    across = ceil_div(accumulator_columns(work), choice.tile_n)
+    return 1 if _is_narrow(down, across) else config.band_rows
 
 
 def _band_rows(down: int, across: int, waves: int) -> int:
@@ -436,6 +452,7 @@ LAUNCHES = {
         few_rows,
         mma,
         narrow,
+        odd_rows,
         persistent,
         shallow,
         skewed,

@@ -55,12 +55,13 @@ def by_gradients(batch: int, m: int, n: int, k: int) -> Case:
     return {**by_values(batch, m, n, k), "a_stride0": m * k, "a_stride1": 1, "a_stride2": m}
 
 
-# For shallow.cu with a ragged K, for each tile of narrow.cu, and for skewed.cu on a misaligned B.
+# For shallow.cu with a ragged K, for each tile of narrow.cu, for skewed.cu on a misaligned B, and for odd_rows.cu.
 THIN: list[Case] = [
     by_values(3, 1031, 520, 11),
     by_gradients(5, 12552, 16, 75),
     by_gradients(31, 3144, 24, 104),
     by_values(1, 5, 30522, 776),
+    by_gradients(3, 12552, 255, 72),
 ]
 # Attention's GEMMs, on counts of tokens that leave their rows misaligned.
 ODD_ATTENTION: list[Case] = [
@@ -343,7 +344,8 @@ class Gemm(Problem):
         if preset == "quick":
             return ()
         # Each kernel in turn: tiny, shallow, few rows with a long K and with a short one, swapped,
-        # split, sliced, multicast, split with multicast, one wave, and many with a tail.
+        # misaligned (small and large), sliced, multicast, split with multicast, one wave, and
+        # many with a tail.
         cases = shapes(
             (1, 1, 1),
             (5, 9, 0),
@@ -353,6 +355,7 @@ class Gemm(Problem):
             (3, 20488, 80),
             (72, 2560, 4112),
             (257, 1031, 67),
+            (1100, 8195, 80),
             (24, 40, 65552),
             (200, 704, 1000),
             (408, 368, 6160),

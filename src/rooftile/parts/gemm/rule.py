@@ -132,6 +132,8 @@ def _untiled(sizes: Sizes, tables: dict[str, Table]) -> Iterator[Table]:
         yield from map(tables["skewed"].row, range(len(SKEWED_TILES)))
     if "shallow" in tables and sizes.k <= SHALLOW_K:
         yield tables["shallow"].row(0)
+    if "odd_rows" in tables and not sizes.fits_tma:
+        yield tables["odd_rows"].row(0)
     if "unaligned" in tables and sizes.copies:
         yield tables["unaligned"].row(0)
     if "narrow" in tables and sizes.k <= NARROW_K:

@@ -41,7 +41,6 @@ nt:
   - split_k 64x48 # 1.0053
   - split_k 64x208 swapped sliced # 1.0051
   - persistent 128x176 one_tile # 1.0049
-  - split_k 128x96 swapped # 1.0047
   - persistent 128x64 # for tall products with 64 outputs
 nn:
   - persistent 128x256 # 17.7026
