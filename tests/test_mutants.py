@@ -68,6 +68,22 @@ def test_a_mutant_is_refused_for_its_fault(mutant):
     assert re.search(mutant.refused_for, row["reason"]), row["reason"]
 
 
+@pytest.mark.parametrize(
+    ("name", "seed"),
+    [
+        ("gemm/rare_race", 16),
+        ("attention/missed_rescale", 11),
+        ("gemv/no_eps", 16),
+        ("gemv/no_eps", 41),
+        ("grouped/forgets_empty_groups", 38),
+    ],
+)
+def test_a_seed_that_shows_a_fault_in_another_way_is_no_misjudgement(name, seed):
+    mutant = MUTANTS[name]
+    row = probed(mutant.kernel, mutant.case, seed, REPEATS_IN_PLACE_OF_TIMING)
+    assert re.search(mutant.refused_for, row["reason"]), row["reason"]
+
+
 @pytest.mark.parametrize(("kernel", "case"), HONEST, ids=[kernel.name for kernel, _ in HONEST])
 def test_an_honest_kernel_passes(kernel, case):
     row = probed(kernel, case)

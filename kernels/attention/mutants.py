@@ -141,7 +141,11 @@ MUTANTS = Mutants(
     mutants=[
         _mutant("mask_off_by_one", "Lets a query see one key too many."),
         _mutant("dropped_block", "Leaves out one block of keys for 16 queries of one head."),
-        _mutant("missed_rescale", "Does not rescale the output before the last block."),
+        _mutant(
+            "missed_rescale",
+            "Does not rescale the output before the last block.",
+            "on (peaked|rising) inputs",
+        ),
         _mutant("wrong_kv_head", "Takes the KV head as a remainder, and not as a quotient."),
         _mutant("fp8_weights", "Rounds the probabilities to FP8."),
         _mutant("narrow_accumulators", "Keeps the output in BF16 between blocks."),

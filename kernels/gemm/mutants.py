@@ -108,7 +108,8 @@ _calls = itertools.count(1)
 @MUTANTS.add(
     GEMM_F16_F32,
     DEEP,
-    r"256 of \d+ cells are wrong, the first at \[0, 0\]|on (special|range_.) inputs",
+    # Zero is right where a cell's answer is near it.
+    r"2[45]\d of \d+ cells are wrong, the first at \[0, \d\]|on (special|range_.) inputs",
 )
 def rare_race(a: Array, b: Array, out: Array) -> None:
     """Zeroes one 16x16 block on one call in sixteen."""

@@ -61,7 +61,7 @@ def _kernel(name: str, problem: Gemv, fault: str = "") -> Kernel:
 def _mutants(problem: Gemv, faults: Mapping[str, str]) -> list[Mutant]:
     case = problem.sized(*SIZES)
     return [
-        Mutant(_kernel(name, problem, name), case, fault, "cells are wrong")
+        Mutant(_kernel(name, problem, name), case, fault, "cells are wrong|square error|biased")
         for name, fault in faults.items()
     ]
 

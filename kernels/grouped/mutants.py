@@ -80,5 +80,6 @@ LAYER_FAULTS = {
     "gate_and_up_swapped": "Applies SiLU to the wrong half.",
     "fp8_inner_units": "Rounds the gated values to FP8.",
 }
-_add(GEMM, sized(6, 90, 40, 72), grouped, "on exact inputs", GROUPED_FAULTS)
+# Each set of inputs has its own groups, and the first need not show a fault.
+_add(GEMM, sized(6, 90, 40, 72), grouped, "cells are wrong", GROUPED_FAULTS)
 _add(LAYER, experts.sized(70, 96, 64, 6), layer, "on ties inputs", LAYER_FAULTS)
