@@ -68,7 +68,8 @@ SHALLOW_BY_ELEMENTS = 1.35
 SHALLOW_LEAST_BY_ELEMENTS = 6.5
 # The microseconds that direct.cu takes more for each doubling of the lanes that share a sum.
 DIRECT_LANES_TIME = 0.15
-# What odd_rows.cu's own stores add to a tile, beside what the model leaves out of a copy's time too.
+# What odd_rows.cu's own stores add to a tile. With a short K they add twice that, but a copy of the
+# output then takes longer than predicted too, and this value chooses best between the two.
 ODD_ROWS_TILE_TIME = 1.0
 # An SM's microseconds for one step of a warp of unaligned.cu.
 UNALIGNED_STEP_TIME = 0.18
