@@ -246,8 +246,8 @@ def _sliced(tile: Choice) -> Iterator[Choice]:
                 yield tile._replace(down=down, across=across, slices=slices)
 
 
-def portable(traits: Traits, target: str) -> Iterator[Variant]:
-    """The variants that are in no list of variants.yaml. All but odd_rows use no wgmma."""
+def unlisted(traits: Traits, target: str) -> Iterator[Variant]:
+    """The variants that a GEMM has beside those of variants.yaml."""
     yield Variant("direct")
     if traits.dtype in ("f16", "bf16") and traits.majors == ("K", "K"):
         for rows in FEW_ROWS:

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from rooftile.formats import Array
-from rooftile.parts.gemm.choices import Traits, candidates, portable
+from rooftile.parts.gemm.choices import Traits, candidates, unlisted
 from rooftile.parts.gemm.cost import Constants, Sizes, Table, microseconds
 from rooftile.parts.gemm.plans import Strategy
 from rooftile.parts.gemm.rule import Timed, before_tail, cuts, parts_of, tables_of
@@ -16,7 +16,7 @@ from rooftile.spec import Hardware, ceil_div
 @cache
 def every_table(traits: Traits, hardware: Hardware) -> dict[str, Table]:
     """With all the candidates, whether or not the rule has them."""
-    variants = list(portable(traits, hardware.target))
+    variants = list(unlisted(traits, hardware.target))
     if hardware.target == "sm_90a":
         variants += candidates(traits)
     return tables_of(variants, traits, hardware)

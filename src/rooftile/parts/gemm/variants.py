@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 
 from rooftile.formats import storage
-from rooftile.parts.gemm.choices import Traits, Variant, portable
+from rooftile.parts.gemm.choices import Traits, Variant, unlisted
 from rooftile.parts.gemm.functions import Form, function_of, pack_function, sum_slices_function
 from rooftile.parts.gemm.problem import Gemm
 from rooftile.parts.gemm.views import LEAST_SEAM_STEP
@@ -39,7 +39,7 @@ def list_name(traits: Traits) -> str:
 
 def variants_of(traits: Traits, target: str) -> list[Variant]:
     """All that the rule may choose for a GEMM with these traits."""
-    found = list(portable(traits, target))
+    found = list(unlisted(traits, target))
     if target != "sm_90a":
         return found
     tiles = _lists()[list_name(traits)]
