@@ -3,6 +3,7 @@
 
 #include <rooftile/gemm_variant.cuh>
 #include <rooftile/loader.cuh>
+#include <rooftile/tile_order.cuh>
 
 #include "variant.cuh"
 
@@ -16,6 +17,15 @@ using OperandA = Clipped<Operand<(INTERLEAVED && SWAPPED)>, TILE_M, TILE_M, CONF
 using OperandB =
     Clipped<Operand<(INTERLEAVED && !SWAPPED)>, TILE_N, TILE_N / CLUSTER, CONFIG.b_major>;
 using Loader = MatrixLoader<CONFIG, OperandA, OperandB>;
+
+// The order in which a persistent kernel takes its tiles.
+__device__ inline auto tile_order(const Problem& problem, int band_rows) {
+  const int columns = accumulator_columns(problem.n);
+  if constexpr (BATCHED)
+    return BatchOrder<CONFIG>{BandOrder<CONFIG>(problem.m, columns, band_rows), problem.batches};
+  else
+    return BandOrder<CONFIG>(problem.m, columns, band_rows);
+}
 
 // An operand's map, and the same with only the rows of its last box.
 struct Maps {

@@ -54,12 +54,7 @@ struct Params {
 extern "C" __global__ void __launch_bounds__(Gemm::THREADS, 1)
     gemm_odd_rows(const __grid_constant__ Params params) {
   const Problem& problem = params.problem;
-  const BandOrder<CONFIG> bands(problem.m, problem.n, params.band_rows);
-#if BATCHED
-  const BatchOrder<CONFIG> order{bands, problem.batches};
-#else
-  const auto& order = bands;
-#endif
+  const auto order = tile_order(problem, params.band_rows);
   const TileScheduler<CONFIG> scheduler{.whole = order.count(),
                                         .k_tiles = Layout::k_tiles(problem.k)};
   Gemm::run(params.operands.loader(), order, scheduler, nullptr, OddRows{problem},

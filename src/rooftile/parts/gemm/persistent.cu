@@ -26,12 +26,7 @@ struct Params {
 extern "C" __global__ void ROOFTILE_CLUSTER_DIMS __launch_bounds__(Gemm::THREADS, 1)
     gemm_persistent(const __grid_constant__ Params params) {
   const Problem& problem = params.problem;
-  const BandOrder<CONFIG> bands(problem.m, accumulator_columns(problem.n), params.band_rows);
-#if BATCHED
-  const BatchOrder<CONFIG> order{bands, problem.batches};
-#else
-  const auto& order = bands;
-#endif
+  const auto order = tile_order(problem, params.band_rows);
   const TileScheduler<CONFIG> scheduler{.whole = order.count(),
                                         .k_tiles = Layout::k_tiles(problem.k),
                                         .promotion_interval = params.promotion_interval};
