@@ -1,4 +1,4 @@
-"""The gradients of the fused operators and of grouped_mm, beside float64's."""
+"""The gradients of the fused operators and of the GEMMs, beside float64's."""
 
 import pytest
 
@@ -95,6 +95,31 @@ def test_grouped_mm_has_gradients_with_an_empty_group(normal, device, dtype, is_
     beside_float64(ours.grouped_mm, grouped, a, b, offs=offs, tolerance=2**-7)
     (grad_b,) = torch.autograd.grad(ours.grouped_mm(a.detach(), b, offs=offs).sum(), b)
     assert grad_b.stride() == b.stride()
+
+
+@pytest.mark.parametrize("is_left_transposed", [False, True])
+@pytest.mark.parametrize("is_right_transposed", [False, True])
+@pytest.mark.parametrize(
+    ("function", "theirs", "left_shape", "right_shape"),
+    [
+        (ours.linear, functional.linear, (16, 11), (24, 11)),
+        (ours.matmul, torch.matmul, (16, 11), (11, 24)),
+        (ours.matmul, torch.matmul, (3, 16, 11), (11, 24)),
+        (ours.matmul, torch.matmul, (3, 16, 11), (3, 11, 24)),
+    ],
+)
+def test_a_factors_gradient_is_laid_out_as_the_factor_is(
+    normal, function, theirs, left_shape, right_shape, is_left_transposed, is_right_transposed
+):
+    def factor(shape, is_transposed):
+        values = normal(*shape).detach()
+        return (values.mT.contiguous().mT if is_transposed else values).requires_grad_()
+
+    factors = [factor(left_shape, is_left_transposed), factor(right_shape, is_right_transposed)]
+    beside_float64(function, theirs, *factors, tolerance=2**-6)
+    result = function(*factors)
+    gradients = torch.autograd.grad(result, factors, torch.ones_like(result))
+    assert [each.stride() for each in gradients] == [each.stride() for each in factors]
 
 
 def test_the_gradients_can_be_traced(normal, device):

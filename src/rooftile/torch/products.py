@@ -111,11 +111,23 @@ def _fake_linear(
     return input.new_empty(shape)
 
 
+def _is_transposed(factor: torch.Tensor) -> bool:
+    return bool(factor.ndim > 1 and factor.stride(-2) == 1 and factor.stride(-1) > 1)
+
+
+def _gradient(left: torch.Tensor, right: torch.Tensor, is_transposed: bool) -> torch.Tensor:
+    """Laid out as its factor is, so its rows are as well aligned, and autograd need not copy it."""
+    if is_transposed:
+        return _MATMUL((right.mT, left.mT)).mT
+    return _MATMUL((left, right))
+
+
 def _save(ctx: Context, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) -> None:
     """Each factor is kept only if the other needs a gradient."""
     ctx.shapes = [None if each is None else each.shape for each in inputs]
     left, right = inputs[:2]
-    ctx.is_right_transposed = right.ndim > 1 and right.stride(-2) == 1 and right.stride(-1) > 1
+    ctx.is_left_transposed = _is_transposed(left)
+    ctx.is_right_transposed = _is_transposed(right)
     ctx.save_for_backward(
         left if right.requires_grad else None, right if left.requires_grad else None
     )
@@ -128,9 +140,11 @@ def _linear_backward(ctx: Context, grad: torch.Tensor) -> Tensors:
     rows = _rows(grad if len(weight_shape) == 2 else grad[..., None])
     grads = [None] * len(ctx.needs_input_grad)
     if weight is not None:
-        grads[0] = _MATMUL((rows, _rows(weight))).reshape(input_shape)
+        # A batch's rows are joined, and a transposed product could not be viewed as a batch again.
+        is_transposed = ctx.is_left_transposed and len(input_shape) == 2
+        grads[0] = _gradient(rows, _rows(weight), is_transposed).reshape(input_shape)
     if input is not None:
-        grads[1] = _MATMUL((rows.mT, _rows(input))).reshape(weight_shape)
+        grads[1] = _gradient(rows.mT, _rows(input), ctx.is_right_transposed).reshape(weight_shape)
     if any(ctx.needs_input_grad[2:]):
         grads[2] = rows.sum_to_size(ctx.shapes[2])
     return tuple(grads)
@@ -171,13 +185,6 @@ def _fake_matmul(input: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
     return input.new_empty(shape)
 
 
-def _right_gradient(ctx: Context, input: torch.Tensor, grad: torch.Tensor) -> torch.Tensor:
-    """It is laid out as that factor is, so that autograd need not copy it."""
-    if ctx.is_right_transposed:
-        return _MATMUL((grad.mT, input)).mT
-    return _MATMUL((input.mT, grad))
-
-
 def _matmul_backward(ctx: Context, grad: torch.Tensor) -> Tensors:
     input, other = ctx.saved_tensors
     a, b = ctx.shapes
@@ -187,12 +194,14 @@ def _matmul_backward(ctx: Context, grad: torch.Tensor) -> Tensors:
     of_input = None
     of_other = None
     if other is not None:
-        of_input = _MATMUL((grad, other.mT if len(b) > 1 else other[None])).sum_to_size(a)
+        right = other.mT if len(b) > 1 else other[None]
+        of_input = _gradient(grad, right, ctx.is_left_transposed).sum_to_size(a)
     if input is not None and len(b) <= 2:
         # One GEMM over all the rows, which rounds once.
-        of_other = _right_gradient(ctx, _rows(input), _rows(grad)).reshape(b)
+        of_other = _gradient(_rows(input).mT, _rows(grad), ctx.is_right_transposed).reshape(b)
     elif input is not None:
-        of_other = _right_gradient(ctx, input if len(a) > 1 else input[None], grad).sum_to_size(b)
+        left = input.mT if len(a) > 1 else input[:, None]
+        of_other = _gradient(left, grad, ctx.is_right_transposed).sum_to_size(b)
     return of_input, of_other
 
 
