@@ -10,10 +10,17 @@ results_folder = "results"
 import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from rooftile.analysis.documents.export import NO_RIVAL, Export, set_aside_timings
 from rooftile.analysis.figures.drawing import draw_each, legend_above
-from rooftile.analysis.figures.style import GREY, PAGE_INCHES, VERDICT_COLOURS, panels
+from rooftile.analysis.figures.style import (
+    GREY,
+    PAGE_INCHES,
+    VERDICT_COLOURS,
+    panels,
+    plain_log_ticks,
+)
 from rooftile.analysis.statistics import geometric_mean
 from rooftile.analysis.tables import tidy
 from rooftile.analysis.tables.headlines import footnote, headlines, judged_timings
@@ -42,6 +49,10 @@ TITLES = {
     "gemm_sparse_e4m3_fast": "Sparse FP8 GEMM, fast",
     "attention_fwd_bf16": "Attention",
     "attention_fwd_bf16_causal": "Causal attention",
+    "attention_fwd_bf16_models": "Attention, models' shapes",
+    "attention_fwd_bf16_models_causal": "Causal attention, models' shapes",
+    "attention_bwd_bf16_models": "Attention's backward, models' shapes",
+    "attention_bwd_bf16_models_causal": "Causal backward, models' shapes",
     "attention": "Attention, every case",
     "the rest of attention": "Other attention",
     "attention_decode_bf16": "Decoding",
@@ -49,7 +60,14 @@ TITLES = {
     "conv2d_bf16": "Convolution",
     "conv2d_held_out": "Convolution, held-out layers",
     "conv2d_light": "Convolution, light layers",
+    "gated_delta_bf16": "Gated delta rule",
+    "gated_delta_held_out": "Delta rule, held-out shapes",
+    "gated_delta_backward_bf16": "Delta rule's backward",
+    "gated_delta_decode_bf16": "Delta rule's decoding",
     "gemv": "Linear layers in decoding",
+    "gemv_bf16_qkv": "Norm, Q, K and V",
+    "gemv_bf16_swiglu": "Norm and gated projections",
+    "gemv_bf16_residual": "Projection and residual",
     "memory/copy": "Our copy",
     "quantise_e4m3_1x128": "FP8 quantisation",
     "broadcast_add_bf16": "Broadcast addition",
@@ -63,8 +81,8 @@ TITLES = {
     "transpose_bf16": "Transpose",
 }
 RIVALS = {"speedup": "the fastest library", "of_limit": "a plain copy or read"}
-# The main text has a fixed length. The appendix and the report have every line.
-MOST_LINES = 40
+# The figure must fit a page. The table and the report have every line.
+MOST_LINES = 56
 
 # %% [markdown]
 # ## The data
@@ -145,7 +163,10 @@ def plot_cases(cases: pd.DataFrame) -> Figure:
             ax=axes,
         )
         axes.axvline(1, color=GREY, linestyle="--", linewidth=0.6)
-        axes.set(xlabel=f"Speed over {rival}", ylabel="")
+        # One large win must not squeeze the other cases together.
+        axes.set(xscale="log", xlabel=f"Speed over {rival}", ylabel="")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        plain_log_ticks(axes.xaxis)
     legend_above(figure)
     return figure
 

@@ -10,9 +10,11 @@ from rooftile.analysis.tables import rivals
 from rooftile.analysis.tables.results import TIMING_KEYS, Dataset
 from rooftile.runs.store import Row
 
-# In a family with more problems than this, those with few cases share a line.
+# In a family with more problems than this, only those that stand out have their own lines.
 _MOST_PROBLEMS = 5
+# Such a problem has this many cases, and this many times those of its family's median problem.
 _LEAST_CASES = 9
+_LEAST_OVER_MEDIAN = 2
 DAGGER = "\N{DAGGER}"
 
 
@@ -130,5 +132,6 @@ def _have_own_lines(rows: pd.DataFrame) -> pd.Series:
     """For each of a family's timings, whether its problem has a line to itself."""
     if rows["problem"].nunique() <= _MOST_PROBLEMS:
         return pd.Series(True, rows.index)
-    is_large = rows.groupby("problem")["case"].transform("nunique") >= _LEAST_CASES
-    return is_large & (rows["problem"][is_large].nunique() <= _MOST_PROBLEMS)
+    cases = rows.groupby("problem")["case"].nunique()
+    least = max(_LEAST_CASES, _LEAST_OVER_MEDIAN * cases.median())
+    return rows["problem"].map(cases) >= least

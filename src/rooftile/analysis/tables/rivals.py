@@ -28,6 +28,7 @@ _TITLES = {
     "deepgemm": "DeepGEMM",
     "fla": "fla-core",
     "flash_3": "FlashAttention-3",
+    "flex": "FlexAttention",
     "liger": "Liger",
     "memcpy": "cudaMemcpyAsync",
     "pytorch": "PyTorch",
