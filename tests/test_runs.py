@@ -129,12 +129,15 @@ def test_record_names_the_choices(folder, tmp_path, arguments, message):
 
 
 def test_format_1s_fp8_rows_are_read_as_fast_accumulation(folder):
+    info = json.loads((folder / store.INDEX).read_text())
+    assert "gemm_e4m3" in {row["problem"] for row in store.read_run(folder).rows("timings")}
+    (folder / store.INDEX).write_text(json.dumps(info | {"format": 1}))
     old = store.read_run(folder)
-    assert old.info["format"] == 1
     problems = {row["problem"] for row in old.rows("timings")}
     assert {"gemm_e4m3_fast", "gemm_e4m3_rowwise_fast", "gemm_e4m3_fp32_sums"} <= problems
     assert not {"gemm_e4m3", "gemm_e4m3_rowwise"} & problems
-    assert "gemm_e4m3_fast" in old.info["declared"]["gemm/auto"].split()
+    assert "gemm_e4m3_rowwise_fast" in old.info["declared"]["gemm/auto"].split()
+    assert "gemm_e4m3_rowwise" not in old.info["declared"]["gemm/auto"].split()
     assert len(old.rows("timings")) == len(old.path("timings").read_text().splitlines()) - 1
 
     rewrite(folder, "timings", {"problem": "gemm_e4m3"})
