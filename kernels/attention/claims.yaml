@@ -49,31 +49,32 @@ attention_models_forward:
   says: On 31 shapes of public models, forward attention is on average at least 10% faster than the fastest library.
   of: { <<: *sweep, where: { <<: *cold, problem: attention_fwd_bf16_models* }, rows: 31 }
   at_least: 1.10
-  gpus: &h200 [h200]
+  gpus: *hopper
 
 attention_models_backward:
   says: On 31 shapes of public models, attention's backward pass is on average at least 19% faster than the fastest library.
   of: &models_backward { <<: *sweep, where: { <<: *cold, problem: attention_bwd_bf16_models* }, rows: 31 }
   at_least: 1.19
-  gpus: *h200
+  gpus: *hopper
 
 attention_models_backward_worst:
   says: On none of 31 shapes of public models is attention's backward pass under 0.99 of the fastest library's speed.
   of: { <<: *models_backward, take: min }
   at_least: 0.99
-  gpus: *h200
+  # On an H100, cuDNN is faster on three of them.
+  gpus: [h200]
 
 attention_padded:
   says: On five padded batches, attention's two passes are on average at least 13% faster than the fastest library.
   of: { <<: *sweep, where: { <<: *cold, problem: "attention_?wd_bf16_padded*" }, rows: 10 }
   at_least: 1.13
-  gpus: *h200
+  gpus: *hopper
 
 attention_packed:
   says: On six batches of packed sequences, attention's two passes are on average at least 22% faster than the fastest library.
   of: { <<: *sweep, where: { <<: *cold, problem: "attention_?wd_bf16_packed*" }, rows: 12 }
   at_least: 1.22
-  gpus: *h200
+  gpus: *hopper
 
 attention_windowed:
   says: On five shapes with a sliding window, attention's two passes are on average at least 15% faster than cuDNN's.
@@ -86,13 +87,13 @@ attention_windowed:
     column: seconds
   over: { <<: *windowed, where: { <<: *cold, problem: "attention_?wd_bf16_window" } }
   at_least: 1.15
-  gpus: *h200
+  gpus: *hopper
 
 attention_capped:
   says: On five shapes with a soft cap, forward attention is on average at least 5% faster than the fastest library.
   of: { <<: *sweep, where: { <<: *cold, problem: attention_fwd_bf16_capped }, rows: 5 }
   at_least: 1.05
-  gpus: *h200
+  gpus: *hopper
 
 attention_capped_backward:
   says: On five shapes with a soft cap, attention's backward pass is on average at least 1.64 times as fast as FlexAttention's.

@@ -77,10 +77,10 @@ coverage_attention:
   gpus: *hopper
 
 coverage_worst:
-  says: No random case of any operator is refused, or runs at less than 0.60 of PyTorch's speed.
+  says: No case of this run's random draw is refused, or runs at less than 0.80 of PyTorch's speed.
   quantity: our least speed over PyTorch's
   of: { table: coverage, rows: 424, column: speedup, take: min }
-  at_least: 0.60
+  at_least: 0.80
   gpus: *hopper
 
 coverage_validated:
