@@ -23,8 +23,8 @@ ROWS = {
     "attention": "Attention, on shapes that we did not tune on",
     "backward": "Attention's backward pass",
     "conv": "Convolution, on layers that we did not tune on",
-    "delta": "The gated delta rule",
-    "rows_backward": "The backward passes of softmax and the norms, on arrays from 32 rows to 512 MiB",
+    "delta": "The gated delta rule, on shapes that we did not tune on",
+    "rows_backward": "The backward passes of softmax and the norms, on small and large arrays",
 }
 # By the values of kernels/llama/notebook.py.
 MODEL_SENTENCES = {

@@ -37,7 +37,8 @@ CONTESTS = {
     "decoding": ("Attention, decoding", "attention_decode_bf16"),
     "conv_tuned": ("Convolution, tuned layers", "conv2d_bf16"),
     "conv": ("Convolution, held-out layers", "conv2d_held_out"),
-    "delta": ("Gated delta rule", "gated_delta_bf16"),
+    "delta_tuned": ("Gated delta rule, tuned shapes", "gated_delta_bf16"),
+    "delta": ("Gated delta rule, held-out shapes", "gated_delta_held_out"),
     "rows": ("Softmax and norms", "(softmax|rmsnorm|layernorm)_bf16"),
     "rows_backward": ("Softmax and norms, backward", "(softmax|rmsnorm|layernorm)_backward_bf16"),
 }
