@@ -168,7 +168,7 @@ def test_every_family_of_the_case_study_has_a_sustained_figure(tmp_path, catalog
         "sparse": ("gemm_sparse_f16", "2:4 sparse GEMM"),
         "attention": ("attention_fwd_bf16", "Attention, tuned shapes"),
         "conv": ("conv2d_bf16", "Convolution, tuned layers"),
-        "delta": ("gated_delta_bf16", "Gated delta rule"),
+        "delta": ("gated_delta_bf16", "Gated delta rule, tuned shapes"),
         "rows": ("rmsnorm_bf16", "Softmax and norms"),
     }
     for family, (name, _) in headlines.items():

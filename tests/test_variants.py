@@ -129,7 +129,7 @@ def test_the_manual_counts_each_operators_variants(name):
     assert re.match(r" \d", forward)
 
 
-def test_every_operator_has_a_set_and_no_problem_is_in_two():
+def test_every_set_has_known_kernels_and_no_problem_is_in_two():
     members = [each for its in SETS.values() for dtype in its.dtypes for each in its.members(dtype)]
     assert len(HOMES) == len(members)
     known = {(each.id, each.kernel.problem.name) for each in CATALOGUE.entrants()}
@@ -137,7 +137,12 @@ def test_every_operator_has_a_set_and_no_problem_is_in_two():
         assert its.gradient is None or its.gradient in SETS
         for dtype in its.dtypes:
             assert set(its.members(dtype)) <= known
-    ours = pytest.importorskip("rooftile.torch")
+
+
+def test_every_pytorch_operator_can_be_compiled_ahead():
+    pytest.importorskip("torch")
+    import rooftile.torch as ours
+
     assert sorted(OPERATORS) == sorted(ours.__all__)
 
 
