@@ -80,7 +80,8 @@ class Scheme:
                 is_apart = self.apart > 1 and (of_a, of_b) == self.products[-1]
                 for first in range(start, min(start + chain, k), STEP):
                     step = slice(first, first + STEP)
-                    at = 1 + (first - start) * (self.apart - 1) // chain if is_apart else 0
+                    share = (first - start) * (self.apart - 1) // chain
+                    at = 1 + share if is_apart else 0
                     fresh[at] = self.adder(a[of_a][:, step], b[of_b][:, step], fresh[at])
             term, *others = fresh
             for other in others:

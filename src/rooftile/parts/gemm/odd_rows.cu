@@ -32,7 +32,7 @@ struct OddRows {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
           const int row = top + i;
-          values[i][half] = box[64 * row + (32 * half + lane ^ row % 8 * 8)];
+          values[i][half] = box[64 * row + ((32 * half + lane) ^ (row % 8 * 8))];
         }
 #pragma unroll
       for (int i = 0; i < TOGETHER; ++i, to += problem.out_pitch)
